@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint packaging benchmark
+
+demo: $(VENV)/.installed
+	$(BIN)/tabgrove demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+packaging: $(VENV)/.installed-dev
+	bash .ci/packaging $(abspath $(BIN)/python)
+
+# make benchmark DATA=folder [ARGS="suite --model node"]
+ARGS ?= suite
+benchmark: $(VENV)/.installed-benchmarks
+	$(BIN)/python benchmarks/run.py $(ARGS) --data $(DATA)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable ".[$*]"
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,47 @@
+"""Deep learning on tables, as scikit-learn estimators that take the table as it is."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tabgrove.errors import InputError, InputWarning, ModelFileError, TrainingError
+from tabgrove.version import __version__
+
+if TYPE_CHECKING:
+    from tabgrove.core.explanation import Explanation
+    from tabgrove.core.fitted import load
+    from tabgrove.node.estimators import NODEClassifier, NODERanker, NODERegressor
+    from tabgrove.table.files import read_table
+
+__all__ = [
+    "Explanation",
+    "InputError",
+    "InputWarning",
+    "ModelFileError",
+    "NODEClassifier",
+    "NODERanker",
+    "NODERegressor",
+    "TrainingError",
+    "__version__",
+    "load",
+    "read_table",
+]
+
+_MODULES = {
+    "Explanation": "tabgrove.core.explanation",
+    "load": "tabgrove.core.fitted",
+    "read_table": "tabgrove.table.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: scikit-learn, pandas and torch take seconds."""
+    from tabgrove.core.registry import ESTIMATORS
+
+    module = (_MODULES | ESTIMATORS).get(name)
+    if module is None:
+        raise AttributeError(f"module 'tabgrove' has no attribute {name!r}")
+    return getattr(import_module(module), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

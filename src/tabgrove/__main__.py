@@ -1,0 +1,3 @@
+from tabgrove.cli import main
+
+main()
