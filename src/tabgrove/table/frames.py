@@ -1,0 +1,198 @@
+"""The door: whatever the user passes as X becomes columns of NumPy values or of distinct cells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tabgrove.arrays import Array, Ints
+from tabgrove.errors import CellTypeError, InputError
+
+_FEW_ROWS = 16  # up to here, one conversion of a whole frame beats one per column
+_CONTAINERS = (list, tuple, dict, set, np.ndarray, complex)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column of Python objects: row `i` holds `distinct[index[i]]`."""
+
+    distinct: Sequence[Any]
+    index: Ints
+    declared_category: bool = False
+
+    def map(self, function: Callable[[Any], Any], dtype: type) -> Array:
+        values: Array = np.array([function(cell) for cell in self.distinct], dtype)
+        return values[self.index]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+RawColumn: TypeAlias = Array | Cells  # arrays hold numbers, booleans, dates or durations
+
+
+@dataclass(frozen=True)
+class Frame:
+    names: list[str] | None  # None when the columns have only positions
+    n_rows: int
+    n_columns: int
+    values: Callable[[int], Any]  # a column as a pandas series or a NumPy array
+
+    def name(self, position: int) -> str:
+        return self.names[position] if self.names else f"x{position}"
+
+    def column(self, position: int) -> RawColumn:
+        return raw_column(self.values(position), f"Column {self.name(position)!r}")
+
+
+def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
+    """Without `keep_dtypes`, a few rows may be read as plain objects, which is quicker."""
+    X = to_pandas(X)
+    if isinstance(X, pd.DataFrame):
+        return _from_pandas(X, keep_dtypes)
+    if sparse.issparse(X):
+        _check_matrix(X)
+        by_column = sparse.csc_array(X)
+        return Frame(None, X.shape[0], X.shape[1], lambda i: by_column[:, [i]].toarray().ravel())
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        keys = list(dict.fromkeys(key for row in X for key in row))
+        rows = [[row.get(key) for key in keys] for row in X]
+        return _from_matrix(_rows_to_matrix(rows), _names(keys))
+    if isinstance(X, Mapping):
+        return as_frame(_columns_to_pandas(X), keep_dtypes=keep_dtypes)
+    if X is None or isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
+        raise InputError(f"X must be a table; got {X!r}. To read a file, use read_table(path).")
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+    matrix = _rows_to_matrix(X) if isinstance(X, list | tuple) else np.asarray(X)
+    if matrix.dtype.names and matrix.ndim == 1:
+        return _from_pandas(pd.DataFrame(matrix), keep_dtypes)
+    return _from_matrix(matrix, None)
+
+
+def to_pandas(data: Any) -> Any:
+    """Convert polars, Arrow and other Arrow-speaking data; return anything else as it is."""
+    if isinstance(data, pd.DataFrame | pd.Series | pd.Index | np.ndarray | list):
+        return data
+    if hasattr(data, "collect") and not hasattr(data, "shape"):
+        raise InputError("Got a lazy frame. Call .collect() on it first.")
+    if hasattr(data, "to_arrow"):
+        name, data = getattr(data, "name", None), data.to_arrow()
+        if isinstance(name, str) and not hasattr(data, "column_names"):
+            return data.to_pandas(date_as_object=False).rename(name or None)
+    elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_pandas"):
+        import pyarrow as pa
+
+        data = pa.table(data)
+    if type(data).__module__.startswith("pyarrow"):
+        return data.to_pandas(date_as_object=False)
+    return data
+
+
+def raw_column(values: Any, label: str) -> RawColumn:
+    """One column from a pandas series or a one-dimensional array. `label` starts any error."""
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        distinct = [*values.cat.categories, None]  # so that the code -1 finds None
+        return Cells(distinct, values.cat.codes.to_numpy() % np.intp(len(distinct)), True)
+    if dtype.kind == "c":
+        raise InputError(f"{label}: Complex data not supported. Split it into two real columns.")
+    if isinstance(dtype, np.dtype):
+        if dtype.kind in "biufMm":
+            return np.asarray(values)
+    elif dtype.kind in "biu" and not values.hasnans:
+        return np.asarray(
+            values, dtype=dtype.numpy_dtype if hasattr(dtype, "numpy_dtype") else None
+        )
+    elif dtype.kind in "biuf":
+        return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
+    elif dtype.kind == "M":
+        return np.asarray(pd.to_datetime(values, utc=True).dt.tz_localize(None), "datetime64[us]")
+    return _distinct_cells(values, label)
+
+
+def as_cells(column: RawColumn) -> Cells:
+    if isinstance(column, Cells):
+        return column
+    distinct, index = np.unique(column, return_inverse=True)
+    return Cells(
+        list(pd.Index(distinct)) if column.dtype.kind in "Mm" else distinct.tolist(), index
+    )
+
+
+def _distinct_cells(values: Any, label: str) -> Cells:
+    if len(values) <= _FEW_ROWS:
+        distinct, index = values.tolist(), np.arange(len(values))
+    else:
+        try:
+            index, found = pd.factorize(values, use_na_sentinel=False)
+            distinct = found.tolist()
+        except (TypeError, NotImplementedError):  # an unhashable cell, reported below
+            distinct, index = values.tolist(), np.arange(len(values))
+    for position, cell in enumerate(distinct):
+        if isinstance(cell, _CONTAINERS):
+            raise CellTypeError(
+                f"{label} has a {type(cell).__name__} in row {np.argmax(index == position)}. "
+                "Each argument must be a string, a number, a boolean or a date: "
+                "flatten the column or drop it."
+            )
+    return Cells(distinct, index)
+
+
+def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
+    names = _names(frame.columns.tolist())
+    if not keep_dtypes and len(frame) <= _FEW_ROWS:
+        return _from_matrix(frame.to_numpy(dtype=object), names)
+    return Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i])
+
+
+def _from_matrix(matrix: Array, names: list[str] | None) -> Frame:
+    _check_matrix(matrix)
+    return Frame(names, matrix.shape[0], matrix.shape[1], lambda i: matrix[:, i])
+
+
+def _check_matrix(matrix: Any) -> None:
+    if matrix.ndim != 2:
+        raise InputError(
+            f"X must have rows and columns; got shape {matrix.shape}. Reshape your data: "
+            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+
+
+def _rows_to_matrix(rows: Sequence[Any]) -> Array:
+    if not rows or not all(hasattr(row, "__len__") and not isinstance(row, str) for row in rows):
+        return np.empty(len(rows), object)  # not two-dimensional, which the caller reports
+    matrix = np.empty((len(rows), len(rows[0])), object)
+    for number, row in enumerate(rows):
+        if len(row) != matrix.shape[1]:
+            raise InputError(
+                f"Row {number} of X has {len(row)} cells, but row 0 has {matrix.shape[1]}. "
+                "Mark missing cells with None."
+            )
+        matrix[number] = np.fromiter(row, object, len(row))
+    return matrix
+
+
+def _columns_to_pandas(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(columns))
+    except ValueError as error:
+        raise InputError(
+            "A dict as X must map names to columns of equal length. For one row, pass [row]."
+        ) from error
+
+
+def _names(labels: list[Any]) -> list[str] | None:
+    if labels == list(range(len(labels))):
+        return None
+    names = [str(label) for label in labels]
+    if len(set(names)) < len(names):
+        repeated = [name for name, times in Counter(names).items() if times > 1]
+        raise InputError(f"Column names must differ, but {repeated} repeat. Rename them.")
+    return names
