@@ -1,0 +1,1 @@
+"""What every family shares: the estimator contract, splits, bagging, files and threads."""

@@ -1,0 +1,131 @@
+"""One model per fold, trained side by side, with predictions for the rows that each held out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from tabgrove.arrays import Floats, Ints
+from tabgrove.core.clock import Deadline
+from tabgrove.core.explanation import shuffle_effects
+from tabgrove.core.progress import Monitor
+from tabgrove.core.samples import Sample
+from tabgrove.core.tasks import Task
+from tabgrove.core.threads import map_tasks
+from tabgrove.table.table import Table
+
+_CHUNK = 2048  # rows predicted at once: enough to hide Python, few enough to stay in cache
+
+
+class Member(Protocol):
+    """One fitted model of a family."""
+
+    @property
+    def effort(self) -> Mapping[str, Any]:
+        """The work that proved best, such as epochs, for a refit to repeat."""
+
+    def predict_raw(self, table: Table) -> Floats:
+        """[rows, task.n_outputs], before the task's link function."""
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain values and arrays, for the model file."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that a family needs to fit one member."""
+
+    task: Task
+    train: Sample
+    valid: Sample | None
+    score: Callable[[Floats], float]  # of raw outputs for `valid`; higher is better
+    seed: int
+    previous: Any = None  # a member to continue from
+    effort: Mapping[str, Any] | None = None  # for a refit: do exactly this much
+    deadline: Deadline = field(default_factory=Deadline)
+    record: Callable[[str, int, float, float], None] = lambda *_: None  # see Monitor.record
+
+
+@dataclass(frozen=True)
+class Bag:
+    job: Job
+    member: Member
+    held_out_raw: Floats | None  # for `job.valid`
+    effects: Floats  # [original columns], see `shuffle_effects`
+
+    def refit_job(self, train: Sample) -> Job:
+        return replace(self.job, train=train, valid=None, effort=self.member.effort)
+
+
+def fit_bags(
+    fit_member: Callable[[Job], Member],
+    jobs: Sequence[Job],
+    *,
+    threads: int,
+    deadline: Deadline,
+    monitor: Monitor,
+) -> list[Bag]:
+    """Share the time among the jobs. Those whose turn comes too late are left out."""
+
+    def run(index: int) -> Bag | None:
+        if index > 0 and deadline.passed:
+            return None
+        rounds_left = -(-len(jobs) // threads) - index // threads
+        job = jobs[index]
+        record = partial(monitor.record, index, job.effort is not None)
+        try:
+            member = fit_member(
+                replace(job, deadline=deadline.share(0.93 / rounds_left), record=record)
+            )
+            bag = _appraise(job, member, deadline)
+        except BaseException:
+            deadline.cancelled.set()  # or the other threads would train on to their end
+            raise
+        monitor.finish_job()
+        return bag
+
+    try:
+        return [bag for bag in map_tasks(run, range(len(jobs))) if bag is not None]
+    except BaseException:
+        deadline.cancelled.set()
+        raise
+
+
+def predict_raw(members: Sequence[Member], table: Table, rows: Ints | None = None) -> Floats:
+    """The members' mean raw output."""
+
+    def predict_chunk(start: int) -> Floats:
+        part = slice(start, start + _CHUNK)
+        chunk = table.take(part if rows is None else rows[part])
+        total = members[0].predict_raw(chunk).astype(np.float64)
+        for member in members[1:]:
+            total += member.predict_raw(chunk)
+        return total / len(members)
+
+    n_rows = len(table if rows is None else rows)
+    return np.concatenate(map_tasks(predict_chunk, range(0, max(n_rows, 1), _CHUNK)))
+
+
+def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:
+    """The mean raw output of the members that held each row out; NaN where none did."""
+    total, count = np.zeros((n_rows, n_outputs)), np.zeros((n_rows, 1))
+    for bag in bags:
+        if bag.job.valid is not None and bag.held_out_raw is not None:
+            total[bag.job.valid.rows] += bag.held_out_raw
+            count[bag.job.valid.rows] += 1
+    return total / np.where(count > 0, count, np.nan)
+
+
+def _appraise(job: Job, member: Member, deadline: Deadline) -> Bag:
+    held_out = None if job.valid is None else predict_raw([member], job.valid.table, job.valid.rows)
+    effects = shuffle_effects(
+        lambda table: job.task.respond(predict_raw([member], table)),
+        job.train if job.valid is None or len(job.valid) < 30 else job.valid,
+        np.random.default_rng(job.seed),
+        hurry=deadline.passed,
+    )
+    return Bag(job, member, held_out, effects)

@@ -1,0 +1,125 @@
+"""Everything that a fit learns, and its way into and out of a model file."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.core import registry
+from tabgrove.core.bagging import Member, predict_raw
+from tabgrove.core.modelfile import is_storable, read_model_file, write_model_file
+from tabgrove.core.state import checked, require
+from tabgrove.core.tasks import TASKS, Task
+from tabgrove.errors import InputError, InputWarning, ModelFileError
+from tabgrove.table.schema import Schema
+from tabgrove.table.table import Table
+
+
+@dataclass(frozen=True)
+class Fitted:
+    schema: Schema
+    task: Task
+    members: list[Member]
+    temperature: float
+    importances: Floats
+    background: Table  # the rows that explanations compare with
+    history: dict[str, list[Any]]
+    resolved: dict[str, Any]  # what each "auto" setting came to
+    seed: int  # kept so that a warm start finds the same folds
+    roles: dict[str, Any] = field(default_factory=dict)  # the columns that `tabgrove fit` was given
+
+    def predict(self, table: Table) -> Floats:
+        """Probabilities or values, [rows, outputs]."""
+        return self.task.respond(predict_raw(self.members, table) / self.temperature)
+
+
+def save_estimator(estimator: Any, fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    if not is_storable(task := asdict(fitted.task)):  # type: ignore[call-overload]
+        raise InputError("Only text, number, boolean and date labels can be saved. Convert y.")
+    state = {
+        "estimator": _stable_name(type(estimator)),
+        "settings": _storable_settings(estimator),
+        "resolved": fitted.resolved,
+        "schema": fitted.schema.to_state(),
+        "task": {"kind": fitted.task.kind, **task},
+        "temperature": fitted.temperature,
+        "importances": fitted.importances,
+        "background": {"numbers": fitted.background.numbers, "codes": fitted.background.codes},
+        "history": {name: np.array(values) for name, values in fitted.history.items()},
+        "seed": fitted.seed,
+        "roles": fitted.roles,
+        "members": [member.to_state() for member in fitted.members],
+    }
+    write_model_file(path, state)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` wrote. No code from the file is run."""
+    state = read_model_file(path)
+    try:
+        if state["estimator"] not in registry.ESTIMATORS:
+            raise ModelFileError(
+                f"{path} holds a {state['estimator']!r}, which this tabgrove lacks. Upgrade it."
+            )
+        kind = registry.estimator_named(state["estimator"])
+        known = {setting.name for setting in fields(kind)}  # a later release may have more settings
+        estimator = kind(**{k: v for k, v in state["settings"].items() if k in known})
+        estimator._adopt(_from_state(state, kind))
+    except ModelFileError:
+        raise
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+        raise ModelFileError(
+            f"{path} is damaged: its contents do not fit together ({error}). Restore it from a "
+            "copy, or fit the model again."
+        ) from error
+    return estimator
+
+
+def _from_state(state: dict[str, Any], kind: Any) -> Fitted:
+    schema, task_fields = Schema.from_state(state["schema"]), dict(state["task"])
+    task, layout = TASKS[task_fields.pop("kind")](**task_fields), schema.layout
+    numbers = checked(
+        state["background"]["numbers"], np.float32, None, len(layout.number_sources), finite=False
+    )
+    codes = checked(state["background"]["codes"], np.int32, len(numbers), len(layout.n_codes))
+    require(((codes >= 0) & (codes < layout.n_codes)).all(), "a category code is out of range")
+    require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
+    return Fitted(
+        schema=schema,
+        task=task,
+        members=[
+            kind._member_from_state(each, layout, task.n_outputs) for each in state["members"]
+        ],
+        temperature=state["temperature"],
+        importances=checked(state["importances"], np.float64, layout.n_columns),
+        background=Table(numbers, codes, layout),
+        history={name: values.tolist() for name, values in state["history"].items()},
+        resolved=state["resolved"],
+        seed=state["seed"],
+        roles=state["roles"],
+    )
+
+
+def _stable_name(kind: type) -> str:
+    """A user's subclass is stored as the estimator that it extends."""
+    for base in kind.__mro__:
+        if registry.ESTIMATORS.get(base.__name__) == base.__module__:
+            return base.__name__
+    raise InputError(f"{kind.__name__} is not in tabgrove's registry, so it cannot be saved.")
+
+
+def _storable_settings(estimator: Any) -> dict[str, Any]:
+    given = estimator.get_params(deep=False)
+    if left_out := [name for name, value in given.items() if not is_storable(value)]:
+        warnings.warn(
+            f"The model file cannot hold the objects given as {' and '.join(left_out)}. The loaded "
+            "model will predict the same, but set them again before fitting it anew.",
+            InputWarning,
+            stacklevel=4,
+        )
+    return {name: value for name, value in given.items() if name not in left_out}

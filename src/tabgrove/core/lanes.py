@@ -1,0 +1,255 @@
+"""Explicit SIMD for kernels.
+
+`tiles(array, width)` views a C-contiguous float32 array as a sequence of `width`-wide values.
+These have arithmetic and live in registers, which Numba's loop vectoriser cannot arrange for an
+accumulator. LLVM splits them into whatever the processor has: SSE, AVX2, AVX-512 or NEON.
+
+A view is a bare pointer with no bounds, so take it only of a kernel's arguments, which the caller
+keeps alive. Element-wise results do not depend on the width. Numba's cache does not see edits to
+this file: delete the `__pycache__` folders after one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+Lanes = Any  # to a type checker; the compiler sees _LanesType and _TilesType
+Tiles = Any
+
+_FLOAT = ir.FloatType()
+_INDEX = ir.IntType(32)
+# Fast-math flags would let rounding differ between widths.
+_INLINED = {
+    "forceinline": True,
+    "fastmath": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+class _LanesType(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(name=f"Lanes{width}")
+
+
+class _TilesType(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(name=f"Tiles{width}")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: _LanesType) -> None:
+        super().__init__(manager, lanes, ir.VectorType(_FLOAT, lanes.width))
+
+
+@register_model(_TilesType)
+class _TilesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, view: _TilesType) -> None:
+        super().__init__(manager, view, _FLOAT.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def tiles(typing: Any, array: Any, width: Any) -> Any:
+    """View `array` as consecutive tiles; `width` must be a constant."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    if array.dtype != types.float32 or array.layout != "C":
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return _TilesType(width.literal_value)(array, width), build
+
+
+@intrinsic
+def after(typing: Any, view: Any, count: Any) -> Any:
+    """The same view without its first `count` tiles."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _address(builder, args[0], args[1], view.width)
+
+    return view(view, types.intp), build
+
+
+@intrinsic
+def width_of(typing: Any, view: Any) -> Any:
+    return types.intp(view), lambda context, *_: context.get_constant(types.intp, view.width)
+
+
+@intrinsic
+def splat(typing: Any, view: Any, value: Any) -> Any:
+    """`value` in every lane, as wide as the tiles of `view`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widen(context, builder, args[1], value, view.width)
+
+    return _LanesType(view.width)(view, value), build
+
+
+@intrinsic
+def dot(typing: Any, left: Any, right: Any) -> Any:
+    """The sum over lanes of `left * right`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = ("reassoc", "contract", "nsz")
+        product = builder.fmul(*args, flags=flags)
+        name = f"llvm.vector.reduce.fadd.v{left.width}f32"
+        function = _declare(builder, name, _FLOAT, [_FLOAT, product.type])
+        return builder.call(function, [_FLOAT(-0.0), product], fastmath=flags)
+
+    return types.float32(left, right), build
+
+
+@intrinsic
+def any_set(typing: Any, lanes: Any) -> Any:
+    """Whether any lane has a bit set, so differs from +0."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.VectorType(_INDEX, lanes.width))
+        name = f"llvm.vector.reduce.or.v{lanes.width}i32"
+        merged = builder.call(_declare(builder, name, _INDEX, [bits.type]), [bits])
+        return builder.icmp_unsigned("!=", merged, _INDEX(0))
+
+    return types.boolean(lanes), build
+
+
+@intrinsic
+def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend`; numbers are spread over the lanes."""
+    return _elementwise(_llvm("fmuladd"), left, right, addend)
+
+
+@intrinsic
+def sqrt(typing: Any, lanes: Any) -> Any:
+    return _elementwise(_llvm("sqrt"), lanes)
+
+
+@intrinsic
+def clip(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
+    """Clip to a range; NaN stays NaN."""
+
+    def emit(builder: Any, value: Any, low: Any, high: Any) -> Any:
+        value = builder.select(builder.fcmp_ordered(">", low, value), low, value)
+        return builder.select(builder.fcmp_ordered("<", high, value), high, value)
+
+    return _elementwise(emit, lanes, low, high)
+
+
+@intrinsic
+def at_least(typing: Any, lanes: Any, bound: Any) -> Any:
+    """1 in the lanes that are at least `bound`, and 0 in the others."""
+
+    def emit(builder: Any, value: Any, bound: Any) -> Any:
+        ones, zeros = value.type([1.0] * lanes.width), value.type(None)
+        return builder.select(builder.fcmp_ordered(">=", value, bound), ones, zeros)
+
+    return _elementwise(emit, lanes, bound)
+
+
+@intrinsic
+def lowest_bit(typing: Any, number: Any) -> Any:
+    """The position of the lowest set bit of a whole number that is not zero."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.intp(types.intp), build
+
+
+@intrinsic
+def _load(typing: Any, view: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_tile_pointer(builder, args[0], args[1], view.width), align=4)
+
+    return _LanesType(view.width)(view, types.intp), build
+
+
+@intrinsic
+def _store(typing: Any, view: Any, index: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _tile_pointer(builder, args[0], args[1], view.width), align=4)
+        return context.get_dummy_value()
+
+    return types.void(view, types.intp, _LanesType(view.width)), build
+
+
+@overload(operator.getitem, jit_options=_INLINED, strict=False)
+def _getitem(view: Any, index: Any) -> Any:
+    return (lambda view, index: _load(view, index)) if isinstance(view, _TilesType) else None
+
+
+@overload(operator.setitem, jit_options=_INLINED, strict=False)
+def _setitem(view: Any, index: Any, lanes: Any) -> Any:
+    if isinstance(view, _TilesType):
+        return lambda view, index, lanes: _store(view, index, lanes)
+    return None
+
+
+def _define_operators(instruction: str, *operators: Callable[..., Any]) -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        return _elementwise(lambda builder, a, b: getattr(builder, instruction)(a, b), left, right)
+
+    def choose(left: Any, right: Any) -> Any:
+        if isinstance(left, _LanesType) or isinstance(right, _LanesType):
+            return lambda left, right: apply(left, right)
+        return None
+
+    for symbol in operators:
+        overload(symbol, jit_options=_INLINED, strict=False)(choose)
+
+
+_define_operators("fadd", operator.add, operator.iadd)
+_define_operators("fsub", operator.sub, operator.isub)
+_define_operators("fmul", operator.mul, operator.imul)
+_define_operators("fdiv", operator.truediv)
+
+
+def _elementwise(emit: Callable[..., Any], *operands: Any) -> Any:
+    result = next(operand for operand in operands if isinstance(operand, _LanesType))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, operands, strict=True)
+        return emit(builder, *(_widen(context, builder, *pair, result.width) for pair in pairs))
+
+    return result(*operands), build
+
+
+def _widen(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
+    if isinstance(kind, _LanesType):
+        return value
+    empty = ir.VectorType(_FLOAT, width)(ir.Undefined)
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(empty, number, _INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, width)(None))
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *values: Any) -> Any:
+        vector = values[0].type
+        full_name = f"llvm.{name}.v{vector.count}f32"
+        return builder.call(_declare(builder, full_name, vector, [vector] * len(values)), values)
+
+    return emit
+
+
+def _declare(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    return cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, arguments), name)
+
+
+def _address(builder: Any, pointer: Any, index: Any, width: int) -> Any:
+    return builder.gep(pointer, [builder.mul(index, index.type(width))])
+
+
+def _tile_pointer(builder: Any, pointer: Any, index: Any, width: int) -> Any:
+    vector = ir.VectorType(_FLOAT, width)
+    return builder.bitcast(_address(builder, pointer, index, width), vector.as_pointer())

@@ -1,0 +1,61 @@
+"""The losses and scores that are computed often enough to need no input checks."""
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats, Ints
+
+PROBABILITY_FLOOR = 1e-15
+
+
+def log_losses(probabilities: Floats, y: Array) -> Floats:
+    """Per row. `y` holds class numbers, or for multi-label rows 0 and 1 per label."""
+    if y.ndim == 2:
+        of_truth = np.where(y == 1, probabilities, 1 - probabilities)
+    else:
+        of_truth = np.take_along_axis(probabilities, y[:, None], axis=1)
+    return np.asarray(-np.log(np.maximum(of_truth, PROBABILITY_FLOOR)).mean(axis=1))
+
+
+def pinball_losses(predictions: Floats, y: Floats, quantile: float) -> Floats:
+    error = y - predictions
+    return np.asarray(np.maximum(quantile * error, (quantile - 1) * error))
+
+
+def poisson_deviances(predictions: Floats, y: Floats) -> Floats:
+    ratio = np.where(y > 0, y, 1) / np.maximum(predictions, 1e-300)
+    return np.asarray(2 * (y * np.log(ratio) - y + predictions))
+
+
+def query_ndcgs(scores: Floats, relevance: Floats, query: Ints, top: int | None) -> Floats:
+    """NDCG of each query number, with gain 2**relevance - 1; NaN where no row is relevant.
+
+    Rows with equal scores share their gains, so the order of the input cannot help.
+    """
+    n_queries = int(query.max()) + 1
+    highest = np.zeros(n_queries)
+    np.maximum.at(highest, query, relevance)
+    gains = np.exp2(relevance - highest[query]) - np.exp2(-highest[query])  # scaled: no overflow
+
+    def discounted(by: Floats) -> Floats:
+        order = np.lexsort((-by, query))
+        queries, keys = query[order], by[order]
+        rank = np.arange(len(order)) - np.searchsorted(queries, queries)
+        discounts = np.where(rank < (top or len(order)), 1 / np.log2(rank + 2), 0)
+        tie = np.cumsum(np.r_[True, (queries[1:] != queries[:-1]) | (keys[1:] != keys[:-1])]) - 1
+        shared = (np.bincount(tie, gains[order]) / np.bincount(tie))[tie]
+        return np.asarray(np.bincount(queries, shared * discounts, n_queries), np.float64)
+
+    best = discounted(relevance)
+    return np.asarray(discounted(scores) / np.where(best > 0, best, np.nan))
+
+
+def ndcg(
+    scores: Floats, relevance: Floats, query: Ints, top: int | None, weight: Floats | None = None
+) -> float:
+    """The mean over queries that have a relevant row, each weighted by its rows' mean weight."""
+    each = query_ndcgs(scores, relevance, query, top)
+    ranked = ~np.isnan(each)
+    if not ranked.any():
+        return float("nan")
+    weights = np.bincount(query, weight)[ranked] / np.bincount(query)[ranked]
+    return float(np.average(each[ranked], weights=weights))

@@ -1,0 +1,31 @@
+"""Stable names for families and estimators. A new family is one folder and one line here."""
+
+from importlib import import_module
+from typing import Any
+
+from tabgrove.errors import InputError
+
+# Command-line name: (module, prefix of the classes, their suffixes)
+FAMILIES = {
+    "node": ("tabgrove.node.estimators", "NODE", ("Classifier", "Regressor", "Ranker")),
+}
+DEFAULT_FAMILY = "node"
+
+# Class name, as model files store it: module
+ESTIMATORS = {
+    prefix + suffix: module for module, prefix, suffixes in FAMILIES.values() for suffix in suffixes
+}
+_SUFFIXES = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
+
+
+def estimator_named(name: str) -> Any:
+    return getattr(import_module(ESTIMATORS[name]), name)
+
+
+def estimator_for(family: str, task: str) -> Any:
+    if family not in FAMILIES:
+        raise InputError(f"There is no model {family!r}. Choose from: {', '.join(FAMILIES)}.")
+    name = FAMILIES[family][1] + _SUFFIXES[task]
+    if name not in ESTIMATORS:
+        raise InputError(f"The model {family!r} does not do {task}. Choose another.")
+    return estimator_named(name)

@@ -1,0 +1,76 @@
+"""Rows of a table with everything that training needs to know about them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import InputError
+from tabgrove.table.cells import to_level
+from tabgrove.table.columns import read_numbers
+from tabgrove.table.frames import RawColumn, as_cells, raw_column, to_pandas
+from tabgrove.table.table import Table
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of a table. The table is shared between folds, never copied."""
+
+    table: Table
+    rows: Ints
+    y: Array  # encoded by the task, one entry per row in `rows`
+    weight: Floats  # float32, with a mean near 1
+    query: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, index: Array) -> Sample:
+        query = None if self.query is None else self.query[index]
+        return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query)
+
+    def weighted_rows(self) -> Sample:
+        """Without the rows whose weight is zero."""
+        return self if self.weight.all() else self.take(self.weight > 0)
+
+
+def read_vector(values: Any, name: str, n_rows: int) -> RawColumn:
+    """One value per row, from any kind of series, array or list."""
+    values = to_pandas(values)
+    if not hasattr(values, "iloc") or values.ndim != 1:
+        values = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    if values.shape != (n_rows,):
+        raise InputError(
+            f"{name} must have one value for each of the {n_rows} rows; got shape {values.shape}."
+        )
+    return raw_column(values, name)
+
+
+def read_weights(weights: Any, name: str, n_rows: int) -> Floats:
+    if weights is None:
+        return np.ones(n_rows)
+    if isinstance(weights, int | float):
+        weights = np.full(n_rows, weights)
+    values = read_numbers(read_vector(weights, name, n_rows), name)
+    if len(bad := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))):
+        raise InputError(
+            f"{name} must be finite and not negative, but row {bad[0]} has {values[bad[0]]}. "
+            "A weight of 0 leaves a row out."
+        )
+    if not values.any():
+        raise InputError(f"{name} is zero for every row. Give at least one weight above zero.")
+    return values
+
+
+def read_groups(groups: Any, name: str, n_rows: int) -> Ints:
+    """Number the groups from 0, in the order of their names."""
+    cells = as_cells(read_vector(groups, name, n_rows))
+    levels = [to_level(cell) for cell in cells.distinct]
+    numbers = {level: i for i, level in enumerate(sorted({x for x in levels if x is not None}))}
+    codes = np.array([numbers.get(level, -1) for level in levels])[cells.index]  # type: ignore[arg-type]
+    if (codes < 0).any():
+        raise InputError(f"{name} is missing in row {np.argmin(codes)}. Give every row one.")
+    return np.unique(codes, return_inverse=True)[1]

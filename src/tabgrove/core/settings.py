@@ -1,0 +1,62 @@
+"""Rules for settings. The constructor only stores; `fit` checks them against these."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tabgrove.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rule:
+    wanted: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: Rule) -> Rule:
+        return Rule(
+            f"{self.wanted}, or {other.wanted}", lambda x: self.accepts(x) or other.accepts(x)
+        )
+
+
+def whole(low: int, high: float = math.inf) -> Rule:
+    wanted = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
+    return Rule(f"a whole number {wanted}", lambda x: _is(x, Integral) and low <= x <= high)
+
+
+def number(wanted: str, accepts: Callable[[float], bool]) -> Rule:
+    return Rule(f"a number {wanted}", lambda x: _is(x, Real) and math.isfinite(x) and accepts(x))
+
+
+def one_of(*options: str | None) -> Rule:
+    return Rule(
+        " or ".join(map(repr, options)), lambda x: isinstance(x, str | None) and x in options
+    )
+
+
+AUTO = one_of("auto")
+NONE = one_of(None)
+FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
+POSITIVE = number("above 0", lambda x: x > 0)
+FRACTION = number("between 0 and 1", lambda x: 0 < x < 1)
+MAPPING = Rule("a dict", lambda x: isinstance(x, Mapping))
+TEXT = Rule("text", lambda x: isinstance(x, str))
+
+
+def check_settings(estimator: Any) -> None:
+    """Apply the `_rules` of the estimator's class and of all its bases."""
+    rules: dict[str, Rule] = {}
+    for base in reversed(type(estimator).__mro__):
+        rules |= vars(base).get("_rules", {})
+    for name, rule in rules.items():
+        if not rule.accepts(value := getattr(estimator, name)):
+            raise InputError(f"{name} must be {rule.wanted}; got {value!r}.")
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)

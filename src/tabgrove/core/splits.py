@@ -1,0 +1,91 @@
+"""Which rows each bag trains on, and which rows tell it when to stop."""
+
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import InputError
+
+Split = tuple[Ints, Ints]  # training rows, held-out rows
+
+SINGLE_BAG_FRACTION = 0.15
+
+
+def is_splitter(value: Any) -> bool:
+    return hasattr(value, "split") and not isinstance(value, str | bytes)
+
+
+def random_splits(
+    n_rows: int,
+    n_bags: int,
+    fraction: float,
+    *,
+    strata: Ints | None,
+    groups: Ints | None,
+    rng: np.random.Generator,
+) -> list[Split]:
+    """Each bag holds out the next stretch of a shuffled circle: K-fold when `fraction` is 1/K.
+
+    Strata are spread evenly round the circle, and a group sits at one point. A stratum's last
+    rows are never held out, as no model could then predict its class.
+    """
+    if groups is None:
+        places = _spread(np.zeros(n_rows, int) if strata is None else strata, rng)
+    else:
+        places = _place_groups(groups, rng)
+    splits: list[Split] = []
+    for bag in range(n_bags):
+        held_out = (places - bag / n_bags) % 1 < fraction
+        if groups is not None and held_out.all() == held_out.any():  # too few or uneven groups
+            held_out = groups == np.unique(groups)[bag % len(np.unique(groups))]
+        if strata is not None and groups is None:
+            held_out &= np.bincount(strata, ~held_out)[strata] > 0
+        if held_out.all():
+            held_out[:] = False
+        splits.append((np.flatnonzero(~held_out), np.flatnonzero(held_out)))
+    return splits
+
+
+def time_split(times: Floats, fraction: float, column: str | int) -> Split:
+    """Hold out the latest rows. Rows of one moment stay together; undated rows train."""
+    known = np.sort(times[~np.isnan(times)])
+    if len(known) == 0 or known[0] == known[-1]:
+        raise InputError(f"time_column {column!r} needs at least two different times to split by.")
+    cut = known[min(int(len(known) * (1 - fraction)), len(known) - 1)]
+    late = times >= cut if cut > known[0] else times > cut
+    return np.flatnonzero(~late), np.flatnonzero(late)
+
+
+def splitter_splits(splitter: Any, y: Array, groups: Ints | None, kept: Ints) -> list[Split]:
+    """Ask a scikit-learn splitter about all rows, then renumber for the `kept` ones."""
+    labels = y[:, 0] if y.shape[1:] == (1,) else y
+    try:
+        splits = list(splitter.split(np.zeros((len(y), 1)), labels, groups))
+    except ValueError as error:
+        raise InputError(f"validation={splitter!r} cannot split these rows: {error}") from error
+    position = np.full(len(y), -1)
+    position[kept] = np.arange(len(kept))
+    renumbered = [(position[train], position[held_out]) for train, held_out in splits]
+    result = [(train[train >= 0], held_out[held_out >= 0]) for train, held_out in renumbered]
+    if not result or any(len(train) == 0 for train, _ in result):
+        raise InputError(f"validation={splitter!r} leaves no rows to train on. Use another split.")
+    return result
+
+
+def _spread(strata: Ints, rng: np.random.Generator) -> Floats:
+    """Places in [0, 1), evenly spaced within each stratum."""
+    sizes = np.bincount(strata)
+    order = rng.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    rank = np.empty(len(strata))
+    rank[order] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.asarray((rank + rng.uniform(0.01, 0.99, len(sizes))[strata]) / sizes[strata])
+
+
+def _place_groups(groups: Ints, rng: np.random.Generator) -> Floats:
+    sizes = np.bincount(groups)
+    order = rng.permutation(len(sizes))
+    middles = np.empty(len(sizes))
+    middles[order] = np.cumsum(sizes[order]) - sizes[order] * 0.4999  # off any fold's edge
+    return middles[groups] / len(groups)

@@ -1,0 +1,27 @@
+"""Checks on what a model file held. Kernels do not check bounds, so loading must."""
+
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Array
+
+
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def checked(array: Any, dtype: type, *shape: int | None, finite: bool = True) -> Array:
+    """The array itself, if it has this type and shape. None stands for any length."""
+    require(isinstance(array, np.ndarray) and array.dtype == dtype, "an array has the wrong type")
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
+    )
+    require(fits, f"an array has shape {array.shape}, not {shape}")
+    require(not finite or np.isfinite(array).all(), "an array is not finite")
+    return np.asarray(array)
+
+
+def require_indices(indices: Array, size: int) -> None:
+    require(((indices >= 0) & (indices < size)).all(), "an index is out of range")

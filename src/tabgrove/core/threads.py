@@ -1,0 +1,115 @@
+"""One ordinary thread pool, shared between nested levels of work.
+
+Kernels are serial and release the GIL. A budget counts the spare cores: folds take them first,
+and a kernel inside a fold is split only over the cores that are idle at that moment. Callers
+divide work so that results do not depend on how many threads took part.
+"""
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Budget:
+    def __init__(self, threads: int) -> None:
+        self.spare = threads - 1
+        self._lock = threading.Lock()
+
+    def take(self, most: int) -> int:
+        with self._lock:
+            taken = max(0, min(most, self.spare))
+            self.spare -= taken
+        return taken
+
+    def add(self, cores: int) -> None:
+        with self._lock:
+            self.spare += cores
+
+
+_budget: contextvars.ContextVar[_Budget | None] = contextvars.ContextVar("budget", default=None)
+_pool: ThreadPoolExecutor
+_usable_cores: int
+
+
+def _start_afresh() -> None:
+    global _pool, _usable_cores
+    _pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="tabgrove")  # on demand
+    _usable_cores = cpu_count()  # follows affinity and container quota
+
+
+_start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)  # a used pool hangs in the child
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """None and -1 mean every usable core, -2 all but one, and so on."""
+    if n_jobs is None:
+        return _usable_cores
+    return n_jobs if n_jobs > 0 else max(1, _usable_cores + 1 + n_jobs)
+
+
+@contextmanager
+def thread_budget(threads: int) -> Iterator[None]:
+    """Let the work inside use this many threads in all. Outside any budget, work is serial."""
+    token = _budget.set(_Budget(threads))
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def map_tasks(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `task` to each item, on this thread and on any spare cores."""
+    budget = _budget.get()
+    n_helpers = budget.take(len(items) - 1) if budget else 0
+    if budget is None or n_helpers == 0:
+        return [task(item) for item in items]
+
+    results: list[Any] = [None] * len(items)
+    tickets = count()
+    failed = threading.Event()
+
+    def work_then_free_core() -> None:
+        try:
+            while (index := next(tickets)) < len(items) and not failed.is_set():
+                results[index] = task(items[index])
+        except BaseException:
+            failed.set()
+            raise
+        finally:
+            budget.add(1)
+
+    helpers = [
+        _pool.submit(contextvars.copy_context().run, work_then_free_core) for _ in range(n_helpers)
+    ]
+    try:
+        work_then_free_core()
+    finally:
+        wait(helpers)  # they write into arrays that the caller owns
+        budget.add(-1)
+    for helper in helpers:
+        helper.result()
+    return results
+
+
+def split_range(task: Callable[[int, int], object], size: int, *, grain: int = 1) -> None:
+    """Call `task(start, stop)` on parts of `range(size)`, cut at multiples of `grain`."""
+    budget = _budget.get()
+    grains = -(-size // grain)
+    parts = min(size // grain, budget.spare + 1) if budget else 1
+    if parts <= 1:
+        task(0, size)
+        return
+    cuts = [min(size, grains * part // parts * grain) for part in range(parts + 1)]
+    map_tasks(lambda part: task(cuts[part], cuts[part + 1]), range(parts))

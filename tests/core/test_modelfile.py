@@ -1,0 +1,155 @@
+import datetime as dt
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import labels_of, mixed_table
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+from sklearn.model_selection import KFold
+
+from tabgrove import InputWarning, ModelFileError, load, read_table
+from tabgrove.core.modelfile import FORMAT_VERSION, read_model_file, write_model_file
+
+X, SIGNAL = mixed_table()
+KEPT = Path(__file__).parents[1] / "data"
+
+
+@pytest.fixture(scope="module")
+def saved(classifier, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "model.tabgrove"
+    classifier().fit(X, labels_of(SIGNAL)).save(path)
+    return path
+
+
+def test_a_loaded_model_is_the_same_model(classifier, tmp_path):
+    model = classifier(class_weight={True: 2.0}, column_kinds={3: "category"}).fit(X, SIGNAL > 0)
+    model.save(tmp_path / "m")
+    loaded = load(tmp_path / "m")
+    assert type(loaded) is type(model)
+    assert loaded.get_params() == model.get_params()
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert_array_equal(loaded.explain(X[:3]).values, model.explain(X[:3]).values)
+    assert_frame_equal(loaded.history_, model.history_)
+    assert set(vars(model)) - set(vars(loaded)) == {"oof_predictions_"}
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.array([3, 7], np.int8),
+        np.array(["é", "北"]),
+        np.array(["a", "b"], object),
+        np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]"),
+        np.array([dt.date(2020, 1, 1), dt.date(2021, 1, 1)]),
+    ],
+)
+def test_labels_keep_their_type(classifier, tmp_path, classes):
+    classifier().fit(X, classes[(SIGNAL > 0).astype(int)]).save(tmp_path / "m")
+    assert_array_equal(load(tmp_path / "m").classes_, classes, strict=True)
+
+
+def test_settings_that_are_objects_are_left_out_with_a_warning(regressor, tmp_path):
+    model = regressor(validation=KFold(2), loss="quantile", quantile=0.2).fit(X, SIGNAL)
+    with pytest.warns(InputWarning, match="validation"):
+        model.save(tmp_path / "m")
+    assert_array_equal(load(tmp_path / "m").predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ["classifier", "regressor", "ranker"])
+def test_files_of_every_format_version_predict_as_they_did(version, name):
+    folder = KEPT / f"format-{version}"
+    model = load(folder / f"{name}.tabgrove")
+    predict = getattr(model, "predict_proba", model.predict)
+    expected = json.loads((folder / "predictions.json").read_text())[name]
+    assert_allclose(predict(read_table(folder / "rows.csv")), expected, atol=1e-5)
+
+
+plain = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+keys = st.sampled_from(["$array", "$float", "a", 1, None])
+
+
+@given(
+    st.recursive(plain, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=8)
+)
+def test_any_plain_state_comes_back(tmp_path_factory, value):
+    path = tmp_path_factory.mktemp("state") / "m"
+    write_model_file(path, {"value": value})
+    assert read_model_file(path) == {"value": value}
+
+
+def test_strided_and_shared_arrays_come_back(tmp_path):
+    grid = np.arange(12.0).reshape(3, 4)
+    arrays = [grid, grid, grid.T, grid[::2, ::-1], grid[:0]]
+    write_model_file(tmp_path / "m", {"arrays": arrays})
+    for found, expected in zip(read_model_file(tmp_path / "m")["arrays"], arrays, strict=True):
+        assert_array_equal(found, expected, strict=True)
+
+
+@given(place=st.floats(0, 0.999), cut=st.booleans())
+def test_a_cut_or_altered_file_is_refused_or_unharmed(saved, place, cut):
+    content = bytearray(saved.read_bytes())
+    at = int(place * len(content))
+    content[at] ^= 0x5A
+    broken = saved.with_name("broken.tabgrove")
+    broken.write_bytes(content[:at] if cut else content)
+    try:
+        model = load(broken)
+    except ModelFileError as error:
+        assert "broken.tabgrove" in str(error)  # noqa: PT017
+    else:  # the change hit a field of the zip that nothing reads
+        assert not cut
+        assert_array_equal(model.predict_proba(X), load(saved).predict_proba(X))
+
+
+def arrays_in(state):
+    for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+        if isinstance(value, np.ndarray) and value.size > 1:
+            yield state, key
+        elif isinstance(value, dict | list):
+            yield from arrays_in(value)
+
+
+def test_arrays_that_would_send_a_kernel_astray_are_refused(saved, tmp_path):
+    state = read_model_file(saved)
+    for holder, key in list(arrays_in(state["members"][0])):
+        good = holder[key]
+        bad_values = [good + 10**6, -good - 1] if good.dtype.kind == "i" else [good * np.nan]
+        for bad in [*bad_values, good[:1], good.astype(np.float16)]:
+            holder[key] = bad
+            write_model_file(tmp_path / "m", state)
+            with pytest.raises(ModelFileError, match="damaged"):
+                load(tmp_path / "m")
+        holder[key] = good
+
+
+def test_foreign_and_newer_files_say_so(saved, tmp_path):
+    pd.to_pickle(X, tmp_path / "pickle")
+    np.savez(tmp_path / "zip.npz", a=[1])
+    for name in ("pickle", "zip.npz"):
+        with pytest.raises(ModelFileError, match="not a tabgrove model"):
+            load(tmp_path / name)
+
+    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(tmp_path / "new", "w") as new:
+        header = json.loads(old.read("model.json")) | {"format_version": FORMAT_VERSION + 1}
+        new.writestr("model.json", json.dumps(header))
+    with pytest.raises(ModelFileError, match="Upgrade"):
+        load(tmp_path / "new")
+
+
+def test_a_failed_save_leaves_the_earlier_file_and_no_litter(saved, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space.*/m'"):
+        load(saved).save(tmp_path / "m")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

@@ -1,0 +1,125 @@
+"""The pool, and living in one process with torch, forks and the user's own threads."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import mixed_table
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from tabgrove.core.threads import map_tasks, split_range, thread_budget
+
+X, SIGNAL = mixed_table()
+
+
+def run_python(code, **environment):
+    paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+    environment = os.environ | {"PYTHONPATH": paths} | environment
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=200, env=environment)
+
+
+@given(size=st.integers(0, 300), grain=st.integers(1, 70), threads=st.integers(1, 6))
+def test_parts_cover_the_range_once_and_start_on_the_grain(size, grain, threads):
+    parts = []
+    with thread_budget(threads):
+        split_range(lambda start, stop: parts.append(range(start, stop)), size, grain=grain)
+    assert sorted(i for part in parts for i in part) == list(range(size))
+    assert all(part.start % grain == 0 for part in parts)
+
+
+def test_nested_work_fills_the_budget_and_no_more():
+    lock, running, peak = threading.Lock(), [0], [0]
+    all_three = threading.Barrier(3, timeout=30)
+
+    def leaf(item):
+        with lock:
+            running[0] += 1
+            peak[0] = max(peak[0], running[0])
+        time.sleep(0.002)
+        with lock:
+            running[0] -= 1
+        return item
+
+    with thread_budget(3):
+        sums = map_tasks(lambda n: sum(map_tasks(leaf, range(n))), range(12))
+        map_tasks(lambda _: all_three.wait(), range(3))  # every core was given back
+    assert sums == [sum(range(n)) for n in range(12)]
+    assert peak[0] <= 3
+
+
+def test_an_error_in_any_task_reaches_the_caller():
+    with thread_budget(3), pytest.raises(ZeroDivisionError):
+        map_tasks(lambda n: 1 / (n - 7), range(9))
+
+
+def test_fits_leave_global_seeds_and_torchs_threads_alone(regressor):
+    def state():
+        seeds = np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
+        with ThreadPoolExecutor(1) as fresh:
+            return seeds, torch.get_num_threads(), fresh.submit(torch.get_num_threads).result()
+
+    torch.set_num_threads(2)
+    before = state()
+    regressor(n_jobs=2, n_bags=3).fit(X, SIGNAL)
+    assert state() == before
+
+
+def test_the_users_threads_can_fit_and_predict_at_once(regressor):
+    model = regressor().fit(X, SIGNAL)
+    jobs = [lambda: model.predict(X), lambda: regressor().fit(X, SIGNAL).predict(X)] * 3
+    with ThreadPoolExecutor(4) as pool:
+        for predictions in pool.map(lambda job: job(), jobs):
+            assert_array_equal(predictions, model.predict(X))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_fit_and_predict():
+    run_python("""
+import os, signal, torch
+from helpers import REGRESSORS, mixed_table
+X, y = mixed_table(5000)
+torch.set_num_threads(2)
+torch.ones(500, 500) @ torch.ones(500, 500)
+for kind, settings in REGRESSORS:
+    model = kind(**settings, n_jobs=2).fit(X, y)
+    expected = model.predict(X)
+    if os.fork() == 0:
+        signal.alarm(100)
+        same = (model.predict(X) == expected).all() and (model.fit(X, y).predict(X) == expected).all()
+        os._exit(0 if same else 1)
+    assert os.wait()[1] == 0
+""")
+
+
+def test_a_kernel_compiles_where_no_cache_can_be_written():
+    # Numba finds no folder for the cache of code that has no file, as in a read-only install.
+    run_python("from tabgrove.core.kernel import kernel; assert kernel(lambda x: x + 1)(1) == 2")
+
+
+def test_import_and_help_load_nothing_heavy():
+    run_python("""
+import contextlib, sys, tabgrove.cli
+with contextlib.suppress(SystemExit):
+    tabgrove.cli.main(["fit", "--help"])
+assert not {"numpy", "pandas", "sklearn", "numba", "torch"} & set(sys.modules)
+""")
+
+
+def test_a_fresh_process_predicts_from_the_file_alone_and_without_torch(regressor, tmp_path):
+    model = regressor().fit(X, SIGNAL)
+    model.save(tmp_path / "m")
+    run_python(f"""
+import sys, tabgrove
+from helpers import mixed_table
+assert tabgrove.load({str(tmp_path / "m")!r}).predict(mixed_table()[0]).sum() == {model.predict(X).sum()}
+assert "torch" not in sys.modules
+""")

@@ -1,0 +1,36 @@
+"""Small tables and quick estimators that many tests share."""
+
+import numpy as np
+import pandas as pd
+
+from tabgrove import NODEClassifier, NODERegressor
+
+QUICK = {"n_trees": 30, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
+
+# Every family's classifier and regressor, with settings that fit in a blink.
+CLASSIFIERS = [(NODEClassifier, QUICK)]
+REGRESSORS = [(NODERegressor, QUICK)]
+
+
+def mixed_table(rows=400, seed=0):
+    """Columns of every kind, and a signal that depends on `size` and `colour` alone."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "size": rng.normal(size=rows),
+            "colour": rng.choice(["red", "green", "blue"], rows),
+            "noise": rng.normal(size=rows),
+            "count": pd.array(rng.integers(0, 9, rows), "Int64"),
+            "member": rng.random(rows) < 0.5,
+            "town": pd.Categorical(rng.choice([f"town {i}" for i in range(15)], rows)),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, rows), "D"),
+        }
+    )
+    signal = X["size"] + 2 * (X["colour"] == "red") - 0.7
+    for name in ("noise", "count", "town", "joined"):
+        X.loc[rng.random(rows) < 0.1, name] = None
+    return X, signal.rename("signal")
+
+
+def labels_of(signal):
+    return pd.Series(np.where(signal > 0, "yes", "no"), signal.index, name="answer")
