@@ -1,0 +1,1 @@
+"""What the neural families share: one training loop, losses, optimisers and input encoding."""

@@ -1,0 +1,70 @@
+"""Where torch works: which device, and on how many threads of its own."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from tabgrove.errors import InputError
+
+_lock = threading.Lock()
+_fits_running = 0
+_threads_before = 1
+
+
+def resolve_device(name: str) -> torch.device:
+    """ "auto" is CUDA where there is one, otherwise the CPU."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = torch.device("meta")
+    present: dict[str, Callable[[], bool]] = {
+        "cpu": lambda: True,
+        "cuda": lambda: (device.index or 0) < torch.cuda.device_count(),
+        "mps": torch.backends.mps.is_available,
+    }
+    if device.type not in present:
+        raise InputError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'; got {name!r}.")
+    if not present[device.type]():
+        raise InputError(f"device={name!r}, but torch finds no such device. Use device='cpu'.")
+    return device
+
+
+def runs_kernels(tensor: torch.Tensor) -> bool:
+    """Whether the fused kernels can take this tensor; otherwise their plain twins do."""
+    return tensor.device.type == "cpu" and tensor.dtype == torch.float32
+
+
+@contextmanager
+def serial_torch() -> Iterator[None]:
+    """Keep torch on one thread: its idle workers spin on the cores that our own threads want.
+
+    The setting is per thread, but also the default for new ones, so every thread that leaves
+    puts back what the first to enter found.
+    """
+    global _fits_running, _threads_before
+    with _lock:
+        found = torch.get_num_threads()  # also settles this thread's lazily copied default
+        if _fits_running == 0:
+            _threads_before = found
+        _fits_running += 1
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        with _lock:
+            _fits_running -= 1
+            torch.set_num_threads(_threads_before)
+
+
+def _forget_other_threads() -> None:
+    global _lock, _fits_running
+    _lock, _fits_running = threading.Lock(), 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -1,0 +1,217 @@
+"""A table as one dense matrix of inputs, with every statistic taken from training rows only."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from tabgrove.arrays import Floats, Ints
+from tabgrove.core.kernel import kernel
+from tabgrove.core.samples import Sample
+from tabgrove.core.state import checked, require, require_indices
+from tabgrove.core.target_encoding import cross_fitted_means, level_means
+from tabgrove.knobs import K
+from tabgrove.table.table import Layout, Table
+
+_KNOTS = 256  # a power of two, for the kernel's search
+_QUANTILE_ROWS = 100_000
+_MOST_MEAN_TARGETS = 12
+_MEAN_LIMIT = 5
+_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class InputEncoder:
+    """Inputs are scaled numbers, then missing-value flags, then encoded categories.
+
+    A number follows a piecewise-linear curve, flat beyond its ends; a missing one becomes 0.
+    A category looks up a row of its table: one-hot, target means, or both.
+    """
+
+    slots: Ints  # [curves] int32: the number slot that each curve reads
+    knots: Floats  # [curves, _KNOTS], rising, the last repeated
+    heights: Floats  # [curves, _KNOTS]; empty leaves numbers as they are
+    flagged: Ints  # int32: the number slots that had missing values
+    widths: Ints  # [code slots] int32: inputs per category
+    offsets: Ints  # [code slots] int64: where its [codes, width] table starts in `lookups`
+    lookups: Floats
+    mean_targets: Ints  # the classes or target columns whose means encode a category
+    mean_scales: list[Floats]  # per code slot, for the means that end its table; often empty
+
+    @property
+    def n_inputs(self) -> int:
+        return max(1, len(self.slots) + len(self.flagged) + int(self.widths.sum()))
+
+    @classmethod
+    def fit(cls, sample: Sample, scaling: str | None) -> InputEncoder:
+        slots, curves, flagged = [], [], []
+        for slot in range(sample.table.numbers.shape[1]):
+            values = sample.table.numbers[sample.rows, slot]
+            known = values[~np.isnan(values)]
+            if 0 < len(known) < len(values):
+                flagged.append(slot)
+            if len(known) and known.min() < known.max():
+                slots.append(slot)
+                curves.append(_scaling_curve(known, scaling))
+        knots, heights = np.array(curves, np.float32).reshape(-1, 2, _KNOTS).transpose(1, 0, 2).copy()
+        categories = [_category_table(sample, slot) for slot in range(sample.table.codes.shape[1])]
+        tables = [table for table, _ in categories]
+        return cls(
+            slots=np.array(slots, np.int32),
+            knots=knots,
+            heights=heights if scaling else heights[:0],
+            flagged=np.array(flagged, np.int32),
+            widths=np.array([table.shape[1] for table in tables], np.int32),
+            offsets=np.cumsum([0] + [table.size for table in tables], dtype=np.int64)[:-1],
+            lookups=np.concatenate([[], *(table.ravel() for table in tables)], dtype=np.float32),
+            mean_targets=_mean_targets(sample),
+            mean_scales=[scales for _, scales in categories],
+        )
+
+    def training_inputs(self, sample: Sample, rng: np.random.Generator) -> Floats:
+        """Like `transform_rows`, but no row's target means come from its own target."""
+        inputs = self.transform_rows(sample)
+        ends = len(self.slots) + len(self.flagged) + np.cumsum(self.widths)
+        for slot, (end, scales) in enumerate(zip(ends, self.mean_scales, strict=True)):
+            if len(scales):
+                codes, n_codes = sample.table.codes[sample.rows, slot], sample.table.layout.n_codes[slot]
+                targets = _target_columns(sample, self.mean_targets)
+                means = cross_fitted_means(codes, n_codes, targets, sample.weight, rng)
+                inputs[:, end - len(scales) : end] = (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)
+        return inputs
+
+    def transform(self, table: Table) -> Floats:
+        inputs = np.zeros((len(table), self.n_inputs), np.float32)
+        _encode(
+            table.numbers, table.codes, self.slots, self.knots, self.heights, self.flagged,
+            self.widths, self.offsets, self.lookups, inputs,
+        )  # fmt: skip
+        return inputs
+
+    def transform_rows(self, sample: Sample) -> Floats:
+        inputs = np.empty((len(sample), self.n_inputs), np.float32)
+        for start in range(0, len(sample), _CHUNK):
+            rows = sample.rows[start : start + _CHUNK]
+            inputs[start : start + _CHUNK] = self.transform(sample.table.take(rows))
+        return inputs
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], layout: Layout) -> InputEncoder:
+        slots = checked(state["slots"], np.int32, None)
+        encoder = cls(
+            slots=slots,
+            knots=checked(state["knots"], np.float32, len(slots), _KNOTS),
+            heights=checked(state["heights"], np.float32, None, _KNOTS),
+            flagged=checked(state["flagged"], np.int32, None),
+            widths=checked(state["widths"], np.int32, len(layout.n_codes)),
+            offsets=checked(state["offsets"], np.int64, len(layout.n_codes)),
+            lookups=checked(state["lookups"], np.float32, None),
+            mean_targets=checked(state["mean_targets"], np.int64, None),
+            mean_scales=[checked(scales, np.float64, None) for scales in state["mean_scales"]],
+        )
+        require(len(encoder.heights) in (0, len(slots)), "a scaling curve is absent")
+        require_indices(np.r_[slots, encoder.flagged], len(layout.number_sources))
+        ends = encoder.offsets + encoder.widths.astype(np.int64) * layout.n_codes
+        require_indices(np.r_[encoder.widths, encoder.offsets, ends], len(encoder.lookups) + 1)
+        return encoder
+
+
+def _scaling_curve(values: Floats, scaling: str | None) -> Floats:
+    """[2, _KNOTS]: values, and the normal scores of their mid-ranks."""
+    if len(values) > _QUANTILE_ROWS:
+        values = np.r_[np.random.default_rng(0).choice(values, _QUANTILE_ROWS), values.min(), values.max()]
+    distinct, counts = np.unique(values, return_counts=True)
+    scores = ndtri((np.cumsum(counts) - counts / 2) / len(values))
+    if len(distinct) > _KNOTS:
+        # Half of the knots are even in score, so that the tails keep their detail.
+        low, high, half = scores[0], scores[-1], _KNOTS // 2
+        wanted = np.r_[np.linspace(low, high, half), ndtri(np.linspace(ndtr(low), ndtr(high), half))]
+        kept = np.unique(np.searchsorted(scores, wanted).clip(max=len(distinct) - 1))
+        distinct, scores = distinct[kept], scores[kept]
+    if K["linear"]:
+        v = values.astype(float)
+        med = np.median(v)
+        lo, hi = np.quantile(v, [0.05, 0.95])
+        s = (hi - lo) / 3.3 or v.std()
+        z = (distinct - med) / s
+        z = z / np.sqrt(1 + (z / K["clip"]) ** 2)
+        scores = (1 - K["linear"]) * scores + K["linear"] * z
+    return np.pad([distinct, scores], [(0, 0), (0, _KNOTS - len(distinct))], mode="edge")
+
+
+def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
+    """[codes, inputs], and the factors that standardised the target means that end it."""
+    codes, n_codes = sample.table.codes[sample.rows, slot], sample.table.layout.n_codes[slot]
+    counts = np.bincount(codes, minlength=n_codes)
+    seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    if len(seen) <= 2:  # one input serves, with unknown levels halfway between the two
+        table = np.zeros((n_codes, len(seen) - 1))
+        table[seen] = np.array([[-0.5], [0.5]])[: len(seen), : len(seen) - 1]
+        return table*K['hot'], np.empty(0)
+    table = (np.arange(n_codes)[:, None] == seen[: K['onehot']]) * K['hot']
+    if len(seen) <= K['te']:
+        return table, np.empty(0)
+    means = level_means(codes, n_codes, _target_columns(sample, _mean_targets(sample)), sample.weight)
+    spread = np.sqrt(counts @ means**2 / len(codes))
+    scales = 1 / np.where(spread > 1e-9, spread, np.inf)
+    return np.c_[table, (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)], scales
+
+
+def _mean_targets(sample: Sample) -> Ints:
+    """The first target columns, or the commonest classes; of two classes, one says it all."""
+    if sample.y.ndim == 2:
+        return np.arange(min(sample.y.shape[1], _MOST_MEAN_TARGETS), dtype=np.int64)
+    classes = np.argsort(-np.bincount(sample.y), kind="stable").astype(np.int64)
+    return classes[: _MOST_MEAN_TARGETS if len(classes) > 2 else 1]
+
+
+def _target_columns(sample: Sample, chosen: Ints) -> Floats:
+    return sample.y[:, chosen] if sample.y.ndim == 2 else (sample.y[:, None] == chosen) * 1.0
+
+
+@kernel
+def _encode(
+    numbers: Floats,
+    codes: Ints,
+    slots: Ints,
+    knots: Floats,
+    heights: Floats,
+    flagged: Ints,
+    widths: Ints,
+    offsets: Ints,
+    lookups: Floats,
+    inputs: Floats,  # zeroed
+) -> None:
+    n_rows, one = len(inputs), np.uintp(1)
+    for curve in range(len(slots)):
+        for row in range(n_rows):
+            value = numbers[row, slots[curve]]
+            if np.isnan(value):
+                continue
+            if len(heights):
+                below = np.uintp(0)
+                for bit in range(7, -1, -1):  # a binary search without branches
+                    step = np.uintp(1 << bit)
+                    below += step * np.uintp(knots[curve, below + step] < value)
+                above = min(below + one, np.uintp(_KNOTS - 1))
+                gap = knots[curve, above] - knots[curve, below]
+                along = max(value - knots[curve, below], np.float32(0)) / gap if gap > 0 else gap
+                rise = heights[curve, above] - heights[curve, below]
+                value = heights[curve, below] + along * rise
+            inputs[row, curve] = value
+    for row in range(n_rows):
+        at = len(slots)
+        for slot in flagged:
+            inputs[row, at] = np.isnan(numbers[row, slot])
+            at += 1
+        for slot in range(len(widths)):
+            start = offsets[slot] + np.int64(codes[row, slot]) * widths[slot]
+            for cell in range(widths[slot]):
+                inputs[row, np.uintp(at + cell)] = lookups[np.uintp(start + cell)]
+            at += widths[slot]

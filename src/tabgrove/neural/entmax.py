@@ -1,0 +1,166 @@
+"""Entmax (Peters, Niculae and Martins, 2019): softmax at alpha 1, sparse above it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from tabgrove.arrays import Floats
+from tabgrove.core.kernel import kernel
+from tabgrove.core.threads import split_range
+from tabgrove.neural.devices import runs_kernels
+
+_BLOCK = 128  # distributions solved together, so that the inner loops vectorise
+_CELLS_PER_THREAD = 50_000  # below this, waking a thread costs more than it saves
+
+
+def entmax(logits: Tensor, alpha: float = 1.5, dim: int = -1) -> Tensor:
+    """The point of the simplex that maximises `p @ logits` plus Tsallis entropy."""
+    if alpha == 1.5 and runs_kernels(logits):
+        first = logits.movedim(dim, 0)
+        flat: Tensor = _FusedEntmax15.apply(first.reshape(len(first), -1))
+        return flat.reshape(first.shape).movedim(0, dim)
+    return entmax_plain(logits, alpha, dim)
+
+
+def entmax_plain(logits: Tensor, alpha: float, dim: int) -> Tensor:
+    """The twin of the kernels, for any alpha and device."""
+    if alpha == 1:
+        return logits.softmax(dim)
+    result: Tensor = _Entmax.apply(logits, alpha, dim)
+    return result
+
+
+def entmax_gate(z: Tensor, alpha: float) -> Tensor:
+    """The first entry of entmax([z, 0])."""
+    if alpha == 1:
+        return z.sigmoid()
+    if alpha == 1.5:
+        z = z.clamp(-2, 2)
+        return 0.5 + z * (8 - z * z).sqrt() / 8
+    if alpha == 2:
+        return (0.5 + z / 2).clamp(0, 1)
+    return entmax_plain(torch.stack([z, torch.zeros_like(z)]), alpha, 0)[0]
+
+
+class _Entmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, alpha: float, dim: int) -> Tensor:
+        # p = (1 + (alpha - 1) * (z - t)) ** (1 / (alpha - 1)) is accurate as alpha nears 1.
+        def spread(shifted: Tensor) -> Tensor:
+            return (((alpha - 1) * shifted).clamp(min=-1).log1p() / (alpha - 1)).exp()
+
+        z = logits - logits.amax(dim, keepdim=True)
+        low = torch.zeros_like(z.narrow(dim, 0, 1))
+        span = (1 - z.shape[dim] ** (1 - alpha)) / (alpha - 1)  # at t = span, no p exceeds 1/n
+        for _ in range(52 if z.dtype == torch.float64 else 26):
+            span /= 2
+            low += span * (spread(z - (low + span)).sum(dim, keepdim=True) >= 1)
+        p = spread(z - low)
+        p /= p.sum(dim, keepdim=True)
+        ctx.save_for_backward(p)
+        ctx.alpha, ctx.dim = alpha, dim
+        return p
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_p: Tensor) -> tuple[Tensor, None, None]:
+        (p,) = ctx.saved_tensors
+        s = torch.where(p > 0, p ** (2 - ctx.alpha), 0)
+        mean = (s * d_p).sum(ctx.dim, keepdim=True) / s.sum(ctx.dim, keepdim=True)
+        return s * (d_p - mean), None, None
+
+
+class _FusedEntmax15(torch.autograd.Function):
+    """Along the first axis of a matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        p = _by_blocks(_solve_15, logits, logits)
+        ctx.save_for_backward(p)
+        return p
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_p: Tensor) -> Tensor:
+        (p,) = ctx.saved_tensors
+        return _by_blocks(_backward_15, p, p, d_p)
+
+
+def _by_blocks(function: Any, like: Tensor, *inputs: Tensor) -> Tensor:
+    arrays = [tensor.detach().contiguous().numpy() for tensor in inputs]
+    out = np.empty(like.shape, np.float32)
+    grain = _BLOCK * (1 + _CELLS_PER_THREAD // (_BLOCK * len(out)))
+    split_range(lambda first, last: function(*arrays, first, last, out), out.shape[1], grain=grain)
+    return torch.from_numpy(out)
+
+
+@kernel
+def _solve_15(logits: Floats, first: int, last: int, p: Floats) -> None:
+    """Newton's method on |relu(z - t)| = 2, which is convex, so t rises to the root. No sort."""
+    zero, two = np.float32(0), np.float32(2)
+    t = np.empty(_BLOCK, np.float32)
+    top, sums, squares = np.empty_like(t), np.empty_like(t), np.empty_like(t)
+    for start in range(first, last, _BLOCK):
+        size = min(_BLOCK, last - start)
+        top[:] = -np.inf
+        for option in range(len(logits)):
+            z = logits[option, start : start + size]
+            for i in range(size):
+                top[i] = z[i] if z[i] > top[i] else top[i]
+        for option in range(len(logits)):  # shift first, or large logits round t away
+            z, out = logits[option, start : start + size], p[option, start : start + size]
+            for i in range(size):
+                out[i] = z[i] - top[i]
+        t[:] = -two
+        for _ in range(50):
+            sums[:] = 0
+            squares[:] = 0
+            for option in range(len(logits)):
+                z = p[option, start : start + size]
+                for i in range(size):
+                    excess = z[i] - t[i] if z[i] > t[i] else zero
+                    sums[i] += excess
+                    squares[i] += excess * excess
+            unsolved = 0
+            for i in range(size):
+                unsolved += squares[i] > np.float32(4.00002)
+            if unsolved == 0:
+                break
+            for i in range(size):
+                t[i] += (squares[i] - two * np.sqrt(squares[i])) / sums[i]
+        for i in range(size):
+            squares[i] = np.float32(1) / squares[i]
+        for option in range(len(logits)):
+            out = p[option, start : start + size]
+            for i in range(size):
+                excess = zero if out[i] <= t[i] else out[i] - t[i]
+                out[i] = excess * excess * squares[i]
+
+
+@kernel
+def _backward_15(p: Floats, d_p: Floats, first: int, last: int, d_logits: Floats) -> None:
+    sums, means = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
+    for start in range(first, last, _BLOCK):
+        stop = min(start + _BLOCK, last)
+        sums[:] = 0
+        means[:] = 0
+        for option in range(len(p)):
+            share, d, s = (
+                p[option, start:stop],
+                d_p[option, start:stop],
+                d_logits[option, start:stop],
+            )
+            for i in range(stop - start):
+                root = np.sqrt(share[i])
+                s[i] = root
+                sums[i] += root
+                means[i] += root * d[i]
+        for i in range(stop - start):
+            means[i] /= sums[i]
+        for option in range(len(p)):
+            d, s = d_p[option, start:stop], d_logits[option, start:stop]
+            for i in range(stop - start):
+                s[i] *= d[i] - means[i]

@@ -1,0 +1,90 @@
+"""QHAdam (Ma and Yarats, 2019), of which Adam is a special case."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabgrove.arrays import Floats
+from tabgrove.core.kernel import kernel
+from tabgrove.core.threads import split_range
+from tabgrove.neural.devices import runs_kernels
+
+_CELLS_PER_THREAD = 65_536
+
+
+class QHAdam:
+    """Steps by ((1 - nu1) g + nu1 m) / (sqrt((1 - nu2) g^2 + nu2 v) + eps); Adam at nus (1, 1).
+
+    Each group is a dict with "params" and "lr". This is no subclass of torch's `Optimizer`, whose
+    first use imports torch's compiler, which takes longer than a small fit.
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[dict[str, Any]],
+        *,
+        nus: tuple[float, float] = (1.0, 1.0),
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        fused: bool = True,
+    ) -> None:
+        self.param_groups = [{"eps": eps, **group} for group in groups]
+        self.nus, self.betas, self.fused = nus, betas, fused
+        self._steps = 0
+        self._moments = {
+            weights: (torch.zeros_like(weights), torch.zeros_like(weights))
+            for group in self.param_groups
+            for weights in group["params"]
+        }
+
+    def zero_grad(self) -> None:
+        for weights in self._moments:
+            weights.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        self._steps += 1
+        (nu1, nu2), (beta1, beta2) = self.nus, self.betas
+        # The shares of g and m above the line, then of g^2 and v below it, with bias correction.
+        mix = (1 - nu1, nu1 / (1 - beta1**self._steps), 1 - nu2, nu2 / (1 - beta2**self._steps))
+        for group in self.param_groups:
+            constants = (group["lr"], group["eps"], beta1, beta2, *mix)
+            for weights in group["params"]:
+                if weights.grad is not None:
+                    fuse = self.fused and runs_kernels(weights) and weights.is_contiguous()
+                    update = _update_fused if fuse else _update_plain
+                    update(weights, weights.grad, *self._moments[weights], constants)
+
+
+def _update_plain(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Any) -> None:
+    lr, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
+    m.lerp_(g, 1 - beta1)
+    v.lerp_(g * g, 1 - beta2)
+    weights -= lr * (of_g * g + of_m * m) / ((of_square * g * g + of_v * v).sqrt() + eps)
+
+
+def _update_fused(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Any) -> None:
+    w_, g_, m_, v_ = (tensor.numpy(force=True).reshape(-1) for tensor in (weights, g, m, v))
+    packed = np.array(constants, np.float32)
+    split_range(
+        lambda a, b: _update(w_[a:b], g_[a:b], m_[a:b], v_[a:b], packed),
+        len(w_),
+        grain=_CELLS_PER_THREAD,
+    )
+
+
+@kernel
+def _update(weights: Floats, g: Floats, m: Floats, v: Floats, constants: Floats) -> None:
+    lr, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
+    zero, one, tiny = np.float32(0), np.float32(1), np.float32(1e-30)
+    for i in range(len(weights)):
+        first = beta1 * m[i] + (one - beta1) * g[i]
+        second = beta2 * v[i] + (one - beta2) * g[i] * g[i]
+        # Moments of unused weights decay into denormals, on which processors are very slow.
+        m[i] = zero if abs(first) < tiny else first
+        v[i] = zero if second < tiny else second
+        root = np.sqrt(of_square * g[i] * g[i] + of_v * second)
+        weights[i] -= lr * (of_g * g[i] + of_m * first) / (root + eps)

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit, log_softmax, softmax
+from sklearn import metrics
+from torch.testing import assert_close
+
+from tabgrove.neural import losses
+from tabgrove.neural.batches import Batch
+
+RNG = np.random.default_rng(0)
+CLASSES, VALUES = RNG.integers(0, 3, 30), RNG.poisson(2, (30, 1)).astype(float)
+QUERY = np.arange(30) % 4
+CASES = {
+    "softmax": (losses.Softmax(), CLASSES, 3),
+    "binary": (losses.Logistic(), CLASSES % 2, 1),
+    "labels": (losses.Logistic(), RNG.integers(0, 2, (30, 4)).astype(float), 4),
+    "squared": (losses.SquaredError(), VALUES, 1),
+    "pinball": (losses.Pinball(0.8), VALUES, 1),
+    "poisson": (losses.Poisson(), VALUES, 1),
+    "listwise": (losses.Listwise(), VALUES, 1),
+}
+
+
+def case(name, weight=None):
+    loss, y, outputs = CASES[name]
+    raw = torch.tensor(np.random.default_rng(1).normal(size=(30, outputs)), requires_grad=True)
+    weight = torch.tensor(np.ones(30) if weight is None else weight / weight.mean())
+    return loss, raw, Batch((), torch.tensor(y), weight, torch.tensor(QUERY))
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [
+        ("softmax", lambda y, raw, **w: metrics.log_loss(y, softmax(raw, axis=1), **w)),
+        ("binary", lambda y, raw, **w: metrics.log_loss(y, expit(raw), **w)),
+        ("squared", lambda y, raw, **w: metrics.mean_squared_error(y, raw, **w) / 2),
+        ("pinball", lambda y, raw, **w: metrics.mean_pinball_loss(y, raw, alpha=0.8, **w)),
+    ],
+)
+def test_weighted_losses_equal_scikit_learns(name, oracle):
+    weight = np.random.default_rng(2).random(30)
+    loss, raw, batch = case(name, weight)
+    expected = oracle(batch.y.numpy(), raw.detach().numpy(), sample_weight=weight)
+    assert loss(raw, batch).item() == pytest.approx(expected)
+
+
+def test_poisson_loss_moves_as_half_the_deviance():
+    loss, raw, batch = case("poisson")
+    deviances = [metrics.mean_poisson_deviance(VALUES, r.detach().exp()) for r in (raw, raw / 2)]
+    change = loss(raw, batch) - loss(raw / 2, batch)
+    assert change.item() == pytest.approx((deviances[0] - deviances[1]) / 2)
+
+
+def test_listwise_loss_is_each_querys_cross_entropy():
+    loss, raw, batch = case("listwise")
+    expected = 0
+    for query in range(4):
+        rows = np.flatnonzero(query == QUERY)
+        gain = 2 ** VALUES[rows, 0] - 1
+        expected -= len(rows) / 30 * (gain / gain.sum()) @ log_softmax(raw.detach()[rows, 0])
+    assert loss(raw, batch).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "listwise"])
+def test_a_whole_weight_equals_repeating_the_row(name):
+    times = np.random.default_rng(2).integers(0, 4, 30)
+    loss, raw, weighted = case(name, times.astype(float))
+    rows = torch.tensor(np.repeat(np.arange(30), times))
+    assert_close(loss(raw, weighted), loss(raw[rows], case(name)[2].take(rows)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_boosters_gradient_is_autograds(name):
+    loss, raw, batch = case(name)
+    gradient, curvature = loss.newton(raw.detach(), batch)
+    assert_close(gradient.double(), torch.autograd.grad(loss.per_row(raw, batch).sum(), raw)[0])
+    assert curvature.shape == raw.shape
+    assert (curvature > 0).all()
