@@ -1,0 +1,1 @@
+"""NODE: neural oblivious decision ensembles (Popov, Morozov and Babenko, 2020)."""

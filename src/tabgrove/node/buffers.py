@@ -1,0 +1,63 @@
+"""Arrays laid out as the kernels want them."""
+
+import math
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.node import kernels
+from tabgrove.node.kernels import OCTET, TILE, Scratch, Trees
+
+NOTHING = np.empty((0, 0, TILE), np.float32)  # for `saved`, when no backward pass follows
+
+
+def aligned_empty(*shape: int) -> Floats:
+    """A float32 array that starts on a cache line, so that no tile straddles two."""
+    size = math.prod(shape)
+    raw = np.empty(size + 16, np.float32)
+    skip = -raw.__array_interface__["data"][0] % 64 // 4
+    return raw[skip : skip + size].reshape(shape)
+
+
+def scratch_for(trees: Trees, lanes: int) -> Scratch:
+    _, n_leaves, outputs = trees.leaves.shape
+    n_tiles = 3 * n_leaves.bit_length() + 2 * (n_leaves + 1) + outputs
+    floats = aligned_empty((n_tiles + outputs) * lanes + 2 * n_leaves)
+    numbers = np.empty(n_leaves + 2 + lanes, np.uint32)
+    a, b = n_tiles * lanes, (n_tiles + outputs) * lanes
+    return Scratch(floats[:a], floats[a:b], floats[b:], numbers[lanes:], numbers[:lanes])
+
+
+def packed_rows(x: Floats) -> Floats:
+    """[rows, columns] as [tiles, columns, TILE]."""
+    packed = aligned_empty(-(-len(x) // TILE), x.shape[1], TILE)
+    kernels.pack(x, packed)
+    return packed
+
+
+def unpacked_rows(packed: Floats, n_rows: int) -> Floats:
+    """[tiles, ..., TILE] back to [rows, columns]."""
+    n_columns = math.prod(packed.shape[1:-1])
+    turned = packed.reshape(len(packed), n_columns, TILE).transpose(0, 2, 1)
+    return np.ascontiguousarray(turned.reshape(-1, n_columns)[:n_rows])
+
+
+def walking_pays(sharpness: Floats, reach: float, leaves: Floats) -> bool:
+    """Whether rows reach few enough leaves, if inputs spread like a standard normal.
+
+    It depends on the layer alone, so a row takes the same route in any batch.
+    """
+    n_trees, n_leaves, outputs = leaves.shape
+    ajar = np.minimum(1, 0.55 * reach / np.maximum(sharpness, 1e-6))
+    reached = float((1 + ajar).reshape(n_trees, -1).prod(axis=1).mean())
+    return reached < n_leaves * min(0.03 + 0.02 * outputs, 0.14)  # where they measured level
+
+
+def padded_for_walking(leaves: Floats) -> Floats:
+    n_trees, n_leaves, outputs = leaves.shape
+    if outputs == 1:
+        return leaves
+    padded = aligned_empty(n_trees, n_leaves, -(-outputs // OCTET) * OCTET)
+    padded.fill(0)
+    padded[:, :, :outputs] = leaves
+    return padded

@@ -1,0 +1,120 @@
+"""NODE's network in torch: layers of soft oblivious trees, densely stacked."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.entmax import entmax, entmax_gate, entmax_plain
+from tabgrove.node.fused import fused_trees
+
+
+def trees_plain(gates: Tensor, leaves: Tensor) -> Tensor:
+    """The kernels' twin: each tree's leaves, weighted by the gates on their paths."""
+    weights = torch.ones_like(gates[..., :1])  # gates are [rows, trees, depth]
+    for gate in gates.split(1, dim=-1):  # each level doubles the paths
+        weights = torch.cat([weights * (1 - gate), weights * gate], dim=-1)
+    return torch.einsum("rtl,tlo->rto", weights, leaves)  # [rows, trees, outputs]
+
+
+class ObliviousTrees(nn.Module):
+    """One layer: [rows, inputs] to [rows, trees, outputs], or summed over the trees.
+
+    Selector `tree * depth + level` is a column of `logits`. With `gumbel`, selectors and gates
+    are softmax, and in training they get Gumbel noise from `generator`.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_inputs: int,
+        n_trees: int,
+        depth: int,
+        n_outputs: int,
+        alpha: float = 1.5,
+        gumbel: bool = False,
+        fused: bool = True,
+    ) -> None:
+        super().__init__()
+        self.depth, self.alpha, self.gumbel, self.fused = depth, alpha, gumbel, fused
+        self.logits = nn.Parameter(torch.zeros(n_inputs, n_trees * depth))
+        self.thresholds = nn.Parameter(torch.zeros(n_trees * depth))
+        self.log_temperatures = nn.Parameter(torch.zeros(n_trees * depth))
+        self.leaves = nn.Parameter(torch.zeros(n_trees, 2**depth, n_outputs))
+
+    def forward(
+        self, x: Tensor, *, summed: bool = False, generator: torch.Generator | None = None
+    ) -> Tensor:
+        if x.ndim != 2 or x.shape[1] != len(self.logits):  # the kernels do not check bounds
+            raise ValueError(f"Expected [rows, {len(self.logits)}]; got {list(x.shape)}.")
+        logits: Tensor = self.logits
+        noise = None
+        if self.gumbel and self.training:
+            logits = logits - (-_uniform(logits.shape, x, generator).log()).log()
+            noise = _uniform((len(x), len(self.thresholds)), x, generator).logit()
+        if self.fused and runs_kernels(x) and runs_kernels(logits):
+            parts = (entmax(logits, self.alpha, 0), self.thresholds, self.log_temperatures)
+            return fused_trees(x, *parts, self.leaves, alpha=self.alpha, summed=summed, noise=noise)
+
+        choices = x @ entmax_plain(logits, self.alpha, 0)
+        z = (choices - self.thresholds) / self.log_temperatures.exp()
+        gates = entmax_gate(z if noise is None else z + noise, self.alpha)
+        out = trees_plain(gates.unflatten(1, (-1, self.depth)), self.leaves)
+        return out.sum(1) if summed else out
+
+
+class TreeStack(nn.Module):
+    """Dense layers: [rows, inputs] to [rows, outputs].
+
+    The result is `bias + scale * (sum of every tree's first outputs)`; the paper's mean is a
+    scale of 1 / trees. A layer reads the inputs and the newest outputs of earlier layers, as many
+    as it has room for.
+
+    A selector's weights are never negative, so it can cut on a + b but not on a - b. `mirrored`
+    lifts that by offering every input twice, the second time negated.
+    """
+
+    bias: Tensor
+
+    def __init__(
+        self,
+        layers: list[ObliviousTrees],
+        *,
+        bias: Tensor,
+        scale: float,
+        mirrored: bool = False,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.layers = layers
+        self.registered = nn.ModuleList(layers)
+        self.register_buffer("bias", bias)
+        self.scale, self.mirrored, self.input_dropout = scale, mirrored, input_dropout
+        self.generator: torch.Generator | None = None  # for dropout and noise
+
+    def forward(
+        self, x: Tensor, before_layer: Callable[[ObliviousTrees, Tensor], None] | None = None
+    ) -> Tensor:
+        x = torch.cat([x, -x], dim=1) if self.mirrored else x
+        total, earlier = x.new_zeros(()), x[:, :0]
+        for layer in self.layers:
+            room = len(layer.logits) - x.shape[1]
+            inputs = torch.cat([x, earlier[:, -room:]], dim=1) if room else x
+            if self.input_dropout and self.training:
+                kept = _uniform(inputs.shape, x, self.generator) >= self.input_dropout
+                inputs = inputs * kept / (1 - self.input_dropout)
+            if before_layer is not None:
+                before_layer(layer, inputs)
+            if layer is self.layers[-1]:
+                total = total + layer(inputs, summed=True, generator=self.generator)
+            else:
+                out = layer(inputs, generator=self.generator)
+                total = total + out[..., : len(self.bias)].sum(1)
+                earlier = torch.cat([earlier, out.flatten(1)], dim=1)
+        return torch.add(self.bias, total, alpha=self.scale)
+
+
+def _uniform(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    draws = torch.rand(shape, generator=generator, device=like.device, dtype=like.dtype)
+    return draws.clamp_(1e-6, 1 - 1e-6)

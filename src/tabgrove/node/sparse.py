@@ -1,0 +1,139 @@
+"""A trained NODE as plain arrays with precomputed sparse selectors. It predicts without torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Floats, Ints
+from tabgrove.core.state import checked, require, require_indices
+from tabgrove.neural.encoding import InputEncoder
+from tabgrove.node import buffers, kernels
+from tabgrove.node.gates import gate_table
+from tabgrove.node.kernels import TILE, Trees
+from tabgrove.table.table import Layout, Table
+
+MAX_DEPTH = 12
+MAX_ALPHA = 10
+_FEW_ROWS = 8  # up to here, single rows are quicker than a padded tile
+
+
+@dataclass(frozen=True)
+class SparseLayer:
+    """Selector `i` weighs `columns[offsets[i] : offsets[i + 1]]`."""
+
+    n_inputs: int
+    offsets: Ints
+    columns: Ints
+    weights: Floats
+    thresholds: Floats
+    sharpness: Floats
+    leaves: Floats  # [trees, 2**depth, outputs]
+    alpha: float
+
+    def run(self, x: Floats, *, summed: bool) -> Floats:
+        """[rows, inputs] to [rows, trees or 1, outputs]; tiles of rows keep their last axis."""
+        trees, (n_trees, _, outputs) = self._trees, self.leaves.shape
+        group = n_trees if summed else 1
+        if x.ndim == 2:
+            out: Floats = np.empty((len(x), n_trees // group, outputs), np.float32)
+            kernels.forward_rows(x, trees, group, buffers.scratch_for(trees, 1), out)
+        else:
+            out = buffers.aligned_empty(len(x), n_trees // group, outputs, TILE)
+            work = buffers.scratch_for(trees, TILE)
+            kernels.forward(x, trees, 0, n_trees, group, False, buffers.NOTHING, work, out)
+        return out
+
+    @cached_property
+    def _trees(self) -> Trees:
+        table, reach = gate_table(self.alpha)
+        walk = buffers.walking_pays(self.sharpness, reach, self.leaves)
+        leaves = buffers.padded_for_walking(self.leaves) if walk else self.leaves
+        lists = (self.offsets[:-1], self.offsets[1:], self.columns, self.weights)
+        return Trees(*lists, self.thresholds, self.sharpness, leaves, walk, table, reach)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_trees"}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> SparseLayer:
+        leaves = checked(state["leaves"], np.float32, None, None, None)
+        depth = leaves.shape[1].bit_length() - 1
+        is_tree = 1 <= depth <= MAX_DEPTH and leaves.shape[1] == 2**depth
+        require(leaves.size > 0 and is_tree, "the leaves make no tree")
+        n_selectors, columns = len(leaves) * depth, checked(state["columns"], np.int32, None)
+        layer = cls(
+            n_inputs=int(state["n_inputs"]),
+            offsets=checked(state["offsets"], np.int32, n_selectors + 1),
+            columns=columns,
+            weights=checked(state["weights"], np.float32, len(columns)),
+            thresholds=checked(state["thresholds"], np.float32, n_selectors),
+            sharpness=checked(state["sharpness"], np.float32, n_selectors),
+            leaves=leaves,
+            alpha=float(state["alpha"]),
+        )
+        require(1 <= layer.alpha <= MAX_ALPHA, "alpha is out of range")
+        require_indices(layer.offsets, len(columns) + 1)
+        require_indices(columns, layer.n_inputs)
+        return layer
+
+
+@dataclass(frozen=True)
+class SparseNODE:
+    """One bag. It computes what `TreeStack` does."""
+
+    encoder: InputEncoder
+    layers: list[SparseLayer]
+    bias: Floats
+    scale: float
+    effort: dict[str, Any]
+
+    def predict_raw(self, table: Table) -> Floats:
+        x = self.encoder.transform(table)
+        if len(x) <= _FEW_ROWS:
+            return self.run(x)
+        return buffers.unpacked_rows(self.run(buffers.packed_rows(x)), len(x))
+
+    def run(self, x: Floats, edit: Callable[[int, Floats], Floats] | None = None) -> Floats:
+        """Raw outputs for encoded rows, or tiles of them.
+
+        `edit(layer, outputs)` sees each layer's trees, may change them in place, and returns what
+        later layers read.
+        """
+        total: Any = 0.0
+        earlier = x[:, :0]
+        for number, layer in enumerate(self.layers):
+            room = layer.n_inputs - x.shape[1]
+            inputs = np.concatenate([x, earlier[:, -room:]], axis=1) if room else x
+            is_last = number == len(self.layers) - 1
+            out = layer.run(inputs, summed=is_last and edit is None)
+            passed_on = out if edit is None else edit(number, out)
+            total = total + out[:, :, : len(self.bias)].sum(axis=1, dtype=np.float64)
+            if not is_last:
+                flat = passed_on.reshape(len(x), out.shape[1] * out.shape[2], *x.shape[2:])
+                earlier = np.concatenate([earlier, flat], axis=1)
+        return self.scale * total + (self.bias if x.ndim == 2 else self.bias[:, None])
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> SparseNODE:
+        model = cls(
+            encoder=InputEncoder.from_state(state["encoder"], layout),
+            layers=[SparseLayer.from_state(layer) for layer in state["layers"]],
+            bias=checked(state["bias"], np.float32, n_outputs),
+            scale=float(state["scale"]),
+            effort=dict(state["effort"]),
+        )
+        require(model.layers, "it has no layer")
+        available = model.encoder.n_inputs
+        for layer in model.layers:
+            require(model.encoder.n_inputs <= layer.n_inputs <= available, "a layer lacks inputs")
+            require(layer.leaves.shape[2] >= n_outputs, "a layer lacks outputs")
+            available += layer.leaves.shape[0] * layer.leaves.shape[2]
+        return model
