@@ -1,0 +1,1 @@
+"""The work behind each command: from files to models, scores and predictions."""

@@ -1,0 +1,19 @@
+"""The files that the demo works on."""
+
+from pathlib import Path
+
+from tabgrove.datasets.bundled import breast_cancer
+from tabgrove.table.files import write_table
+
+TARGET = "diagnosis"
+
+
+def write_demo_files(folder: Path) -> tuple[Path, Path]:
+    """A training file, and a quarter of the rows as new ones."""
+    folder.mkdir(parents=True, exist_ok=True)
+    table = breast_cancer()
+    new_rows = table.sample(frac=0.25, random_state=0)
+    paths = folder / "cancer-train.csv", folder / "cancer-new.csv"
+    write_table(table.drop(new_rows.index), paths[0])
+    write_table(new_rows, paths[1])
+    return paths
