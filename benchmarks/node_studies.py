@@ -1,0 +1,112 @@
+"""NODE's own benchmarks: the fused training step, and the paper's ablations."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from harness import Options, Row, in_new_process, median_seconds, peak_growth_mb, seconds
+from peers import catboost_frame, default_catboost
+from protocol import geometric_mean, loss_of
+from torch import Tensor
+
+from tabgrove.core.threads import thread_budget
+from tabgrove.neural.entmax import entmax, entmax_gate
+from tabgrove.neural.optimizers import QHAdam
+from tabgrove.node.layers import ObliviousTrees
+
+TREES, DEPTH, BATCH, INPUTS = 2048, 6, 512, 54
+RANDOM = {"init": "random", "n_trees": 128}
+DEEP = {"n_layers": 4, "n_trees": 32}
+VARIANTS = {
+    "boosted start alone": {"max_epochs": 0},
+    "boosted, 1 layer": {},
+    "boosted, 2 layers": {"n_layers": 2},
+    "random, 1 layer, entmax": RANDOM,
+    "random, 1 layer, sparsemax": RANDOM | {"choice": "sparsemax"},
+    "random, 1 layer, softmax": RANDOM | {"choice": "softmax"},
+    "random, 1 layer, gumbel": RANDOM | {"choice": "gumbel"},
+    "random, 4 layers, entmax": RANDOM | DEEP,
+    "random, 4 layers, sparsemax": RANDOM | DEEP | {"choice": "sparsemax"},
+    "random, 4 layers, softmax": RANDOM | DEEP | {"choice": "softmax"},
+    "random, 4 layers, gumbel": RANDOM | DEEP | {"choice": "gumbel"},
+}
+
+
+def as_in_the_paper(layer: ObliviousTrees, x: Tensor) -> Tensor:
+    """The mean over trees, through a [rows, trees, depth, leaves] tensor multiplied along depth."""
+    z = (x @ entmax(layer.logits, 1.5, 0) - layer.thresholds) / layer.log_temperatures.exp()
+    gates = entmax_gate(z, 1.5).unflatten(1, (-1, layer.depth))
+    bits = (torch.arange(2**layer.depth) >> torch.arange(layer.depth)[:, None]) & 1
+    sides = torch.stack([1 - bits, bits], dim=-1).float()
+    matches = torch.einsum("rtds,dls->rtdl", torch.stack([1 - gates, gates], dim=-1), sides)
+    return torch.einsum("rtl,tol->rto", matches.prod(dim=2), layer.leaves).mean(1)
+
+
+def training_step(options: Options) -> Iterator[Row]:
+    """Forward, backward and QHAdam for 2,048 trees of depth 6, batch 512, 54 inputs."""
+    for threads in sorted({1, options.threads}):
+        rows = [in_new_process(_measure_step, form, threads) for form in ("paper", "twin", "fused")]
+        for row in rows:
+            assert np.isclose(row["first loss"], rows[0]["first loss"], rtol=1e-4)
+            yield row | {"times faster": rows[0]["step ms"] / row["step ms"]}
+
+
+def _measure_step(form: str, threads: int) -> Row:
+    torch.set_num_threads(1 if form == "fused" else threads)
+    with thread_budget(threads):
+        _make_step(form, 16)()  # compiles or loads the kernels
+        step, losses = _make_step(form, TREES), []
+        growth = peak_growth_mb(lambda: losses.extend([step(), step()]))
+        (time,) = median_seconds(40 if form == "fused" else 3, step)
+    return {
+        "form": form,
+        "threads": threads,
+        "step ms": 1000 * time,
+        "peak MB": growth,
+        "first loss": losses[0],
+    }
+
+
+def _make_step(form: str, n_trees: int) -> Callable[[], float]:
+    """The paper's start: dense selectors and every gate on its slope, the kernels' worst case."""
+    torch.manual_seed(0)
+    x, y = torch.randn(BATCH, INPUTS), torch.randn(BATCH, 1)
+    layer = ObliviousTrees(
+        n_inputs=INPUTS, n_trees=n_trees, depth=DEPTH, n_outputs=1, fused=form == "fused"
+    )
+    with torch.no_grad():
+        layer.logits.uniform_()
+        layer.leaves.normal_()
+        choices = x @ entmax(layer.logits, 1.5, 0)
+        layer.thresholds.copy_(choices[0])
+        layer.log_temperatures.copy_(((choices - choices[0]).abs().amax(0) / 2).log())
+    groups = [{"params": list(layer.parameters()), "lr": 0.001}]
+    optimizer = QHAdam(groups, nus=(0.7, 1.0), betas=(0.95, 0.998), fused=form == "fused")
+
+    def step() -> float:
+        optimizer.zero_grad()
+        out = as_in_the_paper(layer, x) if form == "paper" else layer(x, summed=True) / n_trees
+        loss = (out - y).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def ablations(options: Options) -> Iterator[Row]:
+    """Loss ratios of one bag by start, number of layers and choice function."""
+    options.warm_up()
+    problems = list(options.problems(["steel-plates", "phoneme", "wine-quality", "churn", "higgs"]))
+    peer_losses = []
+    for problem in problems:
+        peer = default_catboost(problem, options.threads, options.seed)
+        peer.fit(catboost_frame(problem.X_train, problem), problem.y_train)
+        peer_losses.append(loss_of(peer, catboost_frame(problem.X_test, problem), problem))
+    for name, settings in VARIANTS.items():
+        ratios, time = {}, 0.0
+        for problem, peer_loss in zip(problems, peer_losses, strict=True):
+            model = options.estimator(problem.task, n_bags=1, **settings)
+            time += seconds(model.fit, problem.X_train, problem.y_train)
+            ratios[problem.name] = loss_of(model, problem.X_test, problem) / peer_loss
+        yield {"variant": name, **ratios, "mean": geometric_mean([*ratios.values()]), "fit s": time}

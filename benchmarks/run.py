@@ -1,0 +1,57 @@
+"""One command for every benchmark: python benchmarks/run.py --help"""
+
+import argparse
+import json
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import node_studies
+import suite
+from harness import Options, markdown
+
+from tabgrove.core.registry import DEFAULT_FAMILY, FAMILIES
+from tabgrove.core.threads import count_threads
+from tabgrove.jobs.training import parse_settings
+
+BENCHMARKS = {
+    "suite": suite.against_catboost,
+    "threads": suite.thread_scaling,
+    "rows": suite.row_scaling,
+    "ranking": suite.ranking,
+    "node-step": node_studies.training_step,
+    "node-ablations": node_studies.ablations,
+}
+
+
+def main() -> None:
+    listing = "\n".join(f"{name}: {run.__doc__}" for name, run in BENCHMARKS.items())
+    parser = argparse.ArgumentParser(epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("benchmark", choices=BENCHMARKS)
+    parser.add_argument("--data", type=Path, required=True, help="tables and their manifest.json")
+    parser.add_argument("--model", choices=FAMILIES, default=DEFAULT_FAMILY)
+    parser.add_argument("--tables", nargs="+", help="default: the benchmark's own")
+    parser.add_argument("--threads", type=int, default=count_threads(None), help="for both sides")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--dev", action="store_true", help="for tuning: leave the test rows unseen")
+    parser.add_argument("--json", type=Path, help="also write the rows here")
+    given = parser.parse_args()
+
+    settings = parse_settings(given.set)
+    options = Options(
+        given.data, given.model, given.tables, given.threads, given.seed, settings, given.dev
+    )
+    rows = []
+    for row in BENCHMARKS[given.benchmark](options):
+        rows.append(row)
+        print(row, file=sys.stderr, flush=True)
+        if given.json:
+            given.json.write_text(json.dumps(rows, indent=1))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "catboost"))
+    print(f"{markdown(rows)}\n\n{given.threads} threads, {platform.machine()}, {packages}")
+
+
+if __name__ == "__main__":
+    main()
