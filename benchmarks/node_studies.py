@@ -1,6 +1,7 @@
 """NODE's own benchmarks: the fused training step, and the paper's ablations."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def as_in_the_paper(layer: ObliviousTrees, x: Tensor) -> Tensor:
     bits = (torch.arange(2**layer.depth) >> torch.arange(layer.depth)[:, None]) & 1
     sides = torch.stack([1 - bits, bits], dim=-1).float()
     matches = torch.einsum("rtds,dls->rtdl", torch.stack([1 - gates, gates], dim=-1), sides)
-    return torch.einsum("rtl,tol->rto", matches.prod(dim=2), layer.leaves).mean(1)
+    return torch.einsum("rtl,tlo->rto", matches.prod(dim=2), layer.leaves).mean(1)
 
 
 def training_step(options: Options) -> Iterator[Row]:
@@ -49,6 +50,20 @@ def training_step(options: Options) -> Iterator[Row]:
         for row in rows:
             assert np.isclose(row["first loss"], rows[0]["first loss"], rtol=1e-4)
             yield row | {"times faster": rows[0]["step ms"] / row["step ms"]}
+
+
+def step_threads(options: Options) -> Iterator[Row]:
+    """The fused step on one thread and on --threads, in turns."""
+    torch.set_num_threads(1)
+    step = _make_step("fused", TREES)
+
+    def on(threads: int) -> None:
+        with thread_budget(threads):
+            step()
+
+    on(options.threads)
+    one, many = median_seconds(40, partial(on, 1), partial(on, options.threads))
+    yield {"one thread ms": 1000 * one, "threads ms": 1000 * many, "speed-up": one / many}
 
 
 def _measure_step(form: str, threads: int) -> Row:

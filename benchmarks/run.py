@@ -21,6 +21,7 @@ BENCHMARKS = {
     "rows": suite.row_scaling,
     "ranking": suite.ranking,
     "node-step": node_studies.training_step,
+    "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,
 }
 

@@ -66,6 +66,7 @@ def test_scores_equal_scikit_learns_and_come_with_interval_and_baseline(run):
     assert width == pytest.approx(2 * 1.96 * losses.std() / 20, rel=0.2)
 
 
+@pytest.mark.filterwarnings("always::tabgrove.InputWarning")
 def test_regression_with_weights_groups_and_rows_without_target(run):
     table = X.assign(y=SIGNAL.where(X.index > 4), w=X.index % 3, shop=X.index // 10)
     table.to_csv("r.csv", index=False)

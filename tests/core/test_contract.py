@@ -150,7 +150,10 @@ def test_rows_without_weight_have_no_influence(regressor):
 
 
 def test_calibration_lowers_the_held_out_loss_of_an_underfit_model(classifier):
-    fits = [classifier(calibrate=on, max_epochs=0).fit(X, LABELS) for on in (False, True)]
+    fits = [
+        classifier(calibrate=on, n_trees=8, max_epochs=0, boosting_rate=0.05).fit(X, LABELS)
+        for on in (False, True)
+    ]
     raw, calibrated = (log_loss(labels_of(SIGNAL_NEW), fit.predict_proba(X_NEW)) for fit in fits)
     assert calibrated < 0.8 * raw
     assert fits[0].temperature_ == 1

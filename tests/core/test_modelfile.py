@@ -18,7 +18,7 @@ from tabgrove import InputWarning, ModelFileError, load, read_table
 from tabgrove.core.modelfile import FORMAT_VERSION, read_model_file, write_model_file
 
 X, SIGNAL = mixed_table()
-KEPT = Path(__file__).parents[1] / "data"
+KEPT = sorted(Path(__file__).parents[1].glob("data/format-*/*.tabgrove"))
 
 
 @pytest.fixture(scope="module")
@@ -62,14 +62,17 @@ def test_settings_that_are_objects_are_left_out_with_a_warning(regressor, tmp_pa
     assert_array_equal(load(tmp_path / "m").predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", ["classifier", "regressor", "ranker"])
-def test_files_of_every_format_version_predict_as_they_did(version, name):
-    folder = KEPT / f"format-{version}"
-    model = load(folder / f"{name}.tabgrove")
+def test_a_file_of_every_format_version_is_kept():
+    versions = {path.parent.name for path in KEPT}
+    assert versions == {f"format-{number + 1}" for number in range(FORMAT_VERSION)}
+
+
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_kept_files_predict_as_they_did(path):
+    model = load(path)
     predict = getattr(model, "predict_proba", model.predict)
-    expected = json.loads((folder / "predictions.json").read_text())[name]
-    assert_allclose(predict(read_table(folder / "rows.csv")), expected, atol=1e-5)
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert_allclose(predict(read_table(path.with_name("rows.csv"))), expected, atol=1e-5)
 
 
 plain = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

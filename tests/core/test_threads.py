@@ -94,8 +94,8 @@ for kind, settings in REGRESSORS:
     expected = model.predict(X)
     if os.fork() == 0:
         signal.alarm(100)
-        same = (model.predict(X) == expected).all() and (model.fit(X, y).predict(X) == expected).all()
-        os._exit(0 if same else 1)
+        found = [model.predict(X), model.fit(X, y).predict(X)]
+        os._exit(0 if (found == expected).all() else 1)
     assert os.wait()[1] == 0
 """)
 
@@ -120,6 +120,7 @@ def test_a_fresh_process_predicts_from_the_file_alone_and_without_torch(regresso
     run_python(f"""
 import sys, tabgrove
 from helpers import mixed_table
-assert tabgrove.load({str(tmp_path / "m")!r}).predict(mixed_table()[0]).sum() == {model.predict(X).sum()}
+model = tabgrove.load({str(tmp_path / "m")!r})
+assert model.predict(mixed_table()[0]).sum() == {model.predict(X).sum()}
 assert "torch" not in sys.modules
 """)

@@ -14,7 +14,8 @@ def fitted(X, scaling="quantile"):
     schema, n = Schema.learn(as_frame(X)), len(X)
     y = np.random.default_rng(0).normal(size=(n, 1))
     sample = Sample(schema.encode(as_frame(X)), np.arange(n), y, np.ones(n, np.float32))
-    encoder, inputs = InputEncoder.fit(sample, scaling, np.random.default_rng(0))
+    encoder = InputEncoder.fit(sample, scaling)
+    inputs = encoder.training_inputs(sample, np.random.default_rng(0))
     return inputs, lambda rows: encoder.transform(schema.encode(as_frame(rows)))
 
 

@@ -19,7 +19,7 @@ def line_rows(n=8, query=None):
 
 
 def fit_line(rate=0.5, max_epochs=50, patience=None, averager=None, **options):
-    """Fits y = 3x from a slope of 0; returns the best epoch, final slope and every epoch's slope."""
+    """Fits y = 3x from a slope of 0; returns the best epoch, last slope and each epoch's slope."""
     network = torch.nn.Linear(1, 1, bias=False)
     network.weight.data.zero_()
     optimizer, slopes = torch.optim.SGD(network.parameters(), rate), []

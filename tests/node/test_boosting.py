@@ -17,7 +17,7 @@ WEIGHT = RNG.uniform(0.5, 1.5, 301).astype(np.float32)
 def boosted(loss, y, n_outputs, n_trees, *, score=None):
     plan = Boosting(
         most_trees=n_trees, fewest_trees=1, depth=3, rate=0.5, penalty=2.0, n_bins=16,
-        row_share=1.0, most_rows=1000, column_share=1.0, patience=10,
+        row_share=1.0, most_rows=1000, column_share=1.0, jitter=0.0, patience=10,
     )  # fmt: skip
     rows = Batch((torch.tensor(X),), torch.tensor(y), torch.tensor(WEIGHT))
     trees = boost(

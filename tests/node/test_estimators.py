@@ -55,7 +55,7 @@ def test_defaults_beat_gradient_boosting_and_their_own_start_on_a_smooth_functio
         {"choice": "gumbel"},
         {"n_layers": 3, "extra_outputs": 2, "max_layer_inputs": 50, "input_dropout": 0.05},
         {"n_layers": 2, "max_layer_inputs": 0, "optimizer": "qhadam", "averaging": "checkpoints"},
-        {"depth": 1, "averaging": None, "scaling": None},
+        {"depth": 1, "averaging": None},
     ],
 )
 def test_every_variant_learns_and_its_sparse_form_predicts_as_it_validated(
@@ -72,6 +72,12 @@ def test_every_variant_learns_and_its_sparse_form_predicts_as_it_validated(
     assert model.predict(X_NEW[:1]) == pytest.approx(predictions[0], abs=1e-9)
 
 
+@pytest.mark.parametrize("init", ["boosted", "random"])
+def test_inputs_that_are_scaled_already_train_as_they_are(init):
+    model = node(init=init, max_epochs=25, batch_size=50, scaling=None)
+    assert model.fit(X[["size", "colour"]], SIGNAL).score(X_NEW, SIGNAL_NEW) > 0.9
+
+
 def test_the_boosted_start_predicts_nearly_as_the_hard_trees_do():
     history = node(n_layers=2, max_epochs=0).fit(X, SIGNAL, X_val=X_NEW, y_val=SIGNAL_NEW).history_
     hard, soft = (history.query("stage == @s")["val_score"].max() for s in ("trees", "epoch"))
@@ -80,7 +86,9 @@ def test_the_boosted_start_predicts_nearly_as_the_hard_trees_do():
 
 def test_the_random_start_cuts_at_a_row_and_slopes_over_the_whole_batch():
     rng = np.random.default_rng(0)
-    recipe = Recipe.resolve(node(init="random"), n_rows=50, n_outputs=1, validated=True)
+    recipe = Recipe.resolve(
+        node(init="random", mirror_inputs=False), n_rows=50, n_columns=5, validated=True
+    )
     batch = torch.tensor(rng.normal(size=(50, 5)), dtype=torch.float32)
     layer = start.random_start(recipe, batch, np.zeros(1, np.float32), rng).layers[0]
     z = (batch @ entmax(layer.logits, 1.5, 0) - layer.thresholds) / layer.log_temperatures.exp()

@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -36,19 +37,21 @@ def output_and_gradients(layer, rows, *, fused, summed):
 
 
 def assert_twins_agree(layer, rows, summed, tolerance):
-    fused = output_and_gradients(layer, rows, fused=True, summed=summed)
     plain = output_and_gradients(layer, rows, fused=False, summed=summed)
-    for found, expected in zip(fused, plain, strict=True):
-        assert_allclose(found, expected, atol=tolerance * max(1, np.abs(expected).max()))
+    for walk in (False, True):  # the kernels have two routes, and either must do
+        with mock.patch("tabgrove.node.fused.walking_pays", return_value=walk):
+            fused = output_and_gradients(layer, rows, fused=True, summed=summed)
+        for found, expected in zip(fused, plain, strict=True):
+            assert_allclose(found, expected, atol=tolerance * max(1, np.abs(expected).max()))
 
 
 def test_the_twin_is_the_papers_sum_over_leaves():
     rng = np.random.default_rng(0)
-    gates, leaves = rng.random((5, 2, 3)), rng.normal(size=(2, 4, 8))
+    gates, leaves = rng.random((5, 2, 3)), rng.normal(size=(2, 8, 4))
     expected = np.zeros((5, 2, 4))
     for bits in itertools.product([0, 1], repeat=3):
         weight = np.where(bits, gates, 1 - gates).prod(axis=2)
-        expected += weight[:, :, None] * leaves[:, :, bits[0] + 2 * bits[1] + 4 * bits[2]]
+        expected += weight[:, :, None] * leaves[:, bits[0] + 2 * bits[1] + 4 * bits[2]]
 
     assert_allclose(trees_plain(torch.tensor(gates), torch.tensor(leaves)), expected)
 
@@ -58,7 +61,7 @@ def test_the_twin_is_the_papers_sum_over_leaves():
     n_inputs=st.integers(1, 40),
     n_trees=st.sampled_from([1, 2, 17, 50]),
     depth=st.integers(1, 7),
-    n_outputs=st.integers(1, 5),
+    n_outputs=st.sampled_from([1, 2, 5, 8, 11]),
     log_temperature=st.sampled_from([-3.0, -1.0, 1.0]),
     summed=st.booleans(),
 )

@@ -26,6 +26,7 @@ from tabgrove.core.scoring import flatten_single, make_score
 from tabgrove.core.settings import AUTO, FLAG, FRACTION, MAPPING, NONE, POSITIVE, TEXT, Rule, whole
 from tabgrove.core.tasks import Targets, Task
 from tabgrove.core.threads import count_threads, thread_budget
+from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
 from tabgrove.table.columns import read_times
 from tabgrove.table.frames import Frame, as_frame
@@ -192,10 +193,13 @@ class Estimator(BaseEstimator, ABC):
         frame = as_frame(given.X)
         schema = previous.schema if previous else Schema.learn(frame, self.column_kinds)
         task, everything = self._read(given, frame, schema, previous.task if previous else None)
+        if groups is not None:
+            everything = replace(everything, group=read_groups(groups, "groups", frame.n_rows))
         valid = self._read_validation(given_valid, schema, task)
         seed = previous.seed if previous else check_random_state(self.random_state).randint(2**31)
         train = everything.weighted_rows()
-        folds = self._folds(frame, schema, task, everything, valid, groups, seed, previous)
+        validation = self._plan_validation(frame, schema, len(train), previous)
+        folds = validation.folds(task, everything, valid, seed)
         jobs = [
             Job(task, part, held_out, make_score(self.scoring, task, held_out), _seed(seed, bag))
             for bag, (part, held_out) in enumerate(folds)
@@ -265,50 +269,22 @@ class Estimator(BaseEstimator, ABC):
         except InputError as error:
             raise InputError(f"In the validation rows: {error}") from error
 
-    def _folds(
-        self,
-        frame: Frame,
-        schema: Schema,
-        task: Task,
-        everything: Sample,
-        valid: Sample | None,
-        groups: Any,
-        seed: int,
-        previous: Fitted | None,
-    ) -> list[tuple[Sample, Sample | None]]:
-        train = everything.weighted_rows()
-        n_bags = self._default_bags(len(train)) if self.n_bags == "auto" else self.n_bags
-        n_bags = len(previous.members) if previous else n_bags
-        codes = None if groups is None else read_groups(groups, "groups", frame.n_rows)
-        if valid is not None or self.validation is None:
-            return [(train, valid)] * n_bags
-        fraction = self.validation
-        if fraction == "auto":
-            fraction = 1 / n_bags if n_bags > 1 else splits.SINGLE_BAG_FRACTION
-        if splits.is_splitter(self.validation):
-            if self.time_column is not None:
-                raise InputError("Give either a splitter as validation or a time_column, not both.")
-            chosen = splits.splitter_splits(self.validation, everything.y, codes, train.rows)
-            chosen = chosen if self.n_bags == "auto" else chosen[-n_bags:]
-        elif self.time_column is not None:
-            times = self._read_times(frame, schema)[train.rows]
-            latest = splits.SINGLE_BAG_FRACTION if self.validation == "auto" else fraction
-            chosen = [splits.time_split(times, latest, self.time_column)] * n_bags
-        else:
-            chosen = splits.random_splits(
-                len(train),
-                n_bags,
-                fraction,
-                strata=task.strata(train.y),
-                groups=None if codes is None else codes[train.rows],
-                rng=np.random.default_rng(seed),
-            )
-        return [(train.take(a), train.take(b) if len(b) else None) for a, b in chosen]
-
-    def _read_times(self, frame: Frame, schema: Schema) -> Floats:
-        assert self.time_column is not None
-        position = find_column(self.time_column, schema.names, "time_column")
-        return read_times(schema.columns[position], frame.column(schema.locate(frame)[position]))
+    def _plan_validation(
+        self, frame: Frame, schema: Schema, n_rows: int, previous: Fitted | None
+    ) -> Validation:
+        n_bags = self._default_bags(n_rows) if self.n_bags == "auto" else self.n_bags
+        times = None
+        if self.time_column is not None:
+            position = find_column(self.time_column, schema.names, "time_column")
+            cells = frame.column(schema.locate(frame)[position])
+            times = read_times(schema.columns[position], cells)
+        return Validation(
+            self.validation,
+            n_bags=len(previous.members) if previous else n_bags,
+            every_split=self.n_bags == "auto",
+            times=times,
+            time_column=self.time_column,
+        )
 
     def _refits(self) -> bool:
         return self.time_column is not None if self.refit == "auto" else bool(self.refit)
@@ -323,7 +299,7 @@ class Estimator(BaseEstimator, ABC):
             )
         if self.n_bags not in ("auto", len(self._model.members)):
             raise InputError(
-                f"warm_start continues {len(self._model.members)} bag(s), but n_bags={self.n_bags}. "
+                f"warm_start continues {len(self._model.members)} bag(s), not {self.n_bags}. "
                 "Restore n_bags, or set warm_start=False."
             )
         return self._model

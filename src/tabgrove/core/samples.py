@@ -24,13 +24,14 @@ class Sample:
     y: Array  # encoded by the task, one entry per row in `rows`
     weight: Floats  # float32, with a mean near 1
     query: Ints | None = None
+    group: Ints | None = None  # rows of one group are held out together
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, index: Array) -> Sample:
-        query = None if self.query is None else self.query[index]
-        return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query)
+        query, group = (None if each is None else each[index] for each in (self.query, self.group))
+        return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query, group)
 
     def weighted_rows(self) -> Sample:
         """Without the rows whose weight is zero."""

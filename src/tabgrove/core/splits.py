@@ -47,7 +47,7 @@ def random_splits(
     return splits
 
 
-def time_split(times: Floats, fraction: float, column: str | int) -> Split:
+def time_split(times: Floats, fraction: float, column: str | int | None) -> Split:
     """Hold out the latest rows. Rows of one moment stay together; undated rows train."""
     known = np.sort(times[~np.isnan(times)])
     if len(known) == 0 or known[0] == known[-1]:

@@ -43,7 +43,10 @@ class Targets:
                 f"got shape {values.shape}."
             )
         named = all(isinstance(label, str) for label in labels)
-        return cls(values if values.ndim == 2 else values[:, None], list(map(str, labels)) if named else None)
+        return cls(
+            values if values.ndim == 2 else values[:, None],
+            list(map(str, labels)) if named else None,
+        )
 
     def label(self, column: int) -> str:
         return f"The target {self.names[column]!r}" if self.names else "The target y"

@@ -13,11 +13,11 @@ from tabgrove.core.kernel import kernel
 from tabgrove.core.samples import Sample
 from tabgrove.core.state import checked, require, require_indices
 from tabgrove.core.target_encoding import cross_fitted_means, level_means
-from tabgrove.knobs import K
 from tabgrove.table.table import Layout, Table
 
 _KNOTS = 256  # a power of two, for the kernel's search
 _QUANTILE_ROWS = 100_000
+_MOST_ONE_HOT = 8  # the commonest levels; a column with more also gets target means
 _MOST_MEAN_TARGETS = 12
 _MEAN_LIMIT = 5
 _CHUNK = 8192
@@ -56,7 +56,9 @@ class InputEncoder:
             if len(known) and known.min() < known.max():
                 slots.append(slot)
                 curves.append(_scaling_curve(known, scaling))
-        knots, heights = np.array(curves, np.float32).reshape(-1, 2, _KNOTS).transpose(1, 0, 2).copy()
+        knots, heights = (
+            np.array(curves, np.float32).reshape(-1, 2, _KNOTS).transpose(1, 0, 2).copy()
+        )
         categories = [_category_table(sample, slot) for slot in range(sample.table.codes.shape[1])]
         tables = [table for table, _ in categories]
         return cls(
@@ -77,10 +79,15 @@ class InputEncoder:
         ends = len(self.slots) + len(self.flagged) + np.cumsum(self.widths)
         for slot, (end, scales) in enumerate(zip(ends, self.mean_scales, strict=True)):
             if len(scales):
-                codes, n_codes = sample.table.codes[sample.rows, slot], sample.table.layout.n_codes[slot]
+                codes, n_codes = (
+                    sample.table.codes[sample.rows, slot],
+                    sample.table.layout.n_codes[slot],
+                )
                 targets = _target_columns(sample, self.mean_targets)
                 means = cross_fitted_means(codes, n_codes, targets, sample.weight, rng)
-                inputs[:, end - len(scales) : end] = (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)
+                inputs[:, end - len(scales) : end] = (means * scales).clip(
+                    -_MEAN_LIMIT, _MEAN_LIMIT
+                )
         return inputs
 
     def transform(self, table: Table) -> Floats:
@@ -125,23 +132,19 @@ class InputEncoder:
 def _scaling_curve(values: Floats, scaling: str | None) -> Floats:
     """[2, _KNOTS]: values, and the normal scores of their mid-ranks."""
     if len(values) > _QUANTILE_ROWS:
-        values = np.r_[np.random.default_rng(0).choice(values, _QUANTILE_ROWS), values.min(), values.max()]
+        values = np.r_[
+            np.random.default_rng(0).choice(values, _QUANTILE_ROWS), values.min(), values.max()
+        ]
     distinct, counts = np.unique(values, return_counts=True)
     scores = ndtri((np.cumsum(counts) - counts / 2) / len(values))
     if len(distinct) > _KNOTS:
         # Half of the knots are even in score, so that the tails keep their detail.
         low, high, half = scores[0], scores[-1], _KNOTS // 2
-        wanted = np.r_[np.linspace(low, high, half), ndtri(np.linspace(ndtr(low), ndtr(high), half))]
+        wanted = np.r_[
+            np.linspace(low, high, half), ndtri(np.linspace(ndtr(low), ndtr(high), half))
+        ]
         kept = np.unique(np.searchsorted(scores, wanted).clip(max=len(distinct) - 1))
         distinct, scores = distinct[kept], scores[kept]
-    if K["linear"]:
-        v = values.astype(float)
-        med = np.median(v)
-        lo, hi = np.quantile(v, [0.05, 0.95])
-        s = (hi - lo) / 3.3 or v.std()
-        z = (distinct - med) / s
-        z = z / np.sqrt(1 + (z / K["clip"]) ** 2)
-        scores = (1 - K["linear"]) * scores + K["linear"] * z
     return np.pad([distinct, scores], [(0, 0), (0, _KNOTS - len(distinct))], mode="edge")
 
 
@@ -153,11 +156,13 @@ def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
     if len(seen) <= 2:  # one input serves, with unknown levels halfway between the two
         table = np.zeros((n_codes, len(seen) - 1))
         table[seen] = np.array([[-0.5], [0.5]])[: len(seen), : len(seen) - 1]
-        return table*K['hot'], np.empty(0)
-    table = (np.arange(n_codes)[:, None] == seen[: K['onehot']]) * K['hot']
-    if len(seen) <= K['te']:
         return table, np.empty(0)
-    means = level_means(codes, n_codes, _target_columns(sample, _mean_targets(sample)), sample.weight)
+    table = (np.arange(n_codes)[:, None] == seen[:_MOST_ONE_HOT]) * 1.0
+    if len(seen) <= _MOST_ONE_HOT:
+        return table, np.empty(0)
+    means = level_means(
+        codes, n_codes, _target_columns(sample, _mean_targets(sample)), sample.weight
+    )
     spread = np.sqrt(counts @ means**2 / len(codes))
     scales = 1 / np.where(spread > 1e-9, spread, np.inf)
     return np.c_[table, (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)], scales

@@ -13,7 +13,6 @@ import torch
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.core.clock import Deadline
 from tabgrove.core.threads import split_range
-from tabgrove.knobs import K
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.losses import Loss
 from tabgrove.node import boosting_kernels as kernels
@@ -21,6 +20,7 @@ from tabgrove.node import boosting_kernels as kernels
 _TREES_PER_CHECK = 5
 _CELLS_PER_THREAD = 200_000
 _BINNED_ROWS = 100_000
+_MOST_CANDIDATES = 64  # a wide table gains little from trying more columns per level
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,13 @@ class Boosting:
     fewest_trees: int
     depth: int
     rate: float
-    penalty: float  # added to each leaf's curvature
-    n_bins: int
-    row_share: float  # of the rows, that choose a tree's questions
-    most_rows: int
-    column_share: float  # of the columns, that compete for a level
-    patience: int  # in trees
+    penalty: float = 3.0  # added to each leaf's curvature
+    n_bins: int = 128
+    row_share: float = 0.66  # of the rows, that choose a tree's questions
+    most_rows: int = 20_000
+    column_share: float = 0.7  # of the columns, that compete for a level
+    jitter: float = 0.3  # noise on the columns' gains, as a share of their spread
+    patience: int = 30  # in trees
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,6 @@ class HardTrees:
     columns: Ints  # [trees, depth]
     thresholds: Floats  # [trees, depth]: a row above it sets the level's bit
     gaps: Floats  # [trees, depth]: between the training values on either side
-    doubts: Floats  # [trees, depth]: how uncertain the threshold is, in its own units
     leaves: Floats  # [trees, 2**depth, outputs]
 
 
@@ -115,7 +115,7 @@ def boost(
         if len(trees) >= plan.fewest_trees and (last or len(trees) % _TREES_PER_CHECK == 0):
             current = math.nan if x_valid is None else score(valid_raw)
             record(len(trees), current)
-            if not current <= best_score + K["bgain"] * abs(current):  # also when there is no score
+            if not current <= best_score:  # also when there is no score
                 best_score, best_count = current, len(trees)
             if last or len(trees) - best_count >= plan.patience:
                 break
@@ -125,7 +125,6 @@ def boost(
         columns=np.array([[q.column for q in tree] for tree in asked]),
         thresholds=np.array([[bins.cuts[q.column][q.cut] for q in tree] for tree in asked]),
         gaps=np.array([[bins.gaps[q.column][q.cut] for q in tree] for tree in asked]),
-        doubts=np.array([[_doubt(q, bins) for q in tree] for tree in asked]),
         leaves=np.array([leaves for _, leaves in trees[:best_count]]),
     )
 
@@ -133,15 +132,6 @@ def boost(
 class _Question(NamedTuple):
     column: int
     cut: int
-    evidence: Floats  # the log likelihood of each cut of the column
-
-
-def _doubt(question: _Question, bins: Bins) -> float:
-    """How far from the chosen cut the true one may lie: a root mean square under the evidence."""
-    cuts = bins.cuts[question.column]
-    evidence = question.evidence[: len(cuts)]
-    belief = np.exp((evidence - evidence.max())/K.get('heat',1))
-    return math.sqrt(belief @ (cuts - cuts[question.cut]) ** 2 / belief.sum())
 
 
 class _Grower:
@@ -154,7 +144,7 @@ class _Grower:
         self.n_bins = np.array([len(cuts) + 1 for cuts in bins.cuts])
         n_rows = min(plan.most_rows, math.ceil(plan.row_share * len(x)))
         self.statistics = np.zeros((n_rows, kernels.statistics_width(n_outputs)), np.float32)
-        self.n_candidates = math.ceil(plan.column_share * x.shape[1])
+        self.n_candidates = min(_MOST_CANDIDATES, math.ceil(plan.column_share * x.shape[1]))
 
     def grow(
         self, gradient: Floats, curvature: Floats, weight: Floats
@@ -163,16 +153,14 @@ class _Grower:
         n_columns, n_rows = self.binned.shape
         drawn = self.rng.choice(n_rows, len(self.statistics), replace=False, shuffle=False)
         rows = np.sort(drawn.astype(np.uint32))
-        noise = kernels.gather_statistics(gradient, curvature, weight, rows, self.statistics)
+        kernels.gather_statistics(gradient, curvature, weight, rows, self.statistics)
         orders = self.rng.random((self.plan.depth, n_columns)).argsort(axis=1)
         nodes, questions = np.zeros(n_rows, np.uint32), []
         for level, order in enumerate(orders):
             gains = self._gains(order[: self.n_candidates], rows, nodes, 1 << level)
             top = gains.max(axis=1)
-            if K.get('rs'): top=top+self.rng.normal(size=len(top))*top.std()*K['rs']
-            if K.get('rn'): top=top+self.rng.normal(size=len(top))*noise*K['rn']*(2<<level)**.5
-            best = top.argmax()
-            question = _Question(order[best], gains[best].argmax(), gains[best] / (2 * noise))
+            best = (top + self.plan.jitter * top.std() * self.rng.normal(size=len(top))).argmax()
+            question = _Question(order[best], gains[best].argmax())
             kernels.descend(self.binned[question.column], question.cut, level, nodes)
             questions.append(question)
         return questions, nodes
@@ -187,7 +175,9 @@ class _Grower:
                 self.statistics, self.plan.penalty, np.empty(room, np.float32), gains[first:last],
             )  # fmt: skip
 
-        split_range(score_some, len(candidates), grain=1 + _CELLS_PER_THREAD // self.statistics.size)
+        split_range(
+            score_some, len(candidates), grain=1 + _CELLS_PER_THREAD // self.statistics.size
+        )
         return gains
 
 

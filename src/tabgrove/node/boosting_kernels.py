@@ -18,15 +18,11 @@ def statistics_width(n_outputs: int) -> int:
 @kernel
 def gather_statistics(
     gradient: Floats, curvature: Floats, weight: Floats, rows: Ints, statistics: Floats
-) -> float:
-    """Fill `statistics`, and return the gain that a cut on pure noise would have on average."""
-    squares = curvatures = 1e-12
+) -> None:
     for i, row in enumerate(rows):
         for output in range(gradient.shape[1]):
-            g, h = gradient[row, output] * weight[row], curvature[row, output] * weight[row]
-            statistics[i, 2 * output], statistics[i, 2 * output + 1] = g, h
-            squares, curvatures = squares + g * g, curvatures + h
-    return squares / curvatures
+            statistics[i, 2 * output] = gradient[row, output] * weight[row]
+            statistics[i, 2 * output + 1] = curvature[row, output] * weight[row]
 
 
 @kernel

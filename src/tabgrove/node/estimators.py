@@ -20,7 +20,7 @@ from tabgrove.core.tasks import Task
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.node import analysis
-from tabgrove.node.recipe import Recipe, default_bags
+from tabgrove.node.recipe import RESOLVED, Recipe, default_bags
 from tabgrove.node.sparse import MAX_ALPHA, MAX_DEPTH, SparseNODE
 from tabgrove.table.table import Layout, Table
 
@@ -35,7 +35,7 @@ class _NODE(NeuralEstimator):
     ----------
     n_trees : int or "auto", default="auto"
         Trees per layer; time grows in proportion. A boosted start stops short of this once more
-        trees no longer help. "auto" grows with the rows; see `n_trees_`.
+        trees no longer help. "auto" is 300 in all; see `n_trees_`.
     depth : int, default=6
         Questions per tree. One more doubles the leaves.
     n_layers : int, default=1
@@ -176,18 +176,14 @@ class _NODE(NeuralEstimator):
     ) -> tuple[Callable[[Job], Member], dict[str, Any]]:
         from tabgrove.node import training
 
-        recipe = Recipe.resolve(
-            self, n_rows=len(train), n_outputs=task.n_outputs, validated=validated
-        )
-        resolved = {k: v for k, v in asdict(recipe).items() if k in _RESOLVED}
+        n_columns = train.table.layout.n_columns
+        recipe = Recipe.resolve(self, n_rows=len(train), n_columns=n_columns, validated=validated)
+        resolved = {k: v for k, v in asdict(recipe).items() if k in RESOLVED}
         return partial(training.fit_member, recipe), resolved
 
     @classmethod
     def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
         return SparseNODE.from_state(state, layout, n_outputs)
-
-
-_RESOLVED = ("n_trees", "boosting_rate", "max_epochs", "patience", "batch_size", "learning_rate")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

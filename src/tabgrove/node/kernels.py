@@ -12,7 +12,7 @@ are two routes with the same result:
 Level `i` is bit `i` of a leaf's index, and an open gate sets the bit.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -269,7 +269,7 @@ def _mark_gates(gates: Tiles, depth: int) -> None:
 
 
 @helper
-def _marks(cells: Floats, depth: int, width: int, lane: int) -> tuple[int, int]:
+def _marks(cells: Floats, depth: int, width: int, lane: int) -> tuple[Any, Any]:
     """A row's first leaf, and a bit for each of its gates that is ajar."""
     at = np.uintp(3 * depth * width + lane)
     first = np.intp(cells[at])
@@ -307,7 +307,7 @@ def _walk(work: Scratch, gates: Tiles, depth: int, leaves: Tiles, span: int, out
             low = leaves[first * span + part]
             out[lane * span + part] += fma(gate, leaves[second * span + part] - low, low)
     for slot in range(n_forked):
-        lane = np.intp(work.forked[slot])
+        lane = np.intp(work.forked[slot])  # type: ignore[assignment]
         first, ajar = _marks(cells, depth, width, lane)
         count = _reach_leaves(work, width, lane, first, ajar)
         work.shares[0] -= np.float32(1)  # the loop above added the first leaf whole
@@ -342,7 +342,7 @@ def _walk_back(
             d_leaves[high] += d * gate
         cells[np.uintp(d_gates_at + cell)] = d_gate
     for slot in range(n_forked):
-        lane = np.intp(work.forked[slot])
+        lane = np.intp(work.forked[slot])  # type: ignore[assignment]
         first, ajar = _marks(cells, depth, TILE, lane)
         count = _reach_leaves(work, TILE, lane, first, ajar)
         for path in range(count):
@@ -473,7 +473,12 @@ def backward(
     gradients: Gradients,
 ) -> None:
     """Add the gradients of trees `first` to `last`, recomputing their gates and leaf weights."""
-    columns, weights, leaves, d_weights = trees.columns, trees.weights, trees.leaves, gradients.weights
+    columns, weights, leaves, d_weights = (
+        trees.columns,
+        trees.weights,
+        trees.leaves,
+        gradients.weights,
+    )
     (n_tiles, n_columns, _), (_, n_slices, outputs, _) = x.shape, d_out.shape
     depth, padded, by_row = _depth(trees), leaves.shape[2], work.by_row
     gates = tiles(work.cells, TILE)

@@ -9,14 +9,13 @@ from tabgrove.errors import InputError
 from tabgrove.neural.entmax import entmax
 from tabgrove.node.boosting import HardTrees
 from tabgrove.node.gates import gate_input, gate_table
-from tabgrove.knobs import K
 from tabgrove.node.layers import ObliviousTrees, TreeStack
 from tabgrove.node.recipe import Recipe
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 _NEVER_DROPPED = 0.02
 _START_LEAK = 0.01  # the most weight that a boosted selector leaves to all the other columns
-_NEGLIGIBLE_SHIFT = 0.02  # of a gate's input per unit of an input; smaller weights are dropped
+_NEGLIGIBLE_SHIFT = 0.05  # how far the dropped weights together may move a gate's input
 
 
 def random_start(
@@ -56,13 +55,9 @@ def boosted_start(
     reach = gate_table(recipe.alpha)[1]
     for layer, part in zip(stack.layers, parts, strict=True):
         n_columns, n_selectors = layer.logits.shape
-        gaps=trees.gaps[part].ravel()
-        if K.get('doubt'): temperature_=np.minimum(temperature*(K['doubt']*trees.doubts[part].ravel()/.1+K.get('floor',.02)),K.get('cap',.7))
-        else: temperature_=temperature
-        temperatures=np.maximum(temperature_, K['gap']*gaps*(gaps<K.get('maxgap',9)))
         # Other columns stay just inside entmax's support, so that they still get a gradient.
         # A gate whose slope lies between two values of its column has none to give.
-        has_slope = gaps / 2 < reach * temperatures
+        has_slope = trees.gaps[part].ravel() / 2 < reach * temperature
         leaks = min(1e-4, _START_LEAK / n_columns) * has_slope
         selectors = np.tile(leaks, (n_columns, 1))
         selectors[trees.columns[part].ravel(), np.arange(n_selectors)] = 1 - leaks * (n_columns - 1)
@@ -70,7 +65,7 @@ def boosted_start(
         leaves[:, :, : len(bias)] = trees.leaves[part] / scale
         _fill(layer.logits, _logits_of(selectors, recipe.alpha))
         _fill(layer.thresholds, trees.thresholds[part].ravel())
-        _fill(layer.log_temperatures, np.log(temperatures))
+        _fill(layer.log_temperatures, np.full(n_selectors, np.log(temperature)))
         _fill(layer.leaves, leaves)
     return stack
 
@@ -120,7 +115,7 @@ def to_sparse(stack: TreeStack, inputs: Floats) -> list[SparseLayer]:
         order = np.argsort(shifts, axis=1)
         running = np.cumsum(np.take_along_axis(shifts, order, 1) ** 2, axis=1)
         kept = np.empty(shifts.shape, bool)
-        np.put_along_axis(kept, order, running > K.get('prune',0.05) ** 2, 1)
+        np.put_along_axis(kept, order, running > _NEGLIGIBLE_SHIFT**2, 1)
         kept |= np.abs(selectors) > _NEVER_DROPPED
         layers.append(
             SparseLayer(
@@ -160,7 +155,9 @@ def _empty_stack(
         )
         earlier += size * outputs
     dropout = recipe.input_dropout
-    return TreeStack(layers, bias=torch.tensor(bias), scale=scale, mirrored=mirrored, input_dropout=dropout)
+    return TreeStack(
+        layers, bias=torch.tensor(bias), scale=scale, mirrored=mirrored, input_dropout=dropout
+    )
 
 
 def _logits_of(selectors: Floats, alpha: float) -> Floats:

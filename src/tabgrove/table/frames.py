@@ -69,7 +69,7 @@ def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
     if X is None or isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise InputError(f"X must be a table; got {X!r}. To read a file, use read_table(path).")
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+        X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
     matrix = _rows_to_matrix(X) if isinstance(X, list | tuple) else np.asarray(X)
     if matrix.dtype.names and matrix.ndim == 1:
         return _from_pandas(pd.DataFrame(matrix), keep_dtypes)

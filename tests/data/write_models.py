@@ -1,0 +1,40 @@
+"""Write the model files that later releases must still open: python tests/data/write_models.py
+
+Files that exist are left alone. Their rows are generated, and belong to no one.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from tabgrove import NODEClassifier, NODERanker, NODERegressor, read_table
+from tabgrove.core.modelfile import FORMAT_VERSION
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from helpers import mixed_table
+
+X, SIGNAL = mixed_table(200)
+GRADES, CLASSES = pd.qcut(SIGNAL, 3, labels=False), pd.qcut(SIGNAL, 3, labels=list("abc"))
+NODE = {"n_trees": 4, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
+MODELS = {
+    "node-classifier": lambda: NODEClassifier(**NODE).fit(X, CLASSES),
+    "node-regressor": lambda: NODERegressor(
+        **NODE, init="random", n_layers=2, extra_outputs=1, entmax_alpha=1.3
+    ).fit(X, SIGNAL),
+    "node-ranker": lambda: NODERanker(**NODE, loss="listwise").fit(X, GRADES, qid=X.index // 10),
+}
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    if not (folder / "rows.csv").exists():
+        mixed_table(12, seed=1)[0].to_csv(folder / "rows.csv", index=False)
+    for name, fit in MODELS.items():
+        if not (path := folder / f"{name}.tabgrove").exists():
+            model = fit()
+            model.save(path)
+            predict = getattr(model, "predict_proba", model.predict)
+            predictions = predict(read_table(folder / "rows.csv")).tolist()
+            path.with_suffix(".json").write_text(json.dumps(predictions) + "\n")
