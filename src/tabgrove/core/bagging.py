@@ -100,13 +100,17 @@ def predict_raw(members: Sequence[Member], table: Table, rows: Ints | None = Non
 
     def predict_chunk(start: int) -> Floats:
         part = slice(start, start + _CHUNK)
-        chunk = table.take(part if rows is None else rows[part])
+        return predict(table.take(part if rows is None else rows[part]))
+
+    def predict(chunk: Table) -> Floats:
         total = members[0].predict_raw(chunk).astype(np.float64)
         for member in members[1:]:
             total += member.predict_raw(chunk)
         return total / len(members)
 
     n_rows = len(table if rows is None else rows)
+    if rows is None and n_rows <= _CHUNK:
+        return predict(table)
     return np.concatenate(map_tasks(predict_chunk, range(0, max(n_rows, 1), _CHUNK)))
 
 

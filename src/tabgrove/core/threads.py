@@ -103,11 +103,16 @@ def map_tasks(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
     return results
 
 
-def split_range(task: Callable[[int, int], object], size: int, *, grain: int = 1) -> None:
-    """Call `task(start, stop)` on parts of `range(size)`, cut at multiples of `grain`."""
+def split_range(
+    task: Callable[[int, int], object], size: int, *, grain: int = 1, parts_per_thread: int = 1
+) -> None:
+    """Call `task(start, stop)` on parts of `range(size)`, cut at multiples of `grain`.
+
+    With several parts per thread, a fast core takes over from a slow one.
+    """
     budget = _budget.get()
-    grains = -(-size // grain)
-    parts = min(size // grain, budget.spare + 1) if budget else 1
+    grains, threads = -(-size // grain), budget.spare + 1 if budget else 1
+    parts = min(size // grain, threads * parts_per_thread) if threads > 1 else 1
     if parts <= 1:
         task(0, size)
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class InputEncoder:
     mean_targets: Ints  # the classes or target columns whose means encode a category
     mean_scales: list[Floats]  # per code slot, for the means that end its table; often empty
 
-    @property
+    @cached_property
     def n_inputs(self) -> int:
         return max(1, len(self.slots) + len(self.flagged) + int(self.widths.sum()))
 

@@ -74,7 +74,7 @@ class _FusedTrees(torch.autograd.Function):
             work = scratch_for(trees, TILE)
             kernels.forward(packed, trees, first, last, group, noise is not None, saved, work, out)
 
-        split_range(run, n_trees, grain=grain)
+        split_range(run, n_trees, grain=grain, parts_per_thread=_parts(n_trees, packed))
         ctx.save_for_backward(thresholds, leaves)  # so that torch notices edits in place
         ctx.arrays = packed, trees, saved, saved if noise is None else saved - _pack(noise)
         if summed:
@@ -111,7 +111,7 @@ class _FusedTrees(torch.autograd.Function):
                 gradients.weights, trees, first * depth, last * depth, d_selectors
             )
 
-        split_range(run, n_trees, grain=grain)
+        split_range(run, n_trees, grain=grain, parts_per_thread=_parts(n_trees, packed))
         d_x = _unpack(gradients.inputs.sum(axis=0), len(d_out)) if n_groups else None
         d_leaves = np.ascontiguousarray(gradients.leaves[:, :, :outputs])
         rest = (d_selectors, gradients.thresholds, gradients.log_temperatures, d_leaves)
@@ -121,6 +121,11 @@ class _FusedTrees(torch.autograd.Function):
 def _grain(n_trees: int) -> int:
     """Trees that always go to one thread together, which fixes the order of every sum."""
     return max(16, -(-n_trees // 32))
+
+
+def _parts(n_trees: int, packed: Floats) -> int:
+    """Only long work is worth the cost of more calls."""
+    return min(8, 1 + n_trees * len(packed) * TILE // 200_000)
 
 
 def _unlisted_trees(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from tabgrove.core.state import checked, require, require_indices
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
-from tabgrove.node.kernels import TILE, Trees
+from tabgrove.node.kernels import TILE, Scratch, Trees
 from tabgrove.table.table import Layout, Table
 
 MAX_DEPTH = 12
@@ -41,7 +42,7 @@ class SparseLayer:
         group = n_trees if summed else 1
         if x.ndim == 2:
             out: Floats = np.empty((len(x), n_trees // group, outputs), np.float32)
-            kernels.forward_rows(x, trees, group, buffers.scratch_for(trees, 1), out)
+            kernels.forward_rows(x, trees, group, self._row_scratch(), out)
         else:
             out = buffers.aligned_empty(len(x), n_trees // group, outputs, TILE)
             work = buffers.scratch_for(trees, TILE)
@@ -56,8 +57,18 @@ class SparseLayer:
         lists = (self.offsets[:-1], self.offsets[1:], self.columns, self.weights)
         return Trees(*lists, self.thresholds, self.sharpness, leaves, walk, table, reach)
 
+    def _row_scratch(self) -> Scratch:
+        """Kept per thread, as making it takes longer than predicting a row."""
+        if not hasattr(self._kept, "scratch"):
+            self._kept.scratch = buffers.scratch_for(self._trees, 1)
+        return self._kept.scratch
+
+    @cached_property
+    def _kept(self) -> threading.local:
+        return threading.local()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_trees"}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> SparseLayer:
@@ -104,6 +115,10 @@ class SparseNODE:
         `edit(layer, outputs)` sees each layer's trees, may change them in place, and returns what
         later layers read.
         """
+        bias = self.bias if x.ndim == 2 else self.bias[:, None]
+        if len(self.layers) == 1 and edit is None:
+            out = self.layers[0].run(x, summed=True)[:, 0, : len(bias)]
+            return np.float64(self.scale) * out + bias
         total: Any = 0.0
         earlier = x[:, :0]
         for number, layer in enumerate(self.layers):
@@ -116,7 +131,7 @@ class SparseNODE:
             if not is_last:
                 flat = passed_on.reshape(len(x), out.shape[1] * out.shape[2], *x.shape[2:])
                 earlier = np.concatenate([earlier, flat], axis=1)
-        return self.scale * total + (self.bias if x.ndim == 2 else self.bias[:, None])
+        return self.scale * total + bias
 
     def to_state(self) -> dict[str, Any]:
         return asdict(self)

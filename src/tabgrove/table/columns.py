@@ -45,10 +45,14 @@ class NumberColumn:
 
     def encode(self, raw: RawColumn) -> Floats:
         values = read_numbers(raw, f"Column {self.name!r}")
-        if self.centre or self.scale != 1:
-            with np.errstate(over="ignore"):
-                values = (values - self.centre) / self.scale
-        return np.minimum(np.maximum(values, -_LIMIT), _LIMIT)[:, None]
+        return to_float32_range(values, self.centre, self.scale)[:, None]
+
+
+def to_float32_range(values: Floats, centre: Floats | float, scale: Floats | float) -> Floats:
+    with np.errstate(over="ignore"):
+        values = values - centre
+        values /= scale
+    return np.minimum(np.maximum(values, -_LIMIT, out=values), _LIMIT, out=values)
 
 
 @dataclass(frozen=True)

@@ -43,12 +43,22 @@ class Frame:
     n_rows: int
     n_columns: int
     values: Callable[[int], Any]  # a column as a pandas series or a NumPy array
+    matrix: Any = None  # all the cells, if they came as one array
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
 
     def column(self, position: int) -> RawColumn:
         return raw_column(self.values(position), f"Column {self.name(position)!r}")
+
+    def holds_plain_numbers(self, positions: Ints) -> bool:
+        """Whether `matrix` gives these columns as floats, with no cell that needs reading."""
+        if not isinstance(self.matrix, np.ndarray):
+            return False
+        if self.matrix.dtype != object or self.n_rows > _FEW_ROWS:
+            return self.matrix.dtype.kind in "biuf"
+        cells = self.matrix[:, positions].flat
+        return all(type(x) is float or (type(x) in (int, bool) and abs(x) < 2**63) for x in cells)
 
 
 def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
@@ -154,7 +164,7 @@ def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
 
 def _from_matrix(matrix: Array, names: list[str] | None) -> Frame:
     _check_matrix(matrix)
-    return Frame(names, matrix.shape[0], matrix.shape[1], lambda i: matrix[:, i])
+    return Frame(names, matrix.shape[0], matrix.shape[1], lambda i: matrix[:, i], matrix)
 
 
 def _check_matrix(matrix: Any) -> None:

@@ -7,16 +7,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabgrove.arrays import Array
+from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, InputWarning
-from tabgrove.table.columns import KINDS, CategoryColumn, Column, DateColumn, NumberColumn
+from tabgrove.table.columns import (
+    KINDS,
+    CategoryColumn,
+    Column,
+    DateColumn,
+    NumberColumn,
+    to_float32_range,
+)
 from tabgrove.table.frames import Frame
 from tabgrove.table.inference import learn_column
 from tabgrove.table.table import FIRST_LEVEL_CODE, Layout, Table
+
+_CELLS_AT_ONCE = 50_000
+
+
+class _PlainNumbers(NamedTuple):
+    columns: Ints
+    slots: Ints
+    centres: Floats
+    scales: Floats
+    others: dict[int, int]  # the slots of the other columns
 
 
 @dataclass(frozen=True)
@@ -58,19 +75,44 @@ class Schema:
         return Layout(len(self.columns), *arrays)
 
     def encode(self, frame: Frame, owner: str = "the model") -> Table:
-        """Column by column, so that no float64 copy of the whole table is ever made."""
+        """In parts, so that no float64 copy of the whole table is ever made."""
         numbers = np.empty((frame.n_rows, len(self.layout.number_sources)), np.float32)
         codes = np.empty((frame.n_rows, len(self.layout.code_sources)), np.int32)
-        number_slot = code_slot = 0
-        for column, position in zip(self.columns, self.locate(frame, owner), strict=True):
+        positions, plain = np.asarray(self.locate(frame, owner)), self._plain_numbers
+        sources, remaining = positions[plain.columns], self._slots
+        if frame.holds_plain_numbers(sources):  # far quicker than column by column
+            step = 1 + _CELLS_AT_ONCE // len(self.columns)
+            for start in range(0, frame.n_rows, step):
+                values = frame.matrix[start : start + step, sources].astype(np.float64)
+                numbers[start : start + step, plain.slots] = to_float32_range(
+                    values, plain.centres, plain.scales
+                )
+            remaining = plain.others
+        for number, slot in remaining.items():
+            column, raw = self.columns[number], frame.column(int(positions[number]))
             if isinstance(column, NumberColumn | DateColumn):
-                slots = slice(number_slot, number_slot + column.width)
-                numbers[:, slots] = column.encode(frame.column(position))
-                number_slot += column.width
+                numbers[:, slot : slot + column.width] = column.encode(raw)
             elif isinstance(column, CategoryColumn):
-                codes[:, code_slot] = column.encode(frame.column(position))
-                code_slot += 1
+                codes[:, slot] = column.encode(raw)
         return Table(numbers, codes, self.layout)
+
+    @cached_property
+    def _slots(self) -> dict[int, int]:
+        """Each used column's first slot, among the numbers or among the codes."""
+        sources = (self.layout.number_sources.tolist(), self.layout.code_sources.tolist())
+        pairs = [(column, slot) for each in sources for slot, column in enumerate(each)]
+        return dict(sorted(dict(reversed(pairs)).items()))
+
+    @cached_property
+    def _plain_numbers(self) -> _PlainNumbers:
+        found = {i: each for i, each in enumerate(self.columns) if isinstance(each, NumberColumn)}
+        return _PlainNumbers(
+            columns=np.array(list(found), np.intp),
+            slots=np.array([self._slots[i] for i in found], np.intp),
+            centres=np.array([column.centre for column in found.values()]),
+            scales=np.array([column.scale for column in found.values()]),
+            others={i: slot for i, slot in self._slots.items() if i not in found},
+        )
 
     def cells(self, frame: Frame) -> Array:
         """The frame's own cells as objects, in the order of the columns at fit."""
