@@ -49,7 +49,9 @@ def test_level_means_are_shrunk_and_no_row_sees_its_own_target():
 
     changed = np.r_[[[99.0]], y[1:]]
     before, after = (
-        cross_fitted_means(codes, 3, each, np.ones(40), np.random.default_rng(0))
+        cross_fitted_means(
+            codes, 3, each, Sample(None, None, each, np.ones(40)), np.random.default_rng(0)
+        )
         for each in (y, changed)
     )
     assert before[0] == after[0]

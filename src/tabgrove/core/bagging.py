@@ -42,7 +42,7 @@ class Job:
     task: Task
     train: Sample
     valid: Sample | None
-    score: Callable[[Floats], float]  # of raw outputs for `valid`; higher is better
+    score: Callable[[Floats], float]  # of raw outputs for `valid`, else `train`; higher is better
     seed: int
     previous: Any = None  # a member to continue from
     effort: Mapping[str, Any] | None = None  # for a refit: do exactly this much
@@ -51,10 +51,22 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Appraised:
+    """A member that holds out rows inside itself, as a forest does, with what it found there."""
+
+    member: Member
+    train_raw: Floats  # each training row's output from the parts that never saw it
+    effects: Floats | None  # its own importance of each original column
+
+
+FitMember = Callable[[Job], Member | Appraised]
+
+
+@dataclass(frozen=True)
 class Bag:
     job: Job
     member: Member
-    held_out_raw: Floats | None  # for `job.valid`
+    held_out: tuple[Ints, Floats] | None  # rows, and the raw outputs for them
     effects: Floats  # [original columns], see `shuffle_effects`
 
     def refit_job(self, train: Sample) -> Job:
@@ -62,7 +74,7 @@ class Bag:
 
 
 def fit_bags(
-    fit_member: Callable[[Job], Member],
+    fit_member: FitMember,
     jobs: Sequence[Job],
     *,
     threads: int,
@@ -118,18 +130,26 @@ def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:
     """The mean raw output of the members that held each row out; NaN where none did."""
     total, count = np.zeros((n_rows, n_outputs)), np.zeros((n_rows, 1))
     for bag in bags:
-        if bag.job.valid is not None and bag.held_out_raw is not None:
-            total[bag.job.valid.rows] += bag.held_out_raw
-            count[bag.job.valid.rows] += 1
+        if bag.held_out is not None:
+            rows, raw = bag.held_out
+            total[rows] += raw
+            count[rows] += 1
     return total / np.where(count > 0, count, np.nan)
 
 
-def _appraise(job: Job, member: Member, deadline: Deadline) -> Bag:
-    held_out = None if job.valid is None else predict_raw([member], job.valid.table, job.valid.rows)
-    effects = shuffle_effects(
-        lambda table: job.task.respond(predict_raw([member], table)),
-        job.train if job.valid is None or len(job.valid) < 30 else job.valid,
-        np.random.default_rng(job.seed),
-        hurry=deadline.passed,
-    )
+def _appraise(job: Job, fitted: Member | Appraised, deadline: Deadline) -> Bag:
+    if isinstance(fitted, Appraised):
+        member, effects = fitted.member, fitted.effects
+        held_out: tuple[Ints, Floats] | None = (job.train.rows, fitted.train_raw)
+    else:
+        member, effects, held_out = fitted, None, None
+    if job.valid is not None:
+        held_out = (job.valid.rows, predict_raw([member], job.valid.table, job.valid.rows))
+    if effects is None:
+        effects = shuffle_effects(
+            lambda table: job.task.respond(predict_raw([member], table)),
+            job.train if job.valid is None or len(job.valid) < 30 else job.valid,
+            np.random.default_rng(job.seed),
+            hurry=deadline.passed,
+        )
     return Bag(job, member, held_out, effects)

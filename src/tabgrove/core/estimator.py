@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.core import bagging, settings, splits
-from tabgrove.core.bagging import Bag, Job, Member
+from tabgrove.core.bagging import Bag, FitMember, Job, Member
 from tabgrove.core.clock import Deadline
 from tabgrove.core.explanation import Explanation, choose_background, shapley_values
 from tabgrove.core.fitted import Fitted, save_estimator
@@ -91,6 +91,7 @@ class Estimator(BaseEstimator, ABC):
     random_state: Any = None
     verbose: int = 1
 
+    _validates_itself: ClassVar[bool] = False  # its members come back `Appraised`
     _presets: ClassVar[dict[str, dict[str, Any]]] = {}
     _rules: ClassVar[dict[str, Rule]] = {
         "n_bags": whole(1) | AUTO,
@@ -101,12 +102,14 @@ class Estimator(BaseEstimator, ABC):
         "time_limit": POSITIVE | NONE,
         "warm_start": FLAG,
         "column_kinds": MAPPING | NONE,
-        "n_jobs": whole(1) | whole(-1024, -1) | NONE,
-        "random_state": whole(0, 2**32 - 1)
-        | Rule("a RandomState", lambda x: isinstance(x, np.random.RandomState))
-        | NONE,
+        "n_jobs": settings.JOBS,
+        "random_state": settings.SEED,
         "verbose": whole(0) | FLAG,
     }
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        settings.document_inherited(cls)
 
     @classmethod
     def from_preset(cls, name: str, **overrides: Any) -> Self:
@@ -136,7 +139,7 @@ class Estimator(BaseEstimator, ABC):
 
     def explain(self, X: Any) -> Explanation:
         """Each column's contribution to each row's prediction."""
-        fitted, frame = self._model, as_frame(X)
+        fitted, frame = self._model, self._as_frame(X)
         table = fitted.schema.encode(frame, type(self).__name__)
         with self._threads():
             values, base = shapley_values(fitted.predict, table, fitted.background)
@@ -157,7 +160,7 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _member_fitter(
         self, task: Task, train: Sample, *, validated: bool
-    ) -> tuple[Callable[[Job], Member], dict[str, Any]]:
+    ) -> tuple[FitMember, dict[str, Any]]:
         """What fits one member, from any thread, and what each "auto" setting came to."""
 
     @classmethod
@@ -170,6 +173,12 @@ class Estimator(BaseEstimator, ABC):
 
     def _default_bags(self, n_rows: int) -> int:
         return 1
+
+    def _as_frame(self, X: Any, *, keep_dtypes: bool = True) -> Frame:
+        return as_frame(X, keep_dtypes=keep_dtypes)
+
+    def _learn_schema(self, frame: Frame) -> Schema:
+        return Schema.learn(frame, self.column_kinds)
 
     # What a kind of task provides.
 
@@ -190,8 +199,8 @@ class Estimator(BaseEstimator, ABC):
         self._prepare()
         deadline = Deadline.after(self.time_limit)
         previous = self._previous_fit()
-        frame = as_frame(given.X)
-        schema = previous.schema if previous else Schema.learn(frame, self.column_kinds)
+        frame = self._as_frame(given.X)
+        schema = previous.schema if previous else self._learn_schema(frame)
         task, everything = self._read(given, frame, schema, previous.task if previous else None)
         if groups is not None:
             everything = replace(everything, group=read_groups(groups, "groups", frame.n_rows))
@@ -201,8 +210,8 @@ class Estimator(BaseEstimator, ABC):
         validation = self._plan_validation(frame, schema, len(train), previous)
         folds = validation.folds(task, everything, valid, seed)
         jobs = [
-            Job(task, part, held_out, make_score(self.scoring, task, held_out), _seed(seed, bag))
-            for bag, (part, held_out) in enumerate(folds)
+            Job(task, part, held, make_score(self.scoring, task, held or part), _seed(seed, bag))
+            for bag, (part, held) in enumerate(folds)
         ]
         if previous:
             jobs = [replace(j, previous=m) for j, m in zip(jobs, previous.members, strict=False)]
@@ -265,7 +274,7 @@ class Estimator(BaseEstimator, ABC):
         if given.X is None or given.y is None:
             raise InputError("Validation rows need both X_val and y_val.")
         try:
-            return self._read(given, as_frame(given.X), schema, task)[1].weighted_rows()
+            return self._read(given, self._as_frame(given.X), schema, task)[1].weighted_rows()
         except InputError as error:
             raise InputError(f"In the validation rows: {error}") from error
 
@@ -278,8 +287,9 @@ class Estimator(BaseEstimator, ABC):
             position = find_column(self.time_column, schema.names, "time_column")
             cells = frame.column(schema.locate(frame)[position])
             times = read_times(schema.columns[position], cells)
+        inside = self._validates_itself and self.validation == "auto" and times is None
         return Validation(
-            self.validation,
+            None if inside else self.validation,
             n_bags=len(previous.members) if previous else n_bags,
             every_split=self.n_bags == "auto",
             times=times,
@@ -305,7 +315,7 @@ class Estimator(BaseEstimator, ABC):
         return self._model
 
     def _fit_bags(
-        self, fit_member: Callable[[Job], Member], jobs: list[Job], deadline: Deadline, log: Monitor
+        self, fit_member: FitMember, jobs: list[Job], deadline: Deadline, log: Monitor
     ) -> list[Bag]:
         threads = count_threads(self.n_jobs)
         return bagging.fit_bags(fit_member, jobs, threads=threads, deadline=deadline, monitor=log)
@@ -333,7 +343,7 @@ class Estimator(BaseEstimator, ABC):
         return self._fitted
 
     def _table(self, X: Any) -> Table:
-        return self._model.schema.encode(as_frame(X, keep_dtypes=False), type(self).__name__)
+        return self._model.schema.encode(self._as_frame(X, keep_dtypes=False), type(self).__name__)
 
     def _predictions(self, X: Any) -> Floats:
         table = self._table(X)
@@ -343,7 +353,7 @@ class Estimator(BaseEstimator, ABC):
     def _scorer_on(self, given: Given) -> tuple[Table, Callable[[Floats], float]]:
         """The rows, and `scoring` as a function of the members' mean raw output for them."""
         fitted = self._model
-        _, sample = self._read(given, as_frame(given.X), fitted.schema, fitted.task)
+        _, sample = self._read(given, self._as_frame(given.X), fitted.schema, fitted.task)
         score = make_score(self.scoring, fitted.task, sample)
         return sample.table, lambda raw: score(raw / fitted.temperature)
 

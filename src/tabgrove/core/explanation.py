@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,23 +96,25 @@ def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[F
     """
     n_columns, n_walks = table.layout.n_columns, 2 * len(background)
     orders = np.random.default_rng(0).random((len(background), n_columns)).argsort(axis=1)
-    orders = np.concatenate([orders, orders[:, ::-1]])
-    turns = orders.argsort(axis=1)
+    turns = np.concatenate([orders, orders[:, ::-1]]).argsort(axis=1)
     starts = np.tile(predict(background), (2, 1))
     values = np.zeros((len(table), n_columns, starts.shape[1]))
 
-    walks_at_once = max(1, _CELLS_AT_ONCE // (n_columns * max(n_columns, starts.shape[1])))
+    size = max(table.row_size, background.row_size)
+    walks_at_once = max(1, _CELLS_AT_ONCE // (size * max(size, starts.shape[1])))
     for first in range(0, len(table) * n_walks, walks_at_once):
         pairs = np.arange(first, min(first + walks_at_once, len(table) * n_walks))
         rows, walks = np.divmod(pairs, n_walks)
         own, other = table.take(rows), background.take(walks % len(background))
         # A cell that the two rows share changes nothing, so it needs no prediction.
-        pair, turn = np.nonzero(np.take_along_axis(own.differs_from(other), orders[walks], axis=1))
-        walk = walks[pair]
-        after = predict(own.take(pair).mixed_with(other.take(pair), turns[walk] <= turn[:, None]))
+        pair, column = own.differences(other)
+        order = np.lexsort((turns[walks[pair], column], pair))
+        pair, column, walk = pair[order], column[order], walks[pair[order]]
+        taken = partial(_is_taken, turns, walk, turns[walk, column])
+        after = predict(own.take(pair).mixed_with(other.take(pair), taken))
         is_first = np.diff(pair, prepend=-1) != 0
         before = np.where(is_first[:, None], starts[walk], np.roll(after, 1, axis=0))
-        np.add.at(values, (rows[pair], orders[walk, turn]), (after - before) / n_walks)
+        np.add.at(values, (rows[pair], column), (after - before) / n_walks)
     return values, starts.mean(axis=0)
 
 
@@ -131,14 +134,21 @@ def shuffle_effects(
     n_rows = 4 if hurry else int(np.clip(_SHUFFLED_CELLS // n_columns, 16, 400))
     own, other = (sample.table.take(_draw_rows(sample, n_rows, rng)) for _ in range(2))
     before, effects = predict(own), np.zeros(n_columns)
-    all_rows, all_columns = np.nonzero(own.differs_from(other))
-    at_once = max(1, _CELLS_AT_ONCE // n_columns)
+    all_rows, all_columns = own.differences(other)
+    at_once = max(1, _CELLS_AT_ONCE // own.row_size)
     for first in range(0, len(all_rows), at_once):
         rows, columns = all_rows[first : first + at_once], all_columns[first : first + at_once]
-        kept = np.arange(n_columns) != columns[:, None]
-        after = predict(own.take(rows).mixed_with(other.take(rows), kept))
+        after = predict(own.take(rows).mixed_with(other.take(rows), partial(_is_kept, columns)))
         effects += np.bincount(columns, np.abs(after - before[rows]).sum(axis=1), n_columns)
     return effects / n_rows
+
+
+def _is_taken(turns: Ints, walk: Ints, turn: Ints, rows: Ints, columns: Ints) -> Array:
+    return np.asarray(turns[walk[rows], columns] <= turn[rows])
+
+
+def _is_kept(shuffled: Ints, rows: Ints, columns: Ints) -> Array:
+    return np.asarray(shuffled[rows] != columns)
 
 
 def _draw_rows(sample: Sample, count: int, rng: np.random.Generator) -> Ints:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tabgrove.arrays import Floats
 from tabgrove.core import registry
@@ -17,7 +18,7 @@ from tabgrove.core.state import checked, require
 from tabgrove.core.tasks import TASKS, Task
 from tabgrove.errors import InputError, InputWarning, ModelFileError
 from tabgrove.table.schema import Schema
-from tabgrove.table.table import Table
+from tabgrove.table.table import Layout, SparseTable, Table
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Fitted:
 def save_estimator(estimator: Any, fitted: Fitted, path: str | os.PathLike[str]) -> None:
     if not is_storable(task := asdict(fitted.task)):  # type: ignore[call-overload]
         raise InputError("Only text, number, boolean and date labels can be saved. Convert y.")
+    members = [member.to_state() for member in fitted.members]  # may refuse, so before any warning
     state = {
         "estimator": _stable_name(type(estimator)),
         "settings": _storable_settings(estimator),
@@ -49,11 +51,11 @@ def save_estimator(estimator: Any, fitted: Fitted, path: str | os.PathLike[str])
         "task": {"kind": fitted.task.kind, **task},
         "temperature": fitted.temperature,
         "importances": fitted.importances,
-        "background": {"numbers": fitted.background.numbers, "codes": fitted.background.codes},
+        "background": _table_state(fitted.background),
         "history": {name: np.array(values) for name, values in fitted.history.items()},
         "seed": fitted.seed,
         "roles": fitted.roles,
-        "members": [member.to_state() for member in fitted.members],
+        "members": members,
     }
     write_model_file(path, state)
 
@@ -83,11 +85,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _from_state(state: dict[str, Any], kind: Any) -> Fitted:
     schema, task_fields = Schema.from_state(state["schema"]), dict(state["task"])
     task, layout = TASKS[task_fields.pop("kind")](**task_fields), schema.layout
-    numbers = checked(
-        state["background"]["numbers"], np.float32, None, len(layout.number_sources), finite=False
-    )
-    codes = checked(state["background"]["codes"], np.int32, len(numbers), len(layout.n_codes))
-    require(((codes >= 0) & (codes < layout.n_codes)).all(), "a category code is out of range")
     require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
     return Fitted(
         schema=schema,
@@ -97,12 +94,30 @@ def _from_state(state: dict[str, Any], kind: Any) -> Fitted:
         ],
         temperature=state["temperature"],
         importances=checked(state["importances"], np.float64, layout.n_columns),
-        background=Table(numbers, codes, layout),
+        background=_table_from_state(state["background"], layout),
         history={name: values.tolist() for name, values in state["history"].items()},
         resolved=state["resolved"],
         seed=state["seed"],
         roles=state["roles"],
     )
+
+
+def _table_state(table: Table) -> dict[str, Any]:
+    if not isinstance(table, SparseTable):
+        return {"numbers": table.numbers, "codes": table.codes}
+    cells = table.numbers.tocoo()
+    return {"numbers": cells.data, "at": np.array(cells.coords, np.int64), "codes": table.codes}
+
+
+def _table_from_state(state: dict[str, Any], layout: Layout) -> Table:
+    codes = checked(state["codes"], np.int32, None, len(layout.n_codes))
+    require(((codes >= 0) & (codes < layout.n_codes)).all(), "a category code is out of range")
+    shape = (len(codes), len(layout.number_sources))
+    if not layout.sparse:
+        return Table(checked(state["numbers"], np.float32, *shape, finite=False), codes, layout)
+    cells = checked(state["numbers"], np.float32, None, finite=False)
+    at = tuple(checked(state["at"], np.int64, 2, len(cells)))
+    return SparseTable(sparse.csr_array((cells, at), shape), codes, layout)
 
 
 def _stable_name(kind: type) -> str:

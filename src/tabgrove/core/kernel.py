@@ -18,10 +18,12 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile on first use: serial, without the GIL, and cached where the disk allows."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # Numba found no writable folder
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _compile(function, _OPTIONS)
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that counts no references: it passes arrays around for free, but makes none."""
+    return _compile(function, _OPTIONS | {"_nrt": False})
 
 
 def helper(function: Function) -> Function:
@@ -29,3 +31,10 @@ def helper(function: Function) -> Function:
     return cast(
         Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     )
+
+
+def _compile(function: Function, options: dict[str, Any]) -> Function:
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Numba found no writable folder
+        return cast(Function, numba.njit(**options)(function))

@@ -166,6 +166,21 @@ def lowest_bit(typing: Any, number: Any) -> Any:
 
 
 @intrinsic
+def take_flags(typing: Any, flags: Any, first: Any) -> Any:
+    """Clear 64 bytes from `first`, and return a bit for each that was set, the first lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        start = builder.gep(context.make_array(flags)(context, builder, args[0]).data, [args[1]])
+        pointer = builder.bitcast(start, vector.as_pointer())
+        are_set = builder.icmp_unsigned("!=", builder.load(pointer, align=1), vector(None))
+        builder.store(vector(None), pointer, align=1)
+        return builder.bitcast(are_set, ir.IntType(64))
+
+    return types.int64(flags, types.intp), build
+
+
+@intrinsic
 def _load(typing: Any, view: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_tile_pointer(builder, args[0], args[1], view.width), align=4)

@@ -33,6 +33,11 @@ class Sample:
         query, group = (None if each is None else each[index] for each in (self.query, self.group))
         return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query, group)
 
+    def own_table(self) -> Table:
+        """These rows alone; a copy unless they are the whole table, in its order."""
+        is_whole = np.array_equal(self.rows, np.arange(len(self.table)))
+        return self.table if is_whole else self.table.take(self.rows)
+
     def weighted_rows(self) -> Sample:
         """Without the rows whose weight is zero."""
         return self if self.weight.all() else self.take(self.weight > 0)

@@ -14,10 +14,8 @@ from tabgrove.core.tasks import Classification, Ranking, Regression, Task
 from tabgrove.errors import InputError
 
 
-def make_score(scoring: Any, task: Task, sample: Sample | None) -> Callable[[Floats], float]:
+def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
     """A function of the sample's raw outputs; higher is better, and NaN means undefined."""
-    if sample is None:
-        return lambda raw: np.nan
     if isinstance(task, Ranking) and (scoring is None or str(scoring).startswith("ndcg")):
         top, query = _ndcg_cutoff(scoring), sample.query
         assert query is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -46,6 +47,12 @@ POSITIVE = number("above 0", lambda x: x > 0)
 FRACTION = number("between 0 and 1", lambda x: 0 < x < 1)
 MAPPING = Rule("a dict", lambda x: isinstance(x, Mapping))
 TEXT = Rule("text", lambda x: isinstance(x, str))
+JOBS = whole(1) | whole(-1024, -1) | NONE
+SEED = (
+    whole(0, 2**32 - 1)
+    | Rule("a RandomState", lambda x: isinstance(x, np.random.RandomState))
+    | NONE
+)
 
 
 def check_settings(estimator: Any) -> None:
@@ -56,6 +63,15 @@ def check_settings(estimator: Any) -> None:
     for name, rule in rules.items():
         if not rule.accepts(value := getattr(estimator, name)):
             raise InputError(f"{name} must be {rule.wanted}; got {value!r}.")
+
+
+def document_inherited(kind: type) -> None:
+    """Give a class that adds no settings the descriptions of its bases', for `help`."""
+    heading = "\n\nParameters\n----------\n"
+    own, *inherited = (inspect.cleandoc(vars(base).get("__doc__") or "") for base in kind.__mro__)
+    parts = [text.partition(heading)[2] for text in inherited if heading in text]
+    if own and heading not in own:
+        kind.__doc__ = own + heading + "\n".join(parts)
 
 
 def _is(value: Any, kind: type) -> bool:

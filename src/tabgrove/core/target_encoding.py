@@ -3,6 +3,7 @@
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.core.samples import Sample
 
 _FOLDS = 10
 _PRIOR_ROWS = 10.0
@@ -16,12 +17,27 @@ def level_means(codes: Ints, n_codes: int, targets: Floats, weight: Floats) -> F
 
 
 def cross_fitted_means(
-    codes: Ints, n_codes: int, targets: Floats, weight: Floats, rng: np.random.Generator
+    codes: Ints, n_codes: int, targets: Floats, sample: Sample, rng: np.random.Generator
 ) -> Floats:
     """[rows, targets]: `level_means` for each row, from the other folds only."""
-    encoded = np.zeros(targets.shape)
-    folds = rng.permutation(len(codes)) % _FOLDS
-    for fold in range(min(_FOLDS, len(codes)) if len(codes) > 1 else 0):
+    encoded, weight = np.zeros(targets.shape), sample.weight
+    units = np.arange(len(codes)) if sample.group is None else sample.group
+    folds = rng.permutation(units.max() + 1)[units] % _FOLDS
+    for fold in range(_FOLDS):
         own, rest = folds == fold, folds != fold
-        encoded[own] = level_means(codes[rest], n_codes, targets[rest], weight[rest])[codes[own]]
+        if own.any() and rest.any():
+            means = level_means(codes[rest], n_codes, targets[rest], weight[rest])
+            encoded[own] = means[codes[own]]
     return encoded
+
+
+def main_targets(sample: Sample, most: int) -> Ints:
+    """The first target columns, or the commonest classes; of two classes, one says it all."""
+    if sample.y.ndim == 2:
+        return np.arange(min(sample.y.shape[1], most), dtype=np.int64)
+    classes = np.argsort(-np.bincount(sample.y), kind="stable").astype(np.int64)
+    return classes[: most if len(classes) > 2 else 1]
+
+
+def target_columns(sample: Sample, chosen: Ints) -> Floats:
+    return sample.y[:, chosen] if sample.y.ndim == 2 else (sample.y[:, None] == chosen) * 1.0

@@ -13,7 +13,12 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.core.kernel import kernel
 from tabgrove.core.samples import Sample
 from tabgrove.core.state import checked, require, require_indices
-from tabgrove.core.target_encoding import cross_fitted_means, level_means
+from tabgrove.core.target_encoding import (
+    cross_fitted_means,
+    level_means,
+    main_targets,
+    target_columns,
+)
 from tabgrove.table.table import Layout, Table
 
 _KNOTS = 256  # a power of two, for the kernel's search
@@ -70,7 +75,7 @@ class InputEncoder:
             widths=np.array([table.shape[1] for table in tables], np.int32),
             offsets=np.cumsum([0] + [table.size for table in tables], dtype=np.int64)[:-1],
             lookups=np.concatenate([[], *(table.ravel() for table in tables)], dtype=np.float32),
-            mean_targets=_mean_targets(sample),
+            mean_targets=main_targets(sample, _MOST_MEAN_TARGETS),
             mean_scales=[scales for _, scales in categories],
         )
 
@@ -84,8 +89,8 @@ class InputEncoder:
                     sample.table.codes[sample.rows, slot],
                     sample.table.layout.n_codes[slot],
                 )
-                targets = _target_columns(sample, self.mean_targets)
-                means = cross_fitted_means(codes, n_codes, targets, sample.weight, rng)
+                targets = target_columns(sample, self.mean_targets)
+                means = cross_fitted_means(codes, n_codes, targets, sample, rng)
                 inputs[:, end - len(scales) : end] = (means * scales).clip(
                     -_MEAN_LIMIT, _MEAN_LIMIT
                 )
@@ -162,23 +167,14 @@ def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
     if len(seen) <= _MOST_ONE_HOT:
         return table, np.empty(0)
     means = level_means(
-        codes, n_codes, _target_columns(sample, _mean_targets(sample)), sample.weight
+        codes,
+        n_codes,
+        target_columns(sample, main_targets(sample, _MOST_MEAN_TARGETS)),
+        sample.weight,
     )
     spread = np.sqrt(counts @ means**2 / len(codes))
     scales = 1 / np.where(spread > 1e-9, spread, np.inf)
     return np.c_[table, (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)], scales
-
-
-def _mean_targets(sample: Sample) -> Ints:
-    """The first target columns, or the commonest classes; of two classes, one says it all."""
-    if sample.y.ndim == 2:
-        return np.arange(min(sample.y.shape[1], _MOST_MEAN_TARGETS), dtype=np.int64)
-    classes = np.argsort(-np.bincount(sample.y), kind="stable").astype(np.int64)
-    return classes[: _MOST_MEAN_TARGETS if len(classes) > 2 else 1]
-
-
-def _target_columns(sample: Sample, chosen: Ints) -> Floats:
-    return sample.y[:, chosen] if sample.y.ndim == 2 else (sample.y[:, None] == chosen) * 1.0
 
 
 @kernel

@@ -19,8 +19,8 @@ def with_column_shuffled(
     members: Sequence[SparseNODE], table: Table, column: int, rng: np.random.Generator
 ) -> Floats:
     """Raw outputs after one original column has been shuffled between the rows."""
-    kept = np.arange(table.layout.n_columns)[None] != column
-    return predict_raw(members, table.mixed_with(table.take(rng.permutation(len(table))), kept))
+    other = table.take(rng.permutation(len(table)))
+    return predict_raw(members, table.mixed_with(other, lambda _, columns: columns[None] != column))
 
 
 def with_layer_shuffled(

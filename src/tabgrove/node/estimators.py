@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import Job, Member, predict_raw
+from tabgrove.core.bagging import FitMember, Member, predict_raw
 from tabgrove.core.estimator import Given
 from tabgrove.core.predictors import Classifier, Ranker, Regressor
 from tabgrove.core.samples import Sample
@@ -173,7 +173,7 @@ class _NODE(NeuralEstimator):
 
     def _member_fitter(
         self, task: Task, train: Sample, *, validated: bool
-    ) -> tuple[Callable[[Job], Member], dict[str, Any]]:
+    ) -> tuple[FitMember, dict[str, Any]]:
         from tabgrove.node import training
 
         n_columns = train.table.layout.n_columns

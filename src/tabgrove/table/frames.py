@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,7 +44,7 @@ class Frame:
     n_rows: int
     n_columns: int
     values: Callable[[int], Any]  # a column as a pandas series or a NumPy array
-    matrix: Any = None  # all the cells, if they came as one array
+    matrix: Any = None  # all the cells, if they came as one array or sparse matrix
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
@@ -51,9 +52,13 @@ class Frame:
     def column(self, position: int) -> RawColumn:
         return raw_column(self.values(position), f"Column {self.name(position)!r}")
 
+    def block(self, rows: slice) -> Array:
+        part = self.matrix[rows]
+        return np.asarray(part.toarray() if sparse.issparse(part) else part)
+
     def holds_plain_numbers(self, positions: Ints) -> bool:
         """Whether `matrix` gives these columns as floats, with no cell that needs reading."""
-        if not isinstance(self.matrix, np.ndarray):
+        if self.matrix is None:
             return False
         if self.matrix.dtype != object or self.n_rows > _FEW_ROWS:
             return self.matrix.dtype.kind in "biuf"
@@ -68,8 +73,7 @@ def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
         return _from_pandas(X, keep_dtypes)
     if sparse.issparse(X):
         _check_matrix(X)
-        by_column = sparse.csc_array(X)
-        return Frame(None, X.shape[0], X.shape[1], lambda i: by_column[:, [i]].toarray().ravel())
+        return _from_sparse(sparse.csr_array(X))
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         keys = list(dict.fromkeys(key for row in X for key in row))
         rows = [[row.get(key) for key in keys] for row in X]
@@ -165,6 +169,18 @@ def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
 def _from_matrix(matrix: Array, names: list[str] | None) -> Frame:
     _check_matrix(matrix)
     return Frame(names, matrix.shape[0], matrix.shape[1], lambda i: matrix[:, i], matrix)
+
+
+def _from_sparse(matrix: Any) -> Frame:
+    by_column = cache(matrix.tocsc)
+
+    def values(i: int) -> Array:
+        cells = slice(*by_column().indptr[i : i + 2])
+        column = np.zeros(matrix.shape[0], matrix.dtype)
+        np.add.at(column, by_column().indices[cells], by_column().data[cells])
+        return column
+
+    return Frame(None, matrix.shape[0], matrix.shape[1], values, matrix)
 
 
 def _check_matrix(matrix: Any) -> None:

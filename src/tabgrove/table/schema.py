@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, InputWarning
@@ -23,7 +24,7 @@ from tabgrove.table.columns import (
 )
 from tabgrove.table.frames import Frame
 from tabgrove.table.inference import learn_column
-from tabgrove.table.table import FIRST_LEVEL_CODE, Layout, Table
+from tabgrove.table.table import FIRST_LEVEL_CODE, Layout, SparseTable, Table
 
 _CELLS_AT_ONCE = 50_000
 
@@ -40,6 +41,12 @@ class _PlainNumbers(NamedTuple):
 class Schema:
     columns: list[Column]
     named: bool
+    sparse: bool = False
+
+    @classmethod
+    def of_sparse(cls, frame: Frame) -> Schema:
+        """Plain numbers that stay sparse, for a family that can read them so."""
+        return cls([NumberColumn(frame.name(i)) for i in range(frame.n_columns)], False, True)
 
     @classmethod
     def learn(cls, frame: Frame, kinds: Mapping[str | int, str] | None = None) -> Schema:
@@ -71,10 +78,28 @@ class Schema:
             elif isinstance(column, CategoryColumn):
                 code_sources.append(position)
                 n_codes.append(FIRST_LEVEL_CODE + len(column.levels))
-        arrays = (np.array(part, np.int32) for part in (number_sources, code_sources, n_codes))
-        return Layout(len(self.columns), *arrays)
+        as_array = partial(np.array, dtype=np.int32)
+        return Layout(
+            len(self.columns),
+            as_array(number_sources),
+            as_array(code_sources),
+            as_array(n_codes),
+            self.sparse,
+        )
 
     def encode(self, frame: Frame, owner: str = "the model") -> Table:
+        if not self.sparse:
+            return self._encode_dense(frame, owner)
+        if sparse.issparse(frame.matrix) and frame.matrix.dtype.kind in "biuf":
+            self.locate(frame, owner)
+            numbers = frame.matrix.astype(np.float64)
+            numbers.sum_duplicates()
+            numbers.data = to_float32_range(numbers.data, 0, 1).astype(np.float32)
+        else:
+            numbers = sparse.csr_array(self._encode_dense(frame, owner).numbers)
+        return SparseTable(numbers, np.empty((frame.n_rows, 0), np.int32), self.layout)
+
+    def _encode_dense(self, frame: Frame, owner: str) -> Table:
         """In parts, so that no float64 copy of the whole table is ever made."""
         numbers = np.empty((frame.n_rows, len(self.layout.number_sources)), np.float32)
         codes = np.empty((frame.n_rows, len(self.layout.code_sources)), np.int32)
@@ -83,7 +108,7 @@ class Schema:
         if frame.holds_plain_numbers(sources):  # far quicker than column by column
             step = 1 + _CELLS_AT_ONCE // len(self.columns)
             for start in range(0, frame.n_rows, step):
-                values = frame.matrix[start : start + step, sources].astype(np.float64)
+                values = frame.block(slice(start, start + step))[:, sources].astype(np.float64)
                 numbers[start : start + step, plain.slots] = to_float32_range(
                     values, plain.centres, plain.scales
                 )
@@ -115,7 +140,9 @@ class Schema:
         )
 
     def cells(self, frame: Frame) -> Array:
-        """The frame's own cells as objects, in the order of the columns at fit."""
+        """The frame's own cells, in the order of the columns at fit."""
+        if sparse.issparse(frame.matrix):
+            return frame.block(slice(None))
         cells = np.full((frame.n_rows, len(self.columns)), None, object)
         for column, position in enumerate(self.locate(frame)):
             if position >= 0:
@@ -155,12 +182,13 @@ class Schema:
 
     def to_state(self) -> dict[str, Any]:
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
-        return {"named": self.named, "columns": columns}
+        return {"named": self.named, "sparse": self.sparse, "columns": columns}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Schema:
         fields = [dict(column) for column in state["columns"]]
-        return cls([KINDS[column.pop("kind")](**column) for column in fields], state["named"])
+        columns = [KINDS[column.pop("kind")](**column) for column in fields]
+        return cls(columns, state["named"], state.get("sparse", False))
 
 
 def find_column(key: str | int, names: Sequence[str], setting: str) -> int:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tabgrove.arrays import Array, Floats, Ints
 
@@ -21,6 +24,10 @@ class Layout:
     number_sources: Ints  # [number slots]
     code_sources: Ints  # [code slots]
     n_codes: Ints  # [code slots], with the two reserved codes
+    sparse: bool = False
+
+
+Choice = Callable[[Ints, Ints], Array]  # of cells, by row and original column; it broadcasts
 
 
 @dataclass(frozen=True)
@@ -30,24 +37,52 @@ class Table:
     layout: Layout
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.codes)
+
+    @property
+    def row_size(self) -> int:
+        """The most cells that a row stores."""
+        return self.layout.n_columns
 
     def take(self, rows: Ints | slice) -> Table:
-        return Table(self.numbers[rows], self.codes[rows], self.layout)
+        return type(self)(self.numbers[rows], self.codes[rows], self.layout)
 
-    def mixed_with(self, other: Table, own: Array) -> Table:
-        """Own cells where `own` [rows, original columns] is true, and the other's elsewhere."""
+    def mixed_with(self, other: Table, keeps: Choice) -> Table:
+        """Own cells where `keeps` is true, and the other's elsewhere."""
+        own = keeps(np.arange(len(self))[:, None], np.arange(self.layout.n_columns))
         return Table(
             np.where(own[:, self.layout.number_sources], self.numbers, other.numbers),
             np.where(own[:, self.layout.code_sources], self.codes, other.codes),
             self.layout,
         )
 
-    def differs_from(self, other: Table) -> Array:
-        """[rows, original columns]: which cells differ. Two missing cells are equal."""
+    def differences(self, other: Table) -> tuple[Ints, Ints]:
+        """The rows and original columns of the cells that differ. Two missing cells are equal."""
         differs = np.zeros((len(self), self.layout.n_columns), bool)
         both_missing = np.isnan(self.numbers) & np.isnan(other.numbers)
         rows, slots = np.nonzero((self.numbers != other.numbers) & ~both_missing)
         differs[rows, self.layout.number_sources[slots]] = True
         differs[:, self.layout.code_sources] = self.codes != other.codes
-        return differs
+        rows, columns = np.nonzero(differs)
+        return rows, columns
+
+
+@dataclass(frozen=True)
+class SparseTable(Table):
+    """Every column is a number, in the slot of its own position."""
+
+    numbers: Any  # CSR
+
+    @property
+    def row_size(self) -> int:
+        return 1 + 2 * int(np.diff(self.numbers.indptr).max(initial=0))  # room to mix two rows
+
+    def mixed_with(self, other: Table, keeps: Choice) -> Table:
+        own, theirs = (sparse.coo_array(table.numbers, copy=True) for table in (self, other))
+        own.data[~keeps(own.row, own.col)] = 0
+        theirs.data[keeps(theirs.row, theirs.col)] = 0
+        return SparseTable(own.tocsr() + theirs.tocsr(), self.codes, self.layout)
+
+    def differences(self, other: Table) -> tuple[Ints, Ints]:
+        rows, columns = (self.numbers != other.numbers).nonzero()
+        return rows, columns
