@@ -62,19 +62,6 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def peak_growth_mb(action: Callable[[], Any]) -> float:
-    """How far resident memory peaks above its level before the action. Linux only."""
-
-    def status(field: str) -> float:
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
-
-    Path("/proc/self/clear_refs").write_text("5")  # resets this process's own high-water mark
-    before = status("VmRSS")
-    action()
-    return status("VmHWM") - before
-
-
 def markdown(rows: list[Row]) -> str:
     def cell(value: Any) -> str:
         if not isinstance(value, float):

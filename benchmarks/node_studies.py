@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import Options, Row, in_new_process, median_seconds, peak_growth_mb, seconds
+from harness import Options, Row, in_new_process, median_seconds, seconds
+from memory import peak_growth_mb
 from peers import catboost_frame, default_catboost
 from protocol import geometric_mean, loss_of
 from torch import Tensor

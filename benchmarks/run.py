@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import forest_studies
 import node_studies
 import suite
 from harness import Options, markdown
@@ -17,12 +18,18 @@ from tabgrove.jobs.training import parse_settings
 
 BENCHMARKS = {
     "suite": suite.against_catboost,
+    "losses": suite.recorded_losses,
     "threads": suite.thread_scaling,
     "rows": suite.row_scaling,
     "ranking": suite.ranking,
     "node-step": node_studies.training_step,
     "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,
+    "forest-one": forest_studies.one_forest,
+    "forest-df21": forest_studies.against_df21,
+    "forest-scanning": forest_studies.scanning,
+    "forest-rows": forest_studies.level_scaling,
+    "forest-text": forest_studies.text,
 }
 
 

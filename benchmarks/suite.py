@@ -1,11 +1,13 @@
 """Benchmarks that apply to any family."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import Options, Row, in_new_process, median_seconds, peak_growth_mb, seconds
+from harness import Options, Row, in_new_process, median_seconds, seconds
+from memory import peak_growth_mb
 from peers import catboost_frame, default_catboost
 from protocol import SUITE, Problem, geometric_mean, loss_of
 
@@ -25,6 +27,23 @@ def against_catboost(options: Options) -> Iterator[Row]:
     yield {"table": "geometric mean", "loss ratio": geometric_mean([r["loss ratio"] for r in rows])}
     timed = [name for name in rows[0] if name.endswith((" s", " ms"))]
     yield {"table": "total"} | {name: sum(row[name] for row in rows) for name in timed}
+
+
+def recorded_losses(options: Options) -> Iterator[Row]:
+    """Loss beside the peers' losses in the data folder's peers.json. No peer is fitted."""
+    if options.dev:
+        raise SystemExit("peers.json holds test losses, so --dev does not apply. Use `suite`.")
+    options.warm_up()
+    peers, rows = json.loads((options.data / "peers.json").read_text()), []
+    for problem in options.problems(SUITE):
+        model = options.estimator(problem.task)
+        took = seconds(model.fit, problem.X_train, problem.y_train)
+        loss = loss_of(model, problem.X_test, problem)
+        ratios = {f"over {name}": loss / its["loss"] for name, its in peers[problem.name].items()}
+        rows.append(ratios)
+        yield {"table": problem.name, "fit s": took, "loss": loss} | ratios
+    shared = [name for name in rows[0] if all(name in row for row in rows)]
+    yield {"table": "geometric mean"} | {n: geometric_mean([r[n] for r in rows]) for n in shared}
 
 
 def _side_by_side(options: Options, problem: Problem) -> Row:

@@ -3,13 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from tabgrove import NODEClassifier, NODERegressor
+from tabgrove import DeepForestClassifier, DeepForestRegressor, NODEClassifier, NODERegressor
 
 QUICK = {"n_trees": 30, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
 
+FOREST = {"n_trees": 10, "max_levels": 2, "n_bags": 2, "random_state": 0, "verbose": 0}
+
 # Every family's classifier and regressor, with settings that fit in a blink.
-CLASSIFIERS = [(NODEClassifier, QUICK)]
-REGRESSORS = [(NODERegressor, QUICK)]
+NETWORK_CLASSIFIERS = [(NODEClassifier, QUICK)]
+NETWORK_REGRESSORS = [(NODERegressor, QUICK)]
+CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST)]
+REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST)]
 
 
 def mixed_table(rows=400, seed=0):

@@ -9,14 +9,19 @@ from tabgrove.version import __version__
 if TYPE_CHECKING:
     from tabgrove.core.explanation import Explanation
     from tabgrove.core.fitted import load
+    from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
+    from tabgrove.deepforest.transformer import MultiGrainedScanner
     from tabgrove.node.estimators import NODEClassifier, NODERanker, NODERegressor
     from tabgrove.table.files import read_table
 
 __all__ = [
+    "DeepForestClassifier",
+    "DeepForestRegressor",
     "Explanation",
     "InputError",
     "InputWarning",
     "ModelFileError",
+    "MultiGrainedScanner",
     "NODEClassifier",
     "NODERanker",
     "NODERegressor",
@@ -28,6 +33,7 @@ __all__ = [
 
 _MODULES = {
     "Explanation": "tabgrove.core.explanation",
+    "MultiGrainedScanner": "tabgrove.deepforest.transformer",
     "load": "tabgrove.core.fitted",
     "read_table": "tabgrove.table.files",
 }

@@ -1,6 +1,7 @@
 """What every family promises. `helpers.py` lists the estimators."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tabgrove import InputError, NODERanker
+from tabgrove import InputError, NODEClassifier, NODERanker
 
 WEIGHT_EQUIVALENCE = dict.fromkeys(
     [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
@@ -149,11 +150,9 @@ def test_rows_without_weight_have_no_influence(regressor):
     assert_allclose(spoiled.predict(X_NEW), without.predict(X_NEW), atol=1e-4)
 
 
-def test_calibration_lowers_the_held_out_loss_of_an_underfit_model(classifier):
-    fits = [
-        classifier(calibrate=on, n_trees=8, max_epochs=0, boosting_rate=0.05).fit(X, LABELS)
-        for on in (False, True)
-    ]
+def test_calibration_lowers_the_held_out_loss_of_an_underfit_model():
+    underfit = {"n_trees": 8, "max_epochs": 0, "boosting_rate": 0.05}
+    fits = [NODEClassifier(**QUICK | underfit, calibrate=on).fit(X, LABELS) for on in (False, True)]
     raw, calibrated = (log_loss(labels_of(SIGNAL_NEW), fit.predict_proba(X_NEW)) for fit in fits)
     assert calibrated < 0.8 * raw
     assert fits[0].temperature_ == 1
@@ -178,6 +177,12 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(regressor):
     assert_array_equal(model.set_params(n_jobs=4).fit(X, SIGNAL).predict(X_NEW), first)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X_NEW), first)
     assert not np.array_equal(model.set_params(random_state=1).fit(X, SIGNAL).predict(X_NEW), first)
+
+
+def test_help_describes_every_setting(classifier, regressor):
+    for model in (classifier(), regressor()):
+        described = re.findall(r"^([\w, ]+?) : ", type(model).__doc__, re.MULTILINE)
+        assert set(", ".join(described).split(", ")) == set(model.get_params())
 
 
 def test_a_failed_fit_leaves_the_earlier_model_whole(classifier):

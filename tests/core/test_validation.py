@@ -66,7 +66,8 @@ def test_out_of_fold_predictions_come_from_models_that_never_saw_the_row(regress
 def test_each_kind_of_validation_holds_out_the_right_rows(regressor):
     assert held_out(regressor(n_bags=4).fit(X, SIGNAL)).all()
     assert held_out(regressor(n_bags=1, validation=0.25).fit(X, SIGNAL)).sum() == 100
-    assert not held_out(regressor(validation=None).fit(X, SIGNAL)).any()
+    unvalidated = regressor(validation=None).fit(X, SIGNAL)
+    assert_array_equal(held_out(unvalidated), unvalidated._validates_itself)
 
     late = regressor(n_bags="auto", validation=TimeSeriesSplit(3)).fit(X, SIGNAL)
     assert late.n_bags_ == 3
@@ -108,12 +109,12 @@ def test_the_best_score_in_the_history_is_the_models_weighted_score(classifier, 
     model = classifier(n_bags=1, scoring=scoring, calibrate=False)
     model.fit(X, y, X_val=X_NEW, y_val=y_val, sample_weight_val=weight)
     scorer = metrics.get_scorer(scoring or "neg_log_loss")
-    best = model.history_.query("stage == 'epoch'")["val_score"].max()
+    best = model.history_.query("stage in ('epoch', 'level')")["val_score"].max()
     assert best == pytest.approx(scorer(model, X_NEW, y_val, sample_weight=weight), abs=2e-3)
 
 
-def test_a_warm_start_goes_on_from_the_fitted_model(regressor):
-    model = regressor(warm_start=True, validation=None, max_epochs=1).fit(X, SIGNAL)
+def test_a_warm_start_goes_on_from_the_fitted_model(network_regressor):
+    model = network_regressor(warm_start=True, validation=None, max_epochs=1).fit(X, SIGNAL)
     before = model.predict(X_NEW)
     assert_allclose(model.set_params(max_epochs=0).fit(X, SIGNAL).predict(X_NEW), before, atol=0.01)
 
@@ -126,19 +127,12 @@ def test_a_warm_start_goes_on_from_the_fitted_model(regressor):
         model.set_params(n_bags=3).fit(X, SIGNAL)
 
 
-def test_a_time_limit_is_shared_between_the_bags(classifier, monkeypatch):
-    class TickingClock:  # a hundredth of a second passes at every look
-        now = 0.0
-
-        def monotonic(self):
-            self.now += 0.01
-            return self.now
-
-    monkeypatch.setattr(clock, "time", ticks := TickingClock())
+def test_a_time_limit_is_shared_between_the_bags(network_classifier, monkeypatch, ticks):
+    monkeypatch.setattr(clock, "time", ticks)
     options = {"max_epochs": 10**6, "patience": None, "n_bags": 3, "n_jobs": 1}
-    classifier(time_limit=1, **options).fit(X, labels_of(SIGNAL))  # any one-off work
+    network_classifier(time_limit=1, **options).fit(X, labels_of(SIGNAL))  # any one-off work
     started = ticks.now
-    model = classifier(time_limit=6, **options).fit(X, labels_of(SIGNAL))
+    model = network_classifier(time_limit=6, **options).fit(X, labels_of(SIGNAL))
     epochs = model.history_.query("stage == 'epoch'").groupby("bag")["step"].max()
     assert 5 < ticks.now - started < 6.3
     assert len(epochs) == 3

@@ -9,7 +9,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from tabgrove import NODEClassifier, NODERanker, NODERegressor, read_table
+from tabgrove import (
+    DeepForestClassifier,
+    DeepForestRegressor,
+    NODEClassifier,
+    NODERanker,
+    NODERegressor,
+    read_table,
+)
 from tabgrove.core.modelfile import FORMAT_VERSION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -18,7 +25,16 @@ from helpers import mixed_table
 X, SIGNAL = mixed_table(200)
 GRADES, CLASSES = pd.qcut(SIGNAL, 3, labels=False), pd.qcut(SIGNAL, 3, labels=list("abc"))
 NODE = {"n_trees": 4, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
+FOREST = {"n_trees": 1, "n_folds": 2, "max_depth": 4, "random_state": 0, "verbose": 0}
+NOT_SCANNED = dict.fromkeys(["colour", "town", "joined"], "ignore")
 MODELS = {
+    "deep-forest-classifier": lambda: DeepForestClassifier(
+        **FOREST, screening=True, final_estimator="extra"
+    ).fit(X, CLASSES),
+    "deep-forest-regressor": lambda: DeepForestRegressor(**FOREST).fit(X, SIGNAL),
+    "deep-forest-scanning": lambda: DeepForestClassifier(
+        **FOREST, input_shape=(4,), scan_trees=1, column_kinds=NOT_SCANNED
+    ).fit(X, SIGNAL > 0),
     "node-classifier": lambda: NODEClassifier(**NODE).fit(X, CLASSES),
     "node-regressor": lambda: NODERegressor(
         **NODE, init="random", n_layers=2, extra_outputs=1, entmax_alpha=1.3

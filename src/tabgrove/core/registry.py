@@ -8,6 +8,7 @@ from tabgrove.errors import InputError
 # Command-line name: (module, prefix of the classes, their suffixes)
 FAMILIES = {
     "node": ("tabgrove.node.estimators", "NODE", ("Classifier", "Regressor", "Ranker")),
+    "deep-forest": ("tabgrove.deepforest.estimators", "DeepForest", ("Classifier", "Regressor")),
 }
 DEFAULT_FAMILY = "node"
 

@@ -1,0 +1,223 @@
+"""Numbers to bins of one byte. A bin stands for a value, and a number goes to the nearest."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.core.kernel import kernel
+from tabgrove.core.state import checked, require, require_indices
+from tabgrove.core.threads import map_tasks, split_range
+
+_SAMPLE = 200_000
+_STEP = 128
+_CELLS_PER_TASK = 50_000
+
+
+@dataclass(frozen=True)
+class Binning:
+    n_bins: int = 255
+    spacing: Literal["quantile", "uniform"] = "quantile"
+
+    def centres(self, known: Floats) -> Floats:
+        """Rising values that stand for `known`: all of them, if they are few enough."""
+        ordered = np.sort(known)
+        distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+        if len(distinct) <= self.n_bins:
+            return distinct
+        if self.spacing == "uniform":
+            return np.unique(np.linspace(distinct[0], distinct[-1], self.n_bins, dtype=np.float32))
+        # A value counts for no more than one bin's rows, or a spike would use up most bins.
+        counts = np.diff(np.searchsorted(ordered, distinct), append=len(ordered))
+        mass = np.cumsum(np.minimum(counts, len(distinct) / self.n_bins + 1))
+        wanted = np.linspace(mass[0], mass[-1], self.n_bins)
+        return np.unique(distinct[np.searchsorted(mass, wanted).clip(max=len(distinct) - 1)])
+
+
+@dataclass(frozen=True)
+class Binner:
+    """A constant column gives no feature. One with missing cells gives two, with those cells
+    lowest and highest, so that a split can send them either way."""
+
+    columns: Ints  # int32 [features]: the column that each reads
+    missing_bins: Array  # uint8 [features]
+    starts: Ints  # int64 [features + 1], into `centres`
+    centres: Floats  # float32
+
+    @classmethod
+    def fit(cls, values: Floats, binning: Binning, *, mirror: bool = True) -> Binner:
+        """`values` is float32 [rows, columns]. Without `mirror`, a column is one feature."""
+        if len(values) > _SAMPLE:
+            rows = np.sort(np.random.default_rng(0).choice(len(values), _SAMPLE, replace=False))
+        else:
+            rows = np.arange(len(values))
+
+        def features(column: int) -> list[tuple[int, int, Floats]]:
+            cells = values[:, column].copy()
+            low, high = np.fmin.reduce(cells), np.fmax.reduce(cells)
+            if np.isnan(low):
+                return [] if mirror else [(column, 0, np.zeros(1, np.float32))]
+            known = cells[rows]
+            centres = binning.centres(np.append(known[~np.isnan(known)], (low, high)))
+            if not np.isnan(cells).any():
+                return [(column, len(centres) // 2, centres)] if low < high or not mirror else []
+            gap = max((high - low) / len(centres), abs(low) / 1024, abs(high) / 1024) or 1
+            lowest = (column, 0, np.r_[low - gap, centres])
+            highest = (column, len(centres), np.r_[centres, high + gap])
+            return [lowest, highest] if mirror and low < high else [lowest]
+
+        found = [each for some in map_tasks(features, range(values.shape[1])) for each in some]
+        return cls(
+            columns=np.array([each[0] for each in found], np.int32),
+            missing_bins=np.array([each[1] for each in found], np.uint8),
+            starts=np.cumsum([0] + [len(each[2]) for each in found], dtype=np.int64),
+            centres=np.concatenate([[], *(each[2] for each in found)], dtype=np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def transform(self, values: Floats) -> Array:
+        """uint8 [features, rows]."""
+        bins = np.empty((len(self), len(values)), np.uint8)
+        values = np.ascontiguousarray(values, np.float32)
+
+        def work(start: int, stop: int) -> None:
+            _find_bins(
+                values, start, stop, self.columns, self.missing_bins, self.starts, self._cuts, bins
+            )
+
+        split_range(work, len(values), grain=64 + _CELLS_PER_TASK // (len(self) or 1))
+        return bins
+
+    def values_of(self, bins: Array) -> Floats:
+        """[rows, features]: what the bins stand for."""
+        return self.centres[self.starts[:-1] + bins.T]
+
+    @cached_property
+    def _cuts(self) -> Floats:
+        """Below each centre. Neighbouring floats have no middle, and then it is the centre."""
+        middles = self.centres[:-1] / 2 + self.centres[1:] / 2
+        return np.r_[
+            np.float32(0), np.where(middles > self.centres[:-1], middles, self.centres[1:])
+        ]
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_columns: int) -> Binner:
+        columns = checked(state["columns"], np.int32, None)
+        binner = cls(
+            columns,
+            checked(state["missing_bins"], np.uint8, len(columns)),
+            checked(state["starts"], np.int64, len(columns) + 1),
+            checked(state["centres"], np.float32, None),
+        )
+        require_indices(columns, n_columns)
+        sizes, ends = np.diff(binner.starts), binner.starts[[0, -1]].tolist()
+        require(ends == [0, len(binner.centres)], "bins are absent")
+        require(((sizes > binner.missing_bins) & (sizes <= 256)).all(), "a bin is out of range")
+        return binner
+
+
+@dataclass(frozen=True)
+class SparseBinner:
+    """Zero is bin 0, and sizes are spaced evenly in their logarithm over the other bins.
+
+    A column's positive, negative and missing cells are separate features, so all stay sparse.
+    """
+
+    keys: Ints  # int64 [features], rising: 3 * column + kind of cell
+    lows: Floats  # float32: the logarithm of bin 1
+    steps: Floats
+
+    @classmethod
+    def fit(cls, matrix: Any, binning: Binning) -> SparseBinner:
+        _, keys, logs = _entries(matrix)
+        keys, features = np.unique(keys, return_inverse=True)
+        lows, highs = (np.full(len(keys), bound, np.float32) for bound in (np.inf, -np.inf))
+        np.minimum.at(lows, features, logs)
+        np.maximum.at(highs, features, logs)
+        return cls(keys, lows, (highs - lows) / max(1, binning.n_bins - 2))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def columns(self) -> Ints:
+        return self.keys // 3
+
+    def transform(self, matrix: Any) -> Any:
+        """uint8 CSR [rows, features]."""
+        rows, keys, logs = _entries(matrix)
+        features = np.searchsorted(self.keys, keys)
+        known = np.r_[self.keys, -1][features] == keys
+        rows, features, logs = rows[known], features[known], logs[known]
+        steps = np.where(self.steps > 0, self.steps, np.inf)[features]
+        bins = 1 + np.rint((logs - self.lows[features]) / steps).clip(0, 254).astype(np.uint8)
+        return sparse.csr_array((bins, (rows, features)), (matrix.shape[0], len(self)))
+
+    def values_of(self, bins: Any) -> Any:
+        at = bins.indices
+        sizes = np.exp(self.lows[at] + (bins.data - 1) * self.steps[at])
+        values = np.where(self.keys[at] % 3 == 1, -sizes, sizes)
+        return sparse.csr_array((values, at, bins.indptr), bins.shape)
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_columns: int) -> SparseBinner:
+        keys = checked(state["keys"], np.int64, None)
+        require_indices(keys, 3 * n_columns)
+        return cls(
+            keys, *(checked(state[name], np.float32, len(keys)) for name in ("lows", "steps"))
+        )
+
+
+def _entries(matrix: Any) -> tuple[Ints, Ints, Floats]:
+    """The row, feature key and log size of each cell that is not zero."""
+    cells = matrix.tocoo()
+    rows, columns, values = (part[cells.data != 0] for part in (cells.row, cells.col, cells.data))
+    missing = np.isnan(values)
+    keys = 3 * columns.astype(np.int64) + (values < 0) + 2 * missing
+    return rows, keys, np.log(np.abs(np.where(missing, np.float32(1), values)))
+
+
+@kernel
+def _find_bins(
+    values: Floats,
+    start: int,
+    stop: int,
+    columns: Ints,
+    missing_bins: Array,
+    starts: Ints,
+    cuts: Floats,
+    bins: Array,
+) -> None:
+    """Many rows take each step of the binary search in turn, without branches. Those in bin 0,
+    which is most of an image or a class vector, are spared it."""
+    found, rows = np.empty(_STEP, np.uint32), np.empty(_STEP, np.uint32)
+    cells = np.empty(_STEP, np.float32)
+    for first in range(start, stop, _STEP):
+        for feature in range(len(columns)):
+            own, size = cuts[starts[feature] : starts[feature + 1]], np.uintp(0)
+            column, out = values[first:stop, columns[feature]], bins[feature, first:stop]
+            lowest_cut = own[min(1, len(own) - 1)]
+            for row in range(min(_STEP, stop - first)):
+                out[row], found[size], rows[size], cells[size] = 0, 0, row, column[row]
+                size += np.uintp(not column[row] < lowest_cut)
+            span = len(own)
+            while span > 1:
+                half = np.uint32(span >> 1)
+                for i in range(size):
+                    found[i] += half * np.uint32(own[found[i] + half] <= cells[i])
+                span -= span >> 1
+            for i in range(size):
+                out[rows[i]] = missing_bins[feature] if np.isnan(cells[i]) else found[i]

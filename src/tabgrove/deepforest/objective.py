@@ -1,0 +1,49 @@
+"""Between a task and a forest: what the trees learn, and how their means become raw outputs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.core.samples import Sample
+from tabgrove.core.tasks import Classification, Task
+from tabgrove.deepforest.forest import class_targets, vector_targets
+from tabgrove.deepforest.growing import Targets
+from tabgrove.deepforest.holdout import Holdout
+
+# By the task's loss. Other losses have none.
+LINKS = {"softmax": "log", "logistic": "logit", "poisson": "log"}
+
+
+def has_classes(task: Task) -> bool:
+    """Whether a row has one class, rather than a vector of labels or numbers."""
+    return isinstance(task, Classification) and not task.multilabel
+
+
+def vector_size(task: Task) -> int:
+    return len(task.baseline)
+
+
+def targets_of(task: Task, sample: Sample) -> Targets:
+    if has_classes(task):
+        return class_targets(sample.y, vector_size(task), sample.weight)
+    return vector_targets(sample.y, sample.weight)
+
+
+def holdout_of(task: Task, sample: Sample, n_folds: int | None, seed: int) -> Holdout:
+    return Holdout.plan(len(sample), task.strata(sample.y), sample.group, n_folds, seed)
+
+
+def quantile_of(task: Task) -> float | None:
+    return getattr(task, "quantile", None) if task.loss in ("absolute_error", "quantile") else None
+
+
+def to_raw(vectors: Floats, link: str | None, floor: float, n_outputs: int) -> Floats:
+    """`floor` stands for the votes that more trees might have given."""
+    if link is None:
+        return vectors
+    vectors = np.maximum(vectors, 0, dtype=np.float64)
+    if link == "log":
+        return np.log(vectors + floor)
+    of_true = np.minimum(vectors[:, -n_outputs:], 1)  # of two classes, the second
+    return np.log((of_true + floor) / (1 - of_true + floor))

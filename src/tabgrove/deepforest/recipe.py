@@ -1,0 +1,93 @@
+"""A cascade's settings, with every "auto" resolved. `docs/deep-forest.md` lists the rules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tabgrove.core.tasks import Classification, Task
+from tabgrove.deepforest.binning import Binning
+from tabgrove.deepforest.forest import ForestPlan, Kind
+from tabgrove.deepforest.objective import has_classes
+from tabgrove.deepforest.scanning import ScanPlan
+from tabgrove.errors import InputError
+
+# Kind, features per split as a multiple of √features, and smallest leaf. The first two suit
+# clean targets and the others noisy ones; the level's weights choose.
+_MIX: tuple[tuple[Kind, float, int], ...] = (
+    ("random", 1, 1),
+    ("extra", 2, 1),
+    ("random", 1.5, 10),
+    ("extra", 4, 5),
+)
+_FEW_ROWS = 10_000
+_MANY_ROWS = 300_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    learners: list[Any]  # a `ForestPlan` or a user's estimator each
+    final: list[Any]  # none or one
+    n_trees: int
+    n_folds: int | None
+    max_levels: int
+    patience: int | None
+    min_gain: float
+    weighted: bool
+    residual: bool
+    screening: bool
+    calibrate: bool
+    binning: Binning
+    scan: ScanPlan | None
+
+    @classmethod
+    def resolve(cls, settings: Any, task: Task, n_rows: int) -> Recipe:
+        if getattr(settings, "screening", False) and not has_classes(task):
+            raise InputError("screening needs one class per row. Set screening=False.")
+        scan = None if settings.input_shape is None else settings._scan_plan(n_rows)
+        # Out-of-bag vectors betray a row's label to its neighbours; on few rows that misleads.
+        n_folds = _unless_auto(settings.n_folds, 5 if n_rows < _FEW_ROWS else None)
+        in_all = 200 if n_folds else 100 if n_rows < _MANY_ROWS else 50
+        n_trees = _unless_auto(settings.n_trees, -(-in_all // (n_folds or 1)))
+
+        def learner(given: Any, breadth: float = 1, leaf: int = 1) -> Any:
+            if not isinstance(given, str):
+                return _checked(given, task)
+            return ForestPlan(
+                kind=given,  # type: ignore[arg-type]
+                n_trees=n_trees,
+                max_features=_unless_auto(settings.max_features, "sqrt"),
+                breadth=breadth if settings.max_features == "auto" else 1,
+                max_depth=settings.max_depth,
+                min_samples_split=settings.min_samples_split,
+                min_samples_leaf=_unless_auto(settings.min_samples_leaf, leaf),
+            )
+
+        mix = _MIX if settings.forests == "auto" else [(each,) for each in settings.forests]
+        return cls(
+            learners=[learner(*each) for each in mix],
+            final=[] if settings.final_estimator is None else [learner(settings.final_estimator)],
+            n_trees=n_trees,
+            n_folds=n_folds,
+            max_levels=settings.max_levels,
+            patience=_unless_auto(settings.patience, len(scan.grains) if scan else 1),
+            min_gain=settings.min_gain,
+            weighted=settings.combine == "weighted",
+            residual=getattr(settings, "residual", False) and task.loss == "squared_error",
+            screening=getattr(settings, "screening", False),
+            calibrate=getattr(settings, "calibrate", False),
+            binning=Binning(settings.n_bins, settings.binning),
+            scan=scan,
+        )
+
+
+def _unless_auto(given: Any, automatic: Any) -> Any:
+    return automatic if given == "auto" else given
+
+
+def _checked(model: Any, task: Task) -> Any:
+    classifies = isinstance(task, Classification)
+    if hasattr(model, "predict_proba") != classifies or not hasattr(model, "predict"):
+        kind = "a classifier with predict_proba" if classifies else "a regressor"
+        raise InputError(f"{model!r} cannot be part of this cascade. Give {kind}.")
+    return model

@@ -1,0 +1,240 @@
+"""Growing one cascade, level by level, for as long as its held-out score improves."""
+
+from __future__ import annotations
+
+import math
+import time
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from tabgrove.arrays import Floats
+from tabgrove.core.bagging import Appraised, Job
+from tabgrove.core.calibration import fit_temperature
+from tabgrove.core.clock import Deadline
+from tabgrove.core.memory import require_memory
+from tabgrove.core.samples import Sample
+from tabgrove.core.tasks import Classification
+from tabgrove.deepforest.binning import Binner
+from tabgrove.deepforest.cascade import Cascade, Encoder, Flow, Level
+from tabgrove.deepforest.encoding import TableEncoder
+from tabgrove.deepforest.forest import Forest, ForestPlan, vector_targets
+from tabgrove.deepforest.growing import Targets
+from tabgrove.deepforest.holdout import Holdout
+from tabgrove.deepforest.importances import column_importances
+from tabgrove.deepforest.instances import Columns
+from tabgrove.deepforest.objective import (
+    LINKS,
+    has_classes,
+    holdout_of,
+    quantile_of,
+    targets_of,
+    vector_size,
+)
+from tabgrove.deepforest.outside import Outside
+from tabgrove.deepforest.recipe import Recipe
+from tabgrove.deepforest.scanning import ScanEncoder
+from tabgrove.errors import InputError
+
+_VOTE_FLOOR = 3e-3
+_COUNT_FLOOR = 1e-3  # times the mean count
+_SCAN_TIME_SHARE = 0.4
+_GROWING_TIME_SHARE = 0.7  # of a level; the rest goes to its held-out vectors
+_SCREENED_ERROR = 1 / 3
+_FEWEST_UNSURE = 30
+_MOST_EXTRA_TREES = 4
+_PULL = 4.0  # rows' worth of evidence for equal weights
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """The cascade up to some level."""
+
+    levels: list[Level]
+    train: Flow  # held-out vectors
+    valid: Flow | None
+    score: float = math.nan
+
+
+def fit_member(recipe: Recipe, job: Job) -> Appraised:
+    return _Fit(recipe, job).run()
+
+
+class _Fit:
+    def __init__(self, recipe: Recipe, job: Job) -> None:
+        self.recipe, self.job, self.task = recipe, job, job.task
+        fingerprint, size = _fingerprint(job.train, recipe.n_folds), vector_size(job.task)
+        if job.previous is not None and job.previous.fingerprint != fingerprint:
+            raise InputError(
+                "warm_start adds levels to a cascade, which needs the rows and n_folds that it "
+                "was fitted with. Pass those, or set warm_start=False."
+            )
+        _require_room(recipe, len(job.train), size, has_classes(job.task))
+        encoder, grains = self._encode()
+        floor = _COUNT_FLOOR if job.task.loss == "poisson" else _VOTE_FLOOR
+        link = LINKS.get(job.task.loss)
+        self.empty = Cascade(encoder, [], False, size, job.task.n_outputs, link, floor, fingerprint)
+        valid = None
+        if job.valid is not None:
+            valid = Flow.start(encoder, encoder.transform(job.valid.own_table()), size)
+        self.start = _Stage([], Flow.start(encoder, grains, size), valid)
+
+    def run(self) -> Appraised:
+        best = self._grow(self._replay())
+        if final := self.recipe.final:
+            best = self._add_level(best, final, self.job.deadline, is_final=True) or best
+        cascade = replace(self.empty, levels=best.levels, has_final=bool(final))
+        importances = column_importances(cascade, self.job.train.table.layout)
+        return Appraised(cascade, cascade.raw(best.train), importances)
+
+    def _encode(self) -> tuple[Encoder, list[Columns]]:
+        job, scan = self.job, self.recipe.scan
+        if job.previous is not None and isinstance(encoder := job.previous.encoder, ScanEncoder):
+            holdout = holdout_of(job.task, job.train, encoder.scan.n_folds, job.seed)
+            return encoder, encoder.transform(job.train.own_table(), holdout)
+        if job.previous is None and scan is not None:
+            deadline = job.deadline.share(_SCAN_TIME_SHARE)
+            return ScanEncoder.fit(scan, job.task, job.train, job.seed, deadline)
+        encoder, grains = TableEncoder.fit(job.train, self.recipe.binning, job.seed)
+        if job.previous and not np.array_equal(_bins_of(encoder), _bins_of(job.previous.encoder)):
+            raise InputError("warm_start keeps the bins. Restore n_bins and binning.")
+        return encoder, grains
+
+    def _replay(self) -> _Stage:
+        """The held-out vectors of the levels that a warm start keeps."""
+        stage, previous = self.start, self.job.previous
+        for level in previous.levels[: previous.effort["levels"]] if previous else []:
+            flow = stage.train.screened(level.screen)
+            holdout = self._holdout(self.job.train.take(flow.rows))
+            vectors = level.vectors(flow.inputs(level.binner), holdout)
+            stage = self._extend(stage, level, flow.past(level, vectors))
+        return stage
+
+    def _grow(self, stage: _Stage) -> _Stage:
+        recipe, job, best, seconds = self.recipe, self.job, stage, 0.0
+        deadline = job.deadline.share(0.7 if recipe.final else 1)
+        while len(stage.levels) < (job.effort["levels"] if job.effort else recipe.max_levels):
+            if stage.levels and deadline.earlier(seconds).passed:
+                break
+            started = time.monotonic()
+            if (grown := self._add_level(stage, recipe.learners, deadline)) is None:
+                break
+            stage, seconds = grown, time.monotonic() - started
+            needed = best.score + recipe.min_gain * abs(best.score)
+            if stage.score > needed or math.isnan(needed):
+                best = stage
+            elif len(stage.levels) - len(best.levels) >= (recipe.patience or math.inf):
+                break
+        return best
+
+    def _add_level(
+        self, stage: _Stage, plans: list[Any], deadline: Deadline, *, is_final: bool = False
+    ) -> _Stage | None:
+        """None if screening leaves too few rows."""
+        recipe, number = self.recipe, len(stage.levels)
+        screen = self._screen(stage.train) if recipe.screening and number and not is_final else None
+        flow = stage.train.screened(screen)
+        if screen is not None and len(flow.rows) < _FEWEST_UNSURE:
+            return None
+        sample = self.job.train.take(flow.rows)
+        binner = Binner.fit(flow.flat_vectors, recipe.binning) if number else None
+        inputs, holdout = flow.inputs(binner), self._holdout(sample)
+        corrects = recipe.residual and number > 0 and not is_final
+        targets = targets_of(self.task, sample)
+        if corrects:
+            targets = vector_targets(sample.y - flow.result[flow.rows], sample.weight)
+        more_trees = min(len(self.job.train) / len(sample), _MOST_EXTRA_TREES)
+        seeds = np.random.default_rng([self.job.seed, number]).integers(2**30, size=len(plans))
+        deadline = deadline.share(_GROWING_TIME_SHARE)
+        learners: list[Forest | Outside] = []
+        for plan, seed in zip(plans, seeds.tolist(), strict=True):
+            if isinstance(plan, ForestPlan):
+                n_trees, quantile = round(plan.n_trees * more_trees), quantile_of(self.task)
+                plan = replace(plan, n_trees=n_trees, quantile=quantile)
+                share = deadline.share(1 / (len(plans) - len(learners)))
+                learners.append(Forest.grow(plan, inputs.columns, targets, holdout, seed, share))
+            else:
+                learners.append(Outside.fit(plan, inputs.values, targets, holdout, seed))
+        equal = np.full(len(plans), 1 / len(plans), np.float32)
+        level = Level(binner, learners, equal, screen, corrects)
+        vectors = level.vectors(inputs, holdout)
+        if recipe.weighted and quantile_of(self.task) is None:
+            level = replace(level, weights=_best_weights(vectors, targets, equal))
+        return self._extend(stage, level, flow.past(level, vectors))
+
+    def _extend(self, stage: _Stage, level: Level, train: Flow) -> _Stage:
+        job, valid = self.job, stage.valid and stage.valid.through(level)
+        score, sample = math.nan, job.valid or job.train
+        if job.effort is None:
+            raw = self.empty.raw(valid or train)
+            if self.recipe.calibrate and isinstance(self.task, Classification):
+                raw = raw / fit_temperature(self.task, raw, sample)
+            score = job.score(raw)
+        job.record("level", len(stage.levels) + 1, math.nan, score)
+        return _Stage([*stage.levels, level], train, valid, score)
+
+    def _holdout(self, sample: Sample) -> Holdout:
+        return holdout_of(self.task, sample, self.recipe.n_folds, self.job.seed)
+
+    def _screen(self, flow: Flow) -> float | None:
+        sample = self.job.train.take(flow.rows)
+        return screening_confidence(flow.result[flow.rows], sample)
+
+
+def screening_confidence(vectors: Floats, sample: Sample) -> float | None:
+    """The lowest confidence above which rows err at under a third of the level's rate
+    (Pang et al., 2018)."""
+    confidence = vectors.max(axis=1)
+    order = np.argsort(-confidence, kind="stable")
+    weight = sample.weight[order].astype(np.float64)
+    errors = np.cumsum((vectors.argmax(axis=1) != sample.y)[order] * weight) / np.cumsum(weight)
+    ends_a_tie = np.diff(confidence[order], append=-1) != 0
+    safe = np.flatnonzero(ends_a_tie & (errors <= _SCREENED_ERROR * errors[-1]))
+    return float(confidence[order[safe[-1]]]) if len(safe) else None
+
+
+def _best_weights(vectors: Floats, targets: Targets, equal: Floats) -> Floats:
+    """Least squares, with no weight below zero and a pull towards equal ones.
+
+    The overall scale is left free and then divided out, as calibration sets it later.
+    """
+    n_rows, n_learners, size = vectors.shape
+    rows = np.arange(0, n_rows, 1 + vectors.size // 2_000_000)
+    y = targets.vectors[rows] if len(targets.vectors) else targets.labels[rows, None] == range(size)
+    stacked = np.concatenate([vectors[rows], y[:, None]], axis=1, dtype=np.float64)
+    stacked -= np.average(stacked, axis=0, weights=targets.weight[rows])
+    products = np.einsum("r,rik,rjk->ij", targets.weight[rows], stacked, stacked)
+    pull = _PULL * products[-1, -1] / len(rows) + 1e-12 * (1 + products.trace())
+    root = np.linalg.cholesky(products[:-1, :-1] + pull * np.eye(n_learners)).T
+    weights = nnls(root, np.linalg.solve(root.T, products[-1, :-1] + pull * equal))[0]
+    return (weights / weights.sum()).astype(np.float32) if weights.any() else equal
+
+
+def _require_room(recipe: Recipe, n_rows: int, size: int, has_pure_leaves: bool) -> None:
+    """For the first level. Classes need far fewer leaves than numbers do."""
+    needed = 5.0 * 4 * n_rows * size * len(recipe.learners)  # class vectors, in their copies
+    for plan in recipe.learners:
+        if isinstance(plan, ForestPlan):
+            per_leaf = max(plan.min_samples_leaf, 4 if has_pure_leaves else 1)
+            leaves = min(0.63 * n_rows / per_leaf, 2.0 ** min(plan.max_depth or 64, 64))
+            values = 0 if has_pure_leaves and plan.min_samples_leaf == 1 else 4 * size
+            needed += plan.n_trees * (recipe.n_folds or 1) * leaves * (12 + values)
+    require_memory(needed, "A level of forests", "Lower n_trees, or raise min_samples_leaf.")
+
+
+def _fingerprint(sample: Sample, n_folds: int | None) -> int:
+    table, checksum = sample.own_table(), n_folds or 0
+    numbers = table.numbers.data if table.layout.sparse else table.numbers
+    for part in (numbers, table.codes, sample.y, sample.weight, sample.group):
+        if part is not None:
+            checksum = zlib.crc32(np.ravel(part).data, checksum)
+    return checksum
+
+
+def _bins_of(encoder: TableEncoder) -> Floats:
+    numbers = encoder.numbers
+    own = numbers.centres if isinstance(numbers, Binner) else numbers.steps
+    return np.r_[encoder.categories.centres, own]
