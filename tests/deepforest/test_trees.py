@@ -116,7 +116,9 @@ def test_sparse_columns_grow_the_same_trees_as_dense_ones(kind):
     dense = columns_of(bins)
     mixed = Columns(dense.dense[:2], sparse.csr_array(bins[:, 2:].astype(np.uint8)))
     vars(mixed)["features"] = mixed.features._replace(candidates=dense.features.candidates)
-    forests = [grow(data, targets, kind=kind, n_trees=4)[0] for data in (dense, mixed)]
+    forests = [
+        grow(data, targets, kind=kind, n_trees=4, max_features=3)[0] for data in (dense, mixed)
+    ]
     assert_array_equal(forests[0].splits, forests[1].splits)
     assert_array_equal(forests[0].predict(dense), forests[1].predict(mixed))
 
