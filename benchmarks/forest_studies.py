@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -114,10 +115,17 @@ def against_df21(options: Options) -> Iterator[Row]:
 
 
 def scanning(options: Options) -> Iterator[Row]:
-    """The default cascade without and with scanning. Memory is the whole process's peak."""
+    """The default cascade without and with scanning. Memory is the whole process's peak.
+
+    orl has only 100 test rows, so its figures are means over seeds.
+    """
     for name in options.tables or ["letter", *SHAPES]:
         for shape in dict.fromkeys([None, SHAPES.get(name)]):
-            yield in_new_process(_fit_scanned, options, name, shape)
+            seeds = range(options.seed, options.seed + (SEEDS if name == "orl" else 1))
+            runs = [
+                in_new_process(_fit_scanned, replace(options, seed=s), name, shape) for s in seeds
+            ]
+            yield {"table": name, "input_shape": shape} | pd.DataFrame(runs).mean().to_dict()
 
 
 def _fit_scanned(options: Options, name: str, shape: Any) -> Row:
@@ -125,8 +133,6 @@ def _fit_scanned(options: Options, name: str, shape: Any) -> Row:
     problem = load_problem(options.data, name, dev=options.dev)
     model = options.estimator(problem.task, input_shape=shape)
     return {
-        "table": name,
-        "input_shape": shape,
         "fit s": seconds(model.fit, problem.X_train, problem.y_train),
         "levels": model.n_levels_,
         "accuracy": model.score(problem.X_test, problem.y_test),

@@ -10,6 +10,7 @@ from pathlib import Path
 import forest_studies
 import node_studies
 import suite
+import tabnet_studies
 from harness import Options, markdown
 
 from tabgrove.core.registry import DEFAULT_FAMILY, FAMILIES
@@ -30,6 +31,10 @@ BENCHMARKS = {
     "forest-scanning": forest_studies.scanning,
     "forest-rows": forest_studies.level_scaling,
     "forest-text": forest_studies.text,
+    "tabnet-speed": tabnet_studies.speed,
+    "tabnet-peer": tabnet_studies.against_its_defaults,
+    "tabnet-syn": tabnet_studies.synthetic,
+    "tabnet-pretraining": tabnet_studies.pretraining,
 }
 
 

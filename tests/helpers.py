@@ -3,15 +3,32 @@
 import numpy as np
 import pandas as pd
 
-from tabgrove import DeepForestClassifier, DeepForestRegressor, NODEClassifier, NODERegressor
+from tabgrove import (
+    DeepForestClassifier,
+    DeepForestRegressor,
+    NODEClassifier,
+    NODERegressor,
+    TabNetClassifier,
+    TabNetRegressor,
+)
 
 QUICK = {"n_trees": 30, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
 
 FOREST = {"n_trees": 10, "max_levels": 2, "n_bags": 2, "random_state": 0, "verbose": 0}
+TABNET = {
+    "n_d": 8,
+    "max_epochs": 20,
+    "number_width": 1,
+    "learning_rate": 0.04,
+    "batch_size": 64,
+    "n_bags": 2,
+    "random_state": 0,
+    "verbose": 0,
+}
 
 # Every family's classifier and regressor, with settings that fit in a blink.
-NETWORK_CLASSIFIERS = [(NODEClassifier, QUICK)]
-NETWORK_REGRESSORS = [(NODERegressor, QUICK)]
+NETWORK_CLASSIFIERS = [(NODEClassifier, QUICK), (TabNetClassifier, TABNET)]
+NETWORK_REGRESSORS = [(NODERegressor, QUICK), (TabNetRegressor, TABNET)]
 CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST)]
 REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST)]
 
@@ -38,3 +55,9 @@ def mixed_table(rows=400, seed=0):
 
 def labels_of(signal):
     return pd.Series(np.where(signal > 0, "yes", "no"), signal.index, name="answer")
+
+
+def main_output(model):
+    return next(
+        getattr(model, m) for m in ("predict_proba", "predict", "embed") if hasattr(model, m)
+    )

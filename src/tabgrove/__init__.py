@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from tabgrove.deepforest.transformer import MultiGrainedScanner
     from tabgrove.node.estimators import NODEClassifier, NODERanker, NODERegressor
     from tabgrove.table.files import read_table
+    from tabgrove.tabnet.estimators import TabNetClassifier, TabNetRegressor
+    from tabgrove.tabnet.pretrainer import TabNetPretrainer
 
 __all__ = [
     "DeepForestClassifier",
@@ -25,6 +27,9 @@ __all__ = [
     "NODEClassifier",
     "NODERanker",
     "NODERegressor",
+    "TabNetClassifier",
+    "TabNetPretrainer",
+    "TabNetRegressor",
     "TrainingError",
     "__version__",
     "load",

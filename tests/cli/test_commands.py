@@ -50,6 +50,22 @@ def test_fit_then_predict(run):
     pd.testing.assert_frame_equal(as_json, pd.read_parquet("p.parquet"))
 
 
+@pytest.mark.parametrize("family", ["deep-forest --set n_trees=5", "tabnet --set max_epochs=25"])
+def test_every_family_fits_from_the_command_line(run, family):
+    fit = run(f"fit train.csv --target answer --model {family} --set verbose=0 --json")
+    assert json.loads(fit.out)["held_out"]["scores"]["accuracy"]["value"] > 0.8
+
+
+def test_unlabelled_rows_pretrain_tabnet(run):
+    X_NEW.assign(colour="mauve").to_csv("more.csv", index=False)
+    line = "fit train.csv --target answer --unlabelled more.csv --set verbose=0"
+    run(line + " --model tabnet --set max_epochs=2 --set n_d=5")
+    model = load("train.tabgrove")
+    assert "mauve" in model._model.schema.columns[1].levels
+    assert model.n_d_ == 5
+    assert "Add --model tabnet" in run(line + " --model node", status=2).err
+
+
 def test_scores_equal_scikit_learns_and_come_with_interval_and_baseline(run):
     fitted = json.loads(run("fit train.csv --target answer --test new.parquet --json").out)
     scores = json.loads(run("evaluate train.tabgrove new.parquet --json").out)["scores"]

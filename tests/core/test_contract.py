@@ -10,6 +10,7 @@ import pytest
 from helpers import CLASSIFIERS, QUICK, REGRESSORS, labels_of, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -177,6 +178,16 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(regressor):
     assert_array_equal(model.set_params(n_jobs=4).fit(X, SIGNAL).predict(X_NEW), first)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X_NEW), first)
     assert not np.array_equal(model.set_params(random_state=1).fit(X, SIGNAL).predict(X_NEW), first)
+
+
+def test_embeddings_tell_the_target_and_belong_to_one_bag(network_regressor):
+    model = network_regressor().fit(X, SIGNAL)
+    seen, new = model.embed(X), model.embed(X_NEW)
+    assert Ridge(1e-3).fit(seen, SIGNAL).score(new, SIGNAL_NEW) > 0.85
+    assert_allclose(model.embed(X_NEW[3:4])[0], new[3], atol=1e-5)
+    assert not np.array_equal(model.embed(X, bag=1), seen)
+    with pytest.raises(InputError, match="bag must be from 0 to 1"):
+        model.embed(X, bag=2)
 
 
 def test_help_describes_every_setting(classifier, regressor):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import labels_of, mixed_table
+from helpers import labels_of, main_output, mixed_table
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -70,7 +70,7 @@ def test_a_file_of_every_format_version_is_kept():
 @pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_kept_files_predict_as_they_did(path):
     model = load(path)
-    predict = getattr(model, "predict_proba", model.predict)
+    predict = main_output(model)
     expected = json.loads(path.with_suffix(".json").read_text())
     assert_allclose(predict(read_table(path.with_name("rows.csv"))), expected, atol=1e-5)
 
@@ -125,7 +125,8 @@ def test_arrays_that_would_send_a_kernel_astray_are_refused(saved, tmp_path):
     for holder, key in list(arrays_in(state["members"][0])):
         good = holder[key]
         bad_values = [good + 10**6, -good - 1] if good.dtype.kind == "i" else [good * np.nan]
-        for bad in [*bad_values, good[:1], good.astype(np.float16)]:
+        cut = good[:1] if len(good) > 1 else good[..., :1]
+        for bad in [*bad_values, cut, good.astype(np.float16)]:
             holder[key] = bad
             write_model_file(tmp_path / "m", state)
             with pytest.raises(ModelFileError, match="damaged"):

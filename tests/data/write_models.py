@@ -15,19 +15,28 @@ from tabgrove import (
     NODEClassifier,
     NODERanker,
     NODERegressor,
+    TabNetClassifier,
+    TabNetPretrainer,
+    TabNetRegressor,
     read_table,
 )
 from tabgrove.core.modelfile import FORMAT_VERSION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from helpers import mixed_table
+from helpers import main_output, mixed_table
 
 X, SIGNAL = mixed_table(200)
 GRADES, CLASSES = pd.qcut(SIGNAL, 3, labels=False), pd.qcut(SIGNAL, 3, labels=list("abc"))
 NODE = {"n_trees": 4, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
 FOREST = {"n_trees": 1, "n_folds": 2, "max_depth": 4, "random_state": 0, "verbose": 0}
 NOT_SCANNED = dict.fromkeys(["colour", "town", "joined"], "ignore")
+TABNET = {"n_d": 3, "n_a": 2, "number_width": 1, "max_epochs": 3, "random_state": 0, "verbose": 0}
 MODELS = {
+    "tabnet-classifier": lambda: TabNetClassifier(**TABNET, n_bags=1).fit(X, CLASSES),
+    "tabnet-regressor": lambda: TabNetRegressor(
+        **TABNET | {"number_width": 0}, n_bags=1, mask_type="sparsemax", column_groups=[[0, 1]]
+    ).fit(X, SIGNAL),
+    "tabnet-pretrainer": lambda: TabNetPretrainer(**TABNET).fit(X),
     "deep-forest-classifier": lambda: DeepForestClassifier(
         **FOREST, screening=True, final_estimator="extra"
     ).fit(X, CLASSES),
@@ -51,6 +60,6 @@ if __name__ == "__main__":
         if not (path := folder / f"{name}.tabgrove").exists():
             model = fit()
             model.save(path)
-            predict = getattr(model, "predict_proba", model.predict)
+            predict = main_output(model)
             predictions = predict(read_table(folder / "rows.csv")).tolist()
             path.with_suffix(".json").write_text(json.dumps(predictions) + "\n")

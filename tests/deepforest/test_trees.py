@@ -28,7 +28,7 @@ def grow(data, targets, n_folds=None, seed=0, **plan):
 
 def counts_of(forest, holdout):
     seeds = tree_seeds(forest.seed, len(forest.roots))
-    return holdout.counts(seeds, range(len(seeds)), slice(None), bootstrap=forest.kind == "random")
+    return holdout.counts(seeds, range(len(seeds)), slice(None), forest.draw)
 
 
 def walk(forest, tree, row):
@@ -92,14 +92,14 @@ def test_full_trees_fit_their_rows_and_never_describe_them(seed, shape, kind, n_
     bins = rng.choice([0, 0, 1, 128, 255], shape)
     y = bins @ rng.integers(1, 99, shape[1]) % n_classes
     data, targets = columns_of(bins), class_targets(y, n_classes, np.ones(len(y)))
-    forest, holdout = grow(data, targets, n_folds, seed, kind=kind, n_trees=3)
+    forest, holdout = grow(data, targets, n_folds, seed, kind=kind, n_trees=3, draws_most=seed % 2)
 
     leaves = np.array([[walk(forest, t, row) for row in bins] for t in range(len(forest.roots))])
     drawn = counts_of(forest, holdout) > 0
     assert drawn.any(axis=1).all()
     assert_array_equal(leaves[drawn], np.tile(np.eye(n_classes)[y], (len(drawn), 1, 1))[drawn])
     assert_allclose(forest.predict(data)[:, 0], leaves.mean(axis=0), atol=1e-6)
-    unseen = holdout.left_out(tree_seeds(seed, len(drawn)), slice(None))
+    unseen = holdout.left_out(tree_seeds(seed, len(drawn)), slice(None), forest.draw)
     assert not (unseen & drawn).any()
     for row, found in enumerate(forest.predict(data, holdout)[:, 0]):
         trees = unseen[:, row]
@@ -132,7 +132,7 @@ def test_a_cut_lies_midway_between_the_bins_that_occur():
 def test_draws_are_poisson_independent_and_shared_by_a_group():
     groups = np.arange(4000) // 2
     holdout = Holdout.plan(4000, None, groups, None, 0)
-    counts = holdout.counts(tree_seeds(0, 50), range(50), slice(None), bootstrap=True)
+    counts = holdout.counts(tree_seeds(0, 50), range(50), slice(None), "bootstrap")
     assert_array_equal(counts[:, ::2], counts[:, 1::2])
     shares = np.bincount(counts.ravel())[:4] / counts.size
     assert_allclose(shares, stats.poisson.pmf(range(4), 1), atol=0.006)

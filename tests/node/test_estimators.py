@@ -86,7 +86,7 @@ def test_the_boosted_start_predicts_nearly_as_the_hard_trees_do():
 
 def test_the_random_start_cuts_at_a_row_and_slopes_over_the_whole_batch():
     rng = np.random.default_rng(0)
-    recipe = Recipe.resolve(
+    recipe = Recipe.of(
         node(init="random", mirror_inputs=False), n_rows=50, n_columns=5, validated=True
     )
     batch = torch.tensor(rng.normal(size=(50, 5)), dtype=torch.float32)

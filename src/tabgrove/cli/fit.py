@@ -31,6 +31,9 @@ def fit(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Score on this file, not on out-of-fold rows.")
     ] = None,
+    unlabelled: Annotated[
+        Path | None, Option(metavar="FILE", help="Pretrain TabNet on this file's rows first.")
+    ] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="Named settings: paper.")] = None,
     settings: Annotated[
         list[str] | None,
@@ -53,6 +56,7 @@ def fit(
         task=task,
         drop=drop or [],
         test=test,
+        unlabelled=unlabelled,
         preset=preset,
         settings=flags | parse_settings(settings or []),
     )

@@ -110,20 +110,28 @@ def fit_bags(
 def predict_raw(members: Sequence[Member], table: Table, rows: Ints | None = None) -> Floats:
     """The members' mean raw output."""
 
-    def predict_chunk(start: int) -> Floats:
-        part = slice(start, start + _CHUNK)
-        return predict(table.take(part if rows is None else rows[part]))
-
     def predict(chunk: Table) -> Floats:
         total = members[0].predict_raw(chunk).astype(np.float64)
         for member in members[1:]:
             total += member.predict_raw(chunk)
         return total / len(members)
 
+    return in_chunks(predict, table, rows)
+
+
+def in_chunks(
+    function: Callable[[Table], Floats], table: Table, rows: Ints | None = None
+) -> Floats:
+    """Apply a function of rows to all of a table, or to some `rows`, on the idle cores."""
+
+    def of_chunk(start: int) -> Floats:
+        part = slice(start, start + _CHUNK)
+        return function(table.take(part if rows is None else rows[part]))
+
     n_rows = len(table if rows is None else rows)
     if rows is None and n_rows <= _CHUNK:
-        return predict(table)
-    return np.concatenate(map_tasks(predict_chunk, range(0, max(n_rows, 1), _CHUNK)))
+        return function(table)
+    return np.concatenate(map_tasks(of_chunk, range(0, max(n_rows, 1), _CHUNK)))
 
 
 def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:

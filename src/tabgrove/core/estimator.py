@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
@@ -18,14 +16,15 @@ from tabgrove.arrays import Array, Floats
 from tabgrove.core import bagging, settings, splits
 from tabgrove.core.bagging import Bag, FitMember, Job, Member
 from tabgrove.core.clock import Deadline
+from tabgrove.core.common import CommonSettings
 from tabgrove.core.explanation import Explanation, choose_background, shapley_values
-from tabgrove.core.fitted import Fitted, save_estimator
+from tabgrove.core.fitted import Fitted, save_state
 from tabgrove.core.progress import Monitor, monitoring
 from tabgrove.core.samples import Sample, read_groups, read_weights
 from tabgrove.core.scoring import flatten_single, make_score
-from tabgrove.core.settings import AUTO, FLAG, FRACTION, MAPPING, NONE, POSITIVE, TEXT, Rule, whole
+from tabgrove.core.settings import AUTO, FLAG, FRACTION, NONE, TEXT, Rule, whole
 from tabgrove.core.tasks import Targets, Task
-from tabgrove.core.threads import count_threads, thread_budget
+from tabgrove.core.threads import count_threads
 from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
 from tabgrove.table.columns import read_times
@@ -46,7 +45,7 @@ class Given:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(BaseEstimator, ABC):
+class Estimator(CommonSettings, ABC):
     """Settings that all families share.
 
     Parameters
@@ -65,18 +64,8 @@ class Estimator(BaseEstimator, ABC):
         the time. "auto" does so with a `time_column`, whose newest rows would otherwise go unused.
     scoring : str, scorer or None, default=None
         What stopping maximises. None is the task's own loss.
-    time_limit : float or None, default=None
-        Seconds for the fit, apart from imports and one-off compilation.
     warm_start : bool, default=False
         Continue from the fitted model, keeping its columns, classes and scaling.
-    column_kinds : dict or None, default=None
-        Overrides by column name or position: "number", "category", "date", "ignore", or a date
-        format such as "%d/%m/%Y".
-    n_jobs : int or None, default=None
-        Threads. None and -1 mean all usable cores. It does not change the model.
-    random_state : int, RandomState or None, default=None
-    verbose : int, default=1
-        0 silences the progress bar.
     """
 
     n_bags: int | Literal["auto"] = "auto"
@@ -84,39 +73,17 @@ class Estimator(BaseEstimator, ABC):
     time_column: str | int | None = None
     refit: bool | Literal["auto"] = "auto"
     scoring: Any = None
-    time_limit: float | None = None
     warm_start: bool = False
-    column_kinds: Mapping[Any, str] | None = None
-    n_jobs: int | None = None
-    random_state: Any = None
-    verbose: int = 1
 
     _validates_itself: ClassVar[bool] = False  # its members come back `Appraised`
-    _presets: ClassVar[dict[str, dict[str, Any]]] = {}
     _rules: ClassVar[dict[str, Rule]] = {
         "n_bags": whole(1) | AUTO,
         "validation": FRACTION | Rule("a splitter", splits.is_splitter) | AUTO | NONE,
         "time_column": TEXT | whole(0) | NONE,
         "refit": FLAG | AUTO,
         "scoring": TEXT | Rule("a scorer", callable) | NONE,
-        "time_limit": POSITIVE | NONE,
         "warm_start": FLAG,
-        "column_kinds": MAPPING | NONE,
-        "n_jobs": settings.JOBS,
-        "random_state": settings.SEED,
-        "verbose": whole(0) | FLAG,
     }
-
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        settings.document_inherited(cls)
-
-    @classmethod
-    def from_preset(cls, name: str, **overrides: Any) -> Self:
-        """An estimator with a named group of settings, such as "paper"."""
-        if name not in cls._presets:
-            raise InputError(f"{cls.__name__} has no preset {name!r}; it has {list(cls._presets)}.")
-        return cls(**cls._presets[name] | overrides)
 
     def fit(
         self,
@@ -153,7 +120,7 @@ class Estimator(BaseEstimator, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `tabgrove.load` reads. An earlier file survives a failed write."""
-        save_estimator(self, self._model, path)
+        save_state(self, self._model.to_state(), path)
 
     # What a family provides.
 
@@ -170,6 +137,11 @@ class Estimator(BaseEstimator, ABC):
 
     def _prepare(self) -> None:
         """Do one-off work, such as imports, before the clock starts."""
+        if self.time_limit is not None:
+            self._compile()
+
+    def _compile(self) -> None:
+        """Load the kernels, so that this does not eat into a time limit."""
 
     def _default_bags(self, n_rows: int) -> int:
         return 1
@@ -324,17 +296,11 @@ class Estimator(BaseEstimator, ABC):
 
     def _adopt(self, fitted: Fitted) -> None:
         """Become this model, after a fit or a load."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self._fitted = fitted
-        self.n_features_in_ = len(fitted.schema.columns)
-        if fitted.schema.named:
-            self.feature_names_in_ = np.array(fitted.schema.names, dtype=object)
-        self.column_kinds_ = {column.name: column.kind for column in fitted.schema.columns}
-        self.feature_importances_ = fitted.importances
-        self.history_ = pd.DataFrame(fitted.history)
-        for name, value in fitted.resolved.items():
-            setattr(self, f"{name}_", value)
+        self._describe(fitted.schema, fitted.history, fitted.resolved)
+        self._fitted, self.feature_importances_ = fitted, fitted.importances
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._adopt(Fitted.from_state(state, self._member_from_state))
 
     @property
     def _model(self) -> Fitted:
@@ -357,16 +323,8 @@ class Estimator(BaseEstimator, ABC):
         score = make_score(self.scoring, fitted.task, sample)
         return sample.table, lambda raw: score(raw / fitted.temperature)
 
-    def _threads(self) -> Any:
-        return thread_budget(count_threads(self.n_jobs))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
         tags.target_tags.required = True
         return tags
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -38,32 +39,53 @@ class Fitted:
         """Probabilities or values, [rows, outputs]."""
         return self.task.respond(predict_raw(self.members, table) / self.temperature)
 
+    def to_state(self) -> dict[str, Any]:
+        if not is_storable(task := asdict(self.task)):  # type: ignore[call-overload]
+            raise InputError("Only text, number, boolean and date labels can be saved. Convert y.")
+        return {
+            "resolved": self.resolved,
+            "schema": self.schema.to_state(),
+            "task": {"kind": self.task.kind, **task},
+            "temperature": self.temperature,
+            "importances": self.importances,
+            "background": _table_state(self.background),
+            "history": {name: np.array(values) for name, values in self.history.items()},
+            "seed": self.seed,
+            "roles": self.roles,
+            "members": [member.to_state() for member in self.members],
+        }
 
-def save_estimator(estimator: Any, fitted: Fitted, path: str | os.PathLike[str]) -> None:
-    if not is_storable(task := asdict(fitted.task)):  # type: ignore[call-overload]
-        raise InputError("Only text, number, boolean and date labels can be saved. Convert y.")
-    members = [member.to_state() for member in fitted.members]  # may refuse, so before any warning
-    state = {
-        "estimator": _stable_name(type(estimator)),
-        "settings": _storable_settings(estimator),
-        "resolved": fitted.resolved,
-        "schema": fitted.schema.to_state(),
-        "task": {"kind": fitted.task.kind, **task},
-        "temperature": fitted.temperature,
-        "importances": fitted.importances,
-        "background": _table_state(fitted.background),
-        "history": {name: np.array(values) for name, values in fitted.history.items()},
-        "seed": fitted.seed,
-        "roles": fitted.roles,
-        "members": members,
-    }
-    write_model_file(path, state)
+    @classmethod
+    def from_state(cls, state: dict[str, Any], member_from_state: Callable[..., Member]) -> Fitted:
+        schema, task_fields = Schema.from_state(state["schema"]), dict(state["task"])
+        task, layout = TASKS[task_fields.pop("kind")](**task_fields), schema.layout
+        require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
+        return cls(
+            schema=schema,
+            task=task,
+            members=[member_from_state(each, layout, task.n_outputs) for each in state["members"]],
+            temperature=state["temperature"],
+            importances=checked(state["importances"], np.float64, layout.n_columns),
+            background=_table_from_state(state["background"], layout),
+            history={name: values.tolist() for name, values in state["history"].items()},
+            resolved=state["resolved"],
+            seed=state["seed"],
+            roles=state["roles"],
+        )
+
+
+def save_state(estimator: Any, state: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """`load` builds the estimator from its settings, and hands `state` to its `_restore`."""
+    header = {"estimator": _stable_name(type(estimator)), "settings": _storable_settings(estimator)}
+    write_model_file(path, header | state)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run."""
     state = read_model_file(path)
     try:
+        if state["estimator"].startswith("pytorch_tabnet."):
+            raise ModelFileError(f"Open {path} with load_model, on the class that saved it.")
         if state["estimator"] not in registry.ESTIMATORS:
             raise ModelFileError(
                 f"{path} holds a {state['estimator']!r}, which this tabgrove lacks. Upgrade it."
@@ -71,7 +93,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         kind = registry.estimator_named(state["estimator"])
         known = {setting.name for setting in fields(kind)}  # a later release may have more settings
         estimator = kind(**{k: v for k, v in state["settings"].items() if k in known})
-        estimator._adopt(_from_state(state, kind))
+        estimator._restore(state)
     except ModelFileError:
         raise
     except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
@@ -80,26 +102,6 @@ def load(path: str | os.PathLike[str]) -> Any:
             "copy, or fit the model again."
         ) from error
     return estimator
-
-
-def _from_state(state: dict[str, Any], kind: Any) -> Fitted:
-    schema, task_fields = Schema.from_state(state["schema"]), dict(state["task"])
-    task, layout = TASKS[task_fields.pop("kind")](**task_fields), schema.layout
-    require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
-    return Fitted(
-        schema=schema,
-        task=task,
-        members=[
-            kind._member_from_state(each, layout, task.n_outputs) for each in state["members"]
-        ],
-        temperature=state["temperature"],
-        importances=checked(state["importances"], np.float64, layout.n_columns),
-        background=_table_from_state(state["background"], layout),
-        history={name: values.tolist() for name, values in state["history"].items()},
-        resolved=state["resolved"],
-        seed=state["seed"],
-        roles=state["roles"],
-    )
 
 
 def _table_state(table: Table) -> dict[str, Any]:
@@ -130,6 +132,7 @@ def _stable_name(kind: type) -> str:
 
 def _storable_settings(estimator: Any) -> dict[str, Any]:
     given = estimator.get_params(deep=False)
+    given.pop("pretrained", None)  # the weights hold all that it gave
     if left_out := [name for name, value in given.items() if not is_storable(value)]:
         warnings.warn(
             f"The model file cannot hold the objects given as {' and '.join(left_out)}. The loaded "

@@ -9,6 +9,7 @@ keeps alive. Element-wise results do not depend on the width. Numba's cache does
 this file: delete the `__pycache__` folders after one.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -134,14 +135,31 @@ def sqrt(typing: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def exp(typing: Any, lanes: Any) -> Any:
+    """To a few units in the last place. It levels off beyond ±40, far from any denormal."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        def each(value: float) -> Any:
+            return x.type([value] * lanes.width)
+
+        multiply_add, whole = _llvm("fmuladd"), ir.VectorType(_INDEX, lanes.width)
+        x = _clip(builder, x, each(-40), each(40))
+        twos = _llvm("rint")(builder, builder.fmul(x, each(1 / math.log(2))))
+        rest = multiply_add(builder, twos, each(-math.log(2)), x)
+        series = each(1 / math.factorial(6))
+        for power in range(5, -1, -1):
+            series = multiply_add(builder, series, rest, each(1 / math.factorial(power)))
+        exponent = builder.add(builder.fptosi(twos, whole), whole([127] * lanes.width))
+        scale = builder.bitcast(builder.shl(exponent, whole([23] * lanes.width)), x.type)
+        return builder.fmul(series, scale)
+
+    return _elementwise(emit, lanes)
+
+
+@intrinsic
 def clip(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
     """Clip to a range; NaN stays NaN."""
-
-    def emit(builder: Any, value: Any, low: Any, high: Any) -> Any:
-        value = builder.select(builder.fcmp_ordered(">", low, value), low, value)
-        return builder.select(builder.fcmp_ordered("<", high, value), high, value)
-
-    return _elementwise(emit, lanes, low, high)
+    return _elementwise(_clip, lanes, low, high)
 
 
 @intrinsic
@@ -246,6 +264,11 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any
     number = context.cast(builder, value, kind, types.float32)
     first = builder.insert_element(empty, number, _INDEX(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, width)(None))
+
+
+def _clip(builder: Any, value: Any, low: Any, high: Any) -> Any:
+    value = builder.select(builder.fcmp_ordered(">", low, value), low, value)
+    return builder.select(builder.fcmp_ordered("<", high, value), high, value)
 
 
 def _llvm(name: str) -> Callable[..., Any]:

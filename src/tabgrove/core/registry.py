@@ -9,13 +9,14 @@ from tabgrove.errors import InputError
 FAMILIES = {
     "node": ("tabgrove.node.estimators", "NODE", ("Classifier", "Regressor", "Ranker")),
     "deep-forest": ("tabgrove.deepforest.estimators", "DeepForest", ("Classifier", "Regressor")),
+    "tabnet": ("tabgrove.tabnet.estimators", "TabNet", ("Classifier", "Regressor")),
 }
 DEFAULT_FAMILY = "node"
 
 # Class name, as model files store it: module
 ESTIMATORS = {
     prefix + suffix: module for module, prefix, suffixes in FAMILIES.values() for suffix in suffixes
-}
+} | {"TabNetPretrainer": "tabgrove.tabnet.pretrainer"}
 _SUFFIXES = {"classification": "Classifier", "regression": "Regressor", "ranking": "Ranker"}
 
 

@@ -40,6 +40,13 @@ def one_of(*options: str | None) -> Rule:
     )
 
 
+def list_of(wanted: str, accepts: Any, most: float = math.inf) -> Rule:
+    return Rule(
+        wanted,
+        lambda x: isinstance(x, list | tuple) and 0 < len(x) <= most and all(map(accepts, x)),
+    )
+
+
 AUTO = one_of("auto")
 NONE = one_of(None)
 FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
@@ -68,10 +75,12 @@ def check_settings(estimator: Any) -> None:
 def document_inherited(kind: type) -> None:
     """Give a class that adds no settings the descriptions of its bases', for `help`."""
     heading = "\n\nParameters\n----------\n"
-    own, *inherited = (inspect.cleandoc(vars(base).get("__doc__") or "") for base in kind.__mro__)
-    parts = [text.partition(heading)[2] for text in inherited if heading in text]
-    if own and heading not in own:
-        kind.__doc__ = own + heading + "\n".join(parts)
+    texts = [
+        inspect.cleandoc(base.__doc__ or "") for base in kind.__mro__ if "_rules" in vars(base)
+    ]
+    if kind.__doc__ and "_rules" not in vars(kind):
+        parts = [text.partition(heading)[2] for text in texts]
+        kind.__doc__ = inspect.cleandoc(kind.__doc__) + heading + "\n".join(parts)
 
 
 def _is(value: Any, kind: type) -> bool:

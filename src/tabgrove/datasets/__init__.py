@@ -1,1 +1,5 @@
-"""Tables that need no download."""
+"""Tables to try things on."""
+
+from tabgrove.datasets.synthetic import SynData, make_syn
+
+__all__ = ["SynData", "make_syn"]

@@ -16,13 +16,13 @@ from tabgrove.core.estimator import Estimator
 from tabgrove.core.fitted import Fitted
 from tabgrove.core.predictors import Classifier, Regressor
 from tabgrove.core.samples import Sample
-from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, number, one_of, whole
+from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, list_of, number, one_of, whole
 from tabgrove.core.tasks import Task
 from tabgrove.deepforest import training
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.forest import KINDS
 from tabgrove.deepforest.recipe import Recipe
-from tabgrove.deepforest.settings import ScanSettings, list_of
+from tabgrove.deepforest.settings import ScanSettings
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout
@@ -109,9 +109,8 @@ class _DeepForest(ScanSettings, Estimator):
     def _cascades(self) -> list[Cascade]:
         return cast(list[Cascade], self._model.members)
 
-    def _prepare(self) -> None:
-        if self.time_limit is not None:
-            _compile_kernels()
+    def _compile(self) -> None:
+        _compile_kernels()
 
     def _learn_schema(self, frame: Frame) -> Schema:
         if self.input_shape is not None:
@@ -186,6 +185,5 @@ class DeepForestRegressor(Regressor, _Residual):
 
 @cache
 def _compile_kernels() -> None:
-    """A tiny fit, so that compiling or loading the kernels does not eat into a time limit."""
     x = np.arange(32.0).reshape(16, 2)
     DeepForestRegressor(n_trees=1, max_levels=1, random_state=0, verbose=0).fit(x, x[:, 0])

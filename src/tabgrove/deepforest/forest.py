@@ -15,7 +15,7 @@ from tabgrove.core.clock import Deadline
 from tabgrove.core.state import checked, require, require_indices
 from tabgrove.core.threads import map_tasks
 from tabgrove.deepforest.growing import Limits, Targets, Trees, Work, grow_trees
-from tabgrove.deepforest.holdout import Holdout, tree_seeds
+from tabgrove.deepforest.holdout import DRAWS, Draw, Holdout, tree_seeds
 from tabgrove.deepforest.instances import Instances
 from tabgrove.deepforest.walking import add_leaves, new_walks
 
@@ -40,6 +40,12 @@ class ForestPlan:
     min_samples_leaf: int = 1
     most_instances: int | None = None  # windows that one tree learns from
     quantile: float | None = None
+    draws_most: bool = False  # without folds, take 85% of the rows rather than a bootstrap
+
+    def draw(self, holdout: Holdout) -> Draw:
+        if self.kind != "random" and holdout.n_folds:
+            return "all"
+        return "most" if self.draws_most else "bootstrap"
 
     def limits(self, data: Instances) -> Limits:
         tried = self.max_features
@@ -62,6 +68,7 @@ class Forest:
     """`growing.Trees` describes the arrays."""
 
     kind: Kind
+    draw: Draw
     roots: Ints
     splits: Ints
     values: Floats
@@ -93,7 +100,18 @@ class Forest:
         gains = sum(trees.gains for trees in batches) / (len(roots) * len(data))
         gains = np.nan_to_num(gains, posinf=0).astype(np.float32)
         prior = _mean_target(targets)
-        return cls(plan.kind, roots, splits, values, gains, n_pure, prior, seed, plan.quantile)
+        return cls(
+            plan.kind,
+            plan.draw(holdout),
+            roots,
+            splits,
+            values,
+            gains,
+            n_pure,
+            prior,
+            seed,
+            plan.quantile,
+        )
 
     @property
     def shares(self) -> Floats:
@@ -111,7 +129,7 @@ class Forest:
             rows = slice(start, start + size)
             wanted = _EVERY_TREE
             if holdout is not None and seeds is not None:
-                wanted = holdout.left_out(seeds, rows)
+                wanted = holdout.left_out(seeds, rows, self.draw)
             out[rows] = self._block_vectors(data, rows, len(out[rows]), wanted)
 
         map_tasks(predict_block, range(0, len(data), size))
@@ -142,6 +160,7 @@ class Forest:
     @classmethod
     def from_state(cls, state: dict[str, Any], width: int, n_outputs: int) -> Forest:
         forest = cls(**state)
+        require(forest.draw in DRAWS, "a forest's rows are unknown")
         require(len(checked(forest.roots, np.int32, None)) > 0, "a forest has no trees")
         n_splits = len(checked(forest.splits, np.int32, None, 3))
         n_values = len(checked(forest.values, np.float32, None, n_outputs))
@@ -209,7 +228,7 @@ def _grow_batches(
             own.splits = np.empty((at_once * n_instances, 3), np.int32)
             own.values = np.empty((at_once * n_instances, targets.vectors.shape[1]), np.float32)
         batch = range(first, min(first + at_once, n_trees))
-        counts = holdout.counts(seeds, batch, slice(None), bootstrap=plan.kind == "random")
+        counts = holdout.counts(seeds, batch, slice(None), plan.draw(holdout))
         roots, gains = np.empty(len(batch), np.int32), np.zeros(data.width)
         n_splits, n_values = grow_trees(
             features, targets, limits, counts, seeds[batch], levels[batch],

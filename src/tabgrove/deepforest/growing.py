@@ -24,6 +24,7 @@ _WEIGHT, _TARGET, _COUNT = 0, 1, 2  # the lanes of a row's or a bin's head
 _CONSTANT, _NO_SPLIT = -2, -1
 U: Any = np.uintp  # an unsigned index spares Numba's check for a negative one
 S: Any = np.int64
+B: Any = np.uint8
 S32: Any = np.int32
 F: Any = np.float32
 
@@ -325,9 +326,7 @@ def _try_feature(features: Features, limits: Limits, work: Work, node: _Node, fe
     if n_found == 0:
         return _CONSTANT
     if limits.random_cuts:
-        n_found = _cut_at_random(work, node, n_found)
-        if n_found == 0:
-            return _CONSTANT
+        return _try_random_cut(work, node, n_found, limits.min_samples_leaf)
     _count_bins(work, node, n_found)
     return _sweep(work, node, limits.min_samples_leaf)
 
@@ -362,19 +361,48 @@ def _gather(features: Features, work: Work, node: _Node, feature: int) -> int:
 
 
 @helper
-def _cut_at_random(work: Work, node: _Node, n_found: int) -> int:
-    """Keep only the rows to the right of a random cut, all in that one bin."""
-    low, high = 255 if n_found == node.size else 0, 0
+def _try_random_cut(work: Work, node: _Node, n_found: int, min_leaf: int) -> int:
+    """One cut needs no histogram."""
+    low, high = B(255 if n_found == node.size else 0), B(0)
     for j in range(n_found):
         low, high = min(low, work.found_bins[j]), max(high, work.found_bins[j])
     if low == high:
-        return 0
-    cut, kept = low + 1 + _random_below(work, high - low), U(0)
+        return _CONSTANT
+    cut, n_right = low + 1 + _random_below(work, high - low), U(0)
     for j in range(n_found):
-        is_right = work.found_bins[j] >= cut
-        work.found_at[kept], work.found_bins[kept] = work.found_at[j], cut
-        kept += U(is_right)
-    return S(kept)
+        work.found_at[n_right] = work.found_at[j]
+        n_right += U(work.found_bins[j] >= cut)
+    if min(S(n_right), node.size - S(n_right)) < min_leaf:
+        return _NO_SPLIT
+    right, totals = tiles(work.right, _WIDE), tiles(work.totals, _WIDE)
+    weight = target = F(0)
+    if node.n_classes > 2:
+        for tile in range(node.n_tiles):
+            right[tile] = splat(right, 0)
+        for j in range(n_right):
+            weight += work.heads[work.found_at[j], _WEIGHT]
+            work.right[work.local_class[work.found_at[j]]] += work.heads[work.found_at[j], _WEIGHT]
+    else:
+        for j in range(n_right):
+            weight += work.heads[work.found_at[j], _WEIGHT]
+            target += work.heads[work.found_at[j], _TARGET]
+        centred = tiles(work.centred, _WIDE)
+        for tile in range(node.n_tiles):
+            total = splat(right, 0)
+            for j in range(n_right):
+                total += centred[work.found_at[j] * node.n_tiles + tile]
+            right[tile] = total
+    squares = target * target
+    for tile in range(node.n_tiles):
+        moved = fma(totals[tile], -weight / F(node.weight), right[tile])
+        squares += dot(moved, moved)
+    return _scored(squares, weight, F(node.weight), cut)
+
+
+@helper
+def _scored(squares: float, weight: float, whole: float, cut: int) -> int:
+    gain = F(squares / (weight * max(whole - weight, F(1e-7) * whole)))
+    return S(gain.view(np.int32)) << 8 | S(cut)
 
 
 @helper
@@ -427,8 +455,7 @@ def _sweep(work: Work, node: _Node, min_leaf: int) -> int:
                     centred = fma(totals[tile], share, moved)
                     lanes = fma(centred, centred, lanes)
                 squares = dot(lanes, splat(right, 1))
-            gain = F(squares / (weight * max(whole - weight, F(1e-7) * whole)))
-            scored = S(gain.view(np.int32)) << 8 | S(found)
+            scored = _scored(squares, weight, whole, found)
             best = max(best, scored if min(count, node.size - count) >= min_leaf else _NO_SPLIT)
     return _CONSTANT if n_bins == 1 and count == node.size else best
 

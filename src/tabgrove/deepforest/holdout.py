@@ -7,6 +7,7 @@ or a group of rows: it is drawn or left out whole.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,15 +16,22 @@ from tabgrove.core.kernel import helper, kernel
 
 U = np.uint64
 # A Poisson(1) count per unit is the bootstrap without a dependence between units.
-_POISSON = np.cumsum(np.exp(-1) / np.cumprod([1, 1, 2, 3, 4, 5, 6, 7]))
-_POISSON_BOUNDS = (_POISSON * 2**32).astype(np.uint32)
+_SHARES: dict[str, Any] = {
+    "bootstrap": np.cumsum(np.exp(-1) / np.cumprod([1, 1, 2, 3, 4, 5, 6, 7])),
+    "most": [0.15, *[1] * 7],
+    "all": [0, *[1] * 7],
+}
+# A unit's count is the number of these bounds that its 32 random bits pass.
+_BOUNDS = {k: (np.array(v) * (2**32 - 1)).astype(np.uint32) for k, v in _SHARES.items()}
+Draw = Literal["bootstrap", "most", "all"]
+DRAWS = tuple(_BOUNDS)
 
 
 @dataclass(frozen=True)
 class Holdout:
     units: Ints  # [rows], numbered so that `units % n_folds` are stratified folds
     n_units: int
-    n_folds: int  # 0 leaves out what the bootstrap does not draw
+    n_folds: int  # 0 leaves out what a tree does not draw
 
     @classmethod
     def plan(
@@ -40,17 +48,16 @@ class Holdout:
         n_units = int(units.max()) + 1
         return cls(units, n_units, min(n_folds or 0, n_units) if n_units > 1 else 0)
 
-    def counts(self, seeds: Array, trees: range, rows: slice, *, bootstrap: bool) -> Array:
+    def counts(self, seeds: Array, trees: range, rows: slice, draw: Draw) -> Array:
         """[trees, rows]: how often each tree draws each row. Tree t omits fold t % n_folds."""
         units = self.units[rows]
         counts = np.empty((len(trees), len(units)), np.uint8)
-        bootstrap = bootstrap or not self.n_folds
-        _draw(seeds, trees.start, units, self.n_units, self.n_folds, bootstrap, counts)
+        _draw(seeds, trees.start, units, self.n_units, self.n_folds, _BOUNDS[draw], counts)
         return counts
 
-    def left_out(self, seeds: Array, rows: slice) -> Array:
+    def left_out(self, seeds: Array, rows: slice, draw: Draw) -> Array:
         """[trees, rows]: whether the tree may describe the row."""
-        return self.counts(seeds, range(len(seeds)), rows, bootstrap=False) == 0
+        return self.counts(seeds, range(len(seeds)), rows, "all" if self.n_folds else draw) == 0
 
 
 def tree_seeds(seed: int, n_trees: int) -> Array:
@@ -64,7 +71,7 @@ def _draw(
     units: Ints,
     n_units: int,
     n_folds: int,
-    bootstrap: bool,
+    bounds: Array,
     counts: Array,
 ) -> None:
     for tree in range(first_tree, first_tree + len(counts)):
@@ -74,9 +81,9 @@ def _draw(
             certain = abs(certain - 1)
         for row in range(len(units)):
             chance, count = _hash(np.uint32(seed >> U(32)), np.uint32(units[row])), 0
-            for k in range(len(_POISSON_BOUNDS)):
-                count += chance > _POISSON_BOUNDS[k]
-            own[row] = max(count, units[row] == certain) if bootstrap else 1
+            for k in range(8):
+                count += chance | 1 > bounds[k]
+            own[row] = max(count, units[row] == certain)
         for row in range(len(units) if n_folds else 0):
             own[row] *= np.uint32(units[row]) % np.uint32(n_folds) != tree % n_folds
 

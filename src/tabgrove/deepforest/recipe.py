@@ -20,6 +20,7 @@ _MIX: tuple[tuple[Kind, float, int], ...] = (
     ("random", 1.5, 10),
     ("extra", 4, 5),
 )
+_BY_CLASS = ("accuracy", "balanced_accuracy")  # a temperature cannot change these
 _FEW_ROWS = 10_000
 _MANY_ROWS = 300_000
 
@@ -36,7 +37,7 @@ class Recipe:
     weighted: bool
     residual: bool
     screening: bool
-    calibrate: bool
+    calibrate: bool  # before a level is scored
     binning: Binning
     scan: ScanPlan | None
 
@@ -61,6 +62,7 @@ class Recipe:
                 max_depth=settings.max_depth,
                 min_samples_split=settings.min_samples_split,
                 min_samples_leaf=_unless_auto(settings.min_samples_leaf, leaf),
+                draws_most=(given, breadth, leaf) == _MIX[1] and has_classes(task),
             )
 
         mix = _MIX if settings.forests == "auto" else [(each,) for each in settings.forests]
@@ -75,7 +77,7 @@ class Recipe:
             weighted=settings.combine == "weighted",
             residual=getattr(settings, "residual", False) and task.loss == "squared_error",
             screening=getattr(settings, "screening", False),
-            calibrate=getattr(settings, "calibrate", False),
+            calibrate=getattr(settings, "calibrate", False) and settings.scoring not in _BY_CLASS,
             binning=Binning(settings.n_bins, settings.binning),
             scan=scan,
         )

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from tabgrove.core.settings import AUTO, NONE, Rule, one_of, whole
+from tabgrove.core.settings import AUTO, NONE, Rule, list_of, one_of, whole
 from tabgrove.deepforest.binning import Binning
 from tabgrove.deepforest.forest import ForestPlan
 from tabgrove.deepforest.geometry import image_shape, plan_grains
@@ -20,14 +20,6 @@ from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema
 
 _SIZE = whole(1)
-
-
-def list_of(wanted: str, accepts: Any, most: float = math.inf) -> Rule:
-    return Rule(
-        wanted,
-        lambda x: isinstance(x, list | tuple) and 0 < len(x) <= most and all(map(accepts, x)),
-    )
-
 
 _SHAPE = list_of("(length,), (height, width) or (height, width, channels)", _SIZE.accepts, 3)
 

@@ -18,6 +18,7 @@ from tabgrove.core.settings import check_settings
 from tabgrove.errors import InputError
 from tabgrove.jobs.evaluation import Evaluation, evaluate_on, evaluate_rows
 from tabgrove.jobs.outputs import check_output
+from tabgrove.jobs.pretraining import pretrain
 from tabgrove.jobs.rows import Roles, blaming, column_or_none, labelled, require_columns
 from tabgrove.table.cells import is_missing_word, to_number
 from tabgrove.table.files import read_table
@@ -44,6 +45,7 @@ class Request:
     task: str | None = None
     drop: Sequence[str] = ()
     test: Path | None = None
+    unlabelled: Path | None = None
     preset: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -62,7 +64,7 @@ class Trained:
 def train_file(request: Request, tell: Callable[[str], None]) -> Trained:
     """The model is saved before it is scored, so that a bad test file cannot lose it."""
     roles, data = request.roles, request.data
-    check_output(request.out, [data, request.test])
+    check_output(request.out, [data, request.test, request.unlabelled])
     frame = read_table(data, as_text=_text_columns(request.settings))
     with blaming(data):
         require_columns(frame, request.drop, "--drop")
@@ -83,6 +85,8 @@ def train_file(request: Request, tell: Callable[[str], None]) -> Trained:
         X = X.assign(**{time_column: frame[time_column]})
         model.column_kinds = {**(model.column_kinds or {}), time_column: "ignore"}
     started = time.monotonic()
+    if request.unlabelled is not None:
+        pretrain(model, X, request.unlabelled, _text_columns(request.settings))
     with blaming(data):
         weight, groups = (column_or_none(frame, name) for name in (roles.weight, roles.group))
         model.fit(X, roles.y(frame), weight, groups=groups, **extras)

@@ -19,6 +19,7 @@ from tabgrove.core.target_encoding import (
     main_targets,
     target_columns,
 )
+from tabgrove.neural.lookup import Lookups
 from tabgrove.table.table import Layout, Table
 
 _KNOTS = 256  # a power of two, for the kernel's search
@@ -26,6 +27,7 @@ _QUANTILE_ROWS = 100_000
 _MOST_ONE_HOT = 8  # the commonest levels; a column with more also gets target means
 _MOST_MEAN_TARGETS = 12
 _MEAN_LIMIT = 5
+_FEWEST_ROWS = 5
 _CHUNK = 8192
 
 
@@ -52,7 +54,8 @@ class InputEncoder:
         return max(1, len(self.slots) + len(self.flagged) + int(self.widths.sum()))
 
     @classmethod
-    def fit(cls, sample: Sample, scaling: str | None) -> InputEncoder:
+    def fit(cls, sample: Sample, scaling: str | None, *, as_codes: bool = False) -> InputEncoder:
+        """With `as_codes` a category is one input, the number of its level, for an embedding."""
         slots, curves, flagged = [], [], []
         for slot in range(sample.table.numbers.shape[1]):
             values = sample.table.numbers[sample.rows, slot]
@@ -65,7 +68,8 @@ class InputEncoder:
         knots, heights = (
             np.array(curves, np.float32).reshape(-1, 2, _KNOTS).transpose(1, 0, 2).copy()
         )
-        categories = [_category_table(sample, slot) for slot in range(sample.table.codes.shape[1])]
+        table_of = _code_table if as_codes else _category_table
+        categories = [table_of(sample, slot) for slot in range(sample.table.codes.shape[1])]
         tables = [table for table, _ in categories]
         return cls(
             slots=np.array(slots, np.int32),
@@ -78,6 +82,20 @@ class InputEncoder:
             mean_targets=main_targets(sample, _MOST_MEAN_TARGETS),
             mean_scales=[scales for _, scales in categories],
         )
+
+    def sources(self, layout: Layout) -> Ints:
+        """The original column of each input."""
+        of_numbers = layout.number_sources[np.r_[self.slots, self.flagged]]
+        found = np.r_[of_numbers, layout.code_sources.repeat(self.widths)]
+        return found if len(found) else np.zeros(1, np.int32)
+
+    def embedding_lookups(self, inputs: Floats, number_width: int, category_width: int) -> Lookups:
+        """For an encoder `as_codes`, with knots that span these training inputs."""
+        n_levels = np.zeros(self.n_inputs, np.int64)
+        if len(self.offsets):
+            n_levels[-len(self.offsets) :] = 1 + np.maximum.reduceat(self.lookups, self.offsets)
+        widths = np.where(n_levels > 0, category_width, number_width)
+        return Lookups(n_levels, widths, np.c_[inputs.min(axis=0), inputs.max(axis=0)])
 
     def training_inputs(self, sample: Sample, rng: np.random.Generator) -> Floats:
         """Like `transform_rows`, but no row's target means come from its own target."""
@@ -152,6 +170,13 @@ def _scaling_curve(values: Floats, scaling: str | None) -> Floats:
         kept = np.unique(np.searchsorted(scores, wanted).clip(max=len(distinct) - 1))
         distinct, scores = distinct[kept], scores[kept]
     return np.pad([distinct, scores], [(0, 0), (0, _KNOTS - len(distinct))], mode="edge")
+
+
+def _code_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
+    """Levels too rare to learn an embedding from share the number 0 with unseen ones."""
+    codes, n_codes = sample.table.codes[sample.rows, slot], sample.table.layout.n_codes[slot]
+    common = np.bincount(codes, minlength=n_codes) >= min(_FEWEST_ROWS, 1 + len(codes) // 50)
+    return (np.cumsum(common) * common)[:, None].astype(np.float32), np.empty(0)
 
 
 def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+from tabgrove.arrays import Floats
+from tabgrove.core.bagging import in_chunks
 from tabgrove.core.estimator import Estimator
 from tabgrove.core.settings import AUTO, NONE, POSITIVE, TEXT, Rule, one_of, whole
+from tabgrove.errors import InputError
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class NeuralEstimator(Estimator):
-    """A family that is trained by gradient.
+class TrainingSettings:
+    """Training by gradient.
 
     Parameters
     ----------
@@ -50,3 +53,29 @@ class NeuralEstimator(Estimator):
         "scaling": one_of("quantile", None),
         "device": TEXT,
     }
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NeuralEstimator(TrainingSettings, Estimator):
+    """A family that is trained by gradient. Its members also have `embed`."""
+
+    def embed(self, X: Any, *, bag: int = 0) -> Floats:
+        """Each row as the network's last layer sees it, [rows, width].
+
+        Every bag learns a space of its own, so they are not averaged.
+        """
+        table = self._table(X)
+        with self._threads():
+            return in_chunks(self._bag(bag).embed, table)
+
+    def _bag(self, number: int) -> Any:
+        members = self._model.members
+        if not whole(0, len(members) - 1).accepts(number):
+            raise InputError(f"bag must be from 0 to {len(members) - 1}; got {number!r}.")
+        return members[number]
+
+    def _prepare(self) -> None:
+        from tabgrove.neural.devices import resolve_device
+
+        resolve_device(self.device)
+        super()._prepare()

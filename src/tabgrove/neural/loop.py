@@ -101,7 +101,9 @@ def train(
 
 
 @torch.no_grad()
-def forward_in_chunks(network: nn.Module, inputs: Sequence[Tensor], size: int) -> Floats:
+def forward_in_chunks(
+    network: Callable[..., Tensor], inputs: Sequence[Tensor], size: int
+) -> Floats:
     chunks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
     return torch.cat([network(*chunk) for chunk in chunks]).cpu().numpy()
 

@@ -18,8 +18,9 @@ _CELLS_PER_THREAD = 65_536
 class QHAdam:
     """Steps by ((1 - nu1) g + nu1 m) / (sqrt((1 - nu2) g^2 + nu2 v) + eps); Adam at nus (1, 1).
 
-    Each group is a dict with "params" and "lr". This is no subclass of torch's `Optimizer`, whose
-    first use imports torch's compiler, which takes longer than a small fit.
+    Each group is a dict with "params", "lr" and perhaps a decoupled "weight_decay". This is no
+    subclass of torch's `Optimizer`, whose first use imports torch's compiler, which takes longer
+    than a small fit.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class QHAdam:
         eps: float = 1e-8,
         fused: bool = True,
     ) -> None:
-        self.param_groups = [{"eps": eps, **group} for group in groups]
+        self.param_groups = [{"eps": eps, "weight_decay": 0.0, **group} for group in groups]
         self.nus, self.betas, self.fused = nus, betas, fused
         self._steps = 0
         self._moments = {
@@ -51,7 +52,8 @@ class QHAdam:
         # The shares of g and m above the line, then of g^2 and v below it, with bias correction.
         mix = (1 - nu1, nu1 / (1 - beta1**self._steps), 1 - nu2, nu2 / (1 - beta2**self._steps))
         for group in self.param_groups:
-            constants = (group["lr"], group["eps"], beta1, beta2, *mix)
+            kept = 1 - group["lr"] * group["weight_decay"]
+            constants = (group["lr"], kept, group["eps"], beta1, beta2, *mix)
             for weights in group["params"]:
                 if weights.grad is not None:
                     fuse = self.fused and runs_kernels(weights) and weights.is_contiguous()
@@ -60,9 +62,10 @@ class QHAdam:
 
 
 def _update_plain(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Any) -> None:
-    lr, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
+    lr, kept, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
     m.lerp_(g, 1 - beta1)
     v.lerp_(g * g, 1 - beta2)
+    weights *= kept
     weights -= lr * (of_g * g + of_m * m) / ((of_square * g * g + of_v * v).sqrt() + eps)
 
 
@@ -78,7 +81,7 @@ def _update_fused(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: A
 
 @kernel
 def _update(weights: Floats, g: Floats, m: Floats, v: Floats, constants: Floats) -> None:
-    lr, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
+    lr, kept, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
     zero, one, tiny = np.float32(0), np.float32(1), np.float32(1e-30)
     for i in range(len(weights)):
         first = beta1 * m[i] + (one - beta1) * g[i]
@@ -87,4 +90,4 @@ def _update(weights: Floats, g: Floats, m: Floats, v: Floats, constants: Floats)
         m[i] = zero if abs(first) < tiny else first
         v[i] = zero if second < tiny else second
         root = np.sqrt(of_square * g[i] * g[i] + of_v * second)
-        weights[i] -= lr * (of_g * g[i] + of_m * first) / (root + eps)
+        weights[i] = kept * weights[i] - lr * (of_g * g[i] + of_m * first) / (root + eps)

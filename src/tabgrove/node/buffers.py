@@ -4,19 +4,11 @@ import math
 
 import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, aligned_empty
 from tabgrove.node import kernels
 from tabgrove.node.kernels import OCTET, TILE, Scratch, Trees
 
 NOTHING = np.empty((0, 0, TILE), np.float32)  # for `saved`, when no backward pass follows
-
-
-def aligned_empty(*shape: int) -> Floats:
-    """A float32 array that starts on a cache line, so that no tile straddles two."""
-    size = math.prod(shape)
-    raw = np.empty(size + 16, np.float32)
-    skip = -raw.__array_interface__["data"][0] % 64 // 4
-    return raw[skip : skip + size].reshape(shape)
 
 
 def scratch_for(trees: Trees, lanes: int) -> Scratch:

@@ -20,7 +20,6 @@ from tabgrove.core.tasks import Task
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.node import analysis
-from tabgrove.node.recipe import RESOLVED, Recipe, default_bags
 from tabgrove.node.sparse import MAX_ALPHA, MAX_DEPTH, SparseNODE
 from tabgrove.table.table import Layout, Table
 
@@ -161,23 +160,21 @@ class _NODE(NeuralEstimator):
             before = score(predict_raw(self._bags, table))
         return fall
 
-    def _prepare(self) -> None:
-        from tabgrove.neural.devices import resolve_device
-
-        resolve_device(self.device)
-        if self.time_limit is not None:
-            _compile_kernels()
+    def _compile(self) -> None:
+        _compile_kernels()
 
     def _default_bags(self, n_rows: int) -> int:
-        return default_bags(n_rows)
+        """Even, so that two cores finish together."""
+        return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2
 
     def _member_fitter(
         self, task: Task, train: Sample, *, validated: bool
     ) -> tuple[FitMember, dict[str, Any]]:
         from tabgrove.node import training
+        from tabgrove.node.recipe import RESOLVED, Recipe
 
         n_columns = train.table.layout.n_columns
-        recipe = Recipe.resolve(self, n_rows=len(train), n_columns=n_columns, validated=validated)
+        recipe = Recipe.of(self, n_rows=len(train), n_columns=n_columns, validated=validated)
         resolved = {k: v for k, v in asdict(recipe).items() if k in RESOLVED}
         return partial(training.fit_member, recipe), resolved
 
@@ -203,7 +200,6 @@ class NODERanker(Ranker, _NODE):
 
 @cache
 def _compile_kernels() -> None:
-    """A tiny fit, so that compiling or loading the kernels does not eat into a time limit."""
     x = np.arange(32.0).reshape(16, 2)
     tiny = NODERegressor(n_trees=2, max_epochs=1, n_bags=1, device="cpu", random_state=0, verbose=0)
     tiny.fit(x, x[:, 0])

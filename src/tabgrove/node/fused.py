@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, aligned_empty
 from tabgrove.core.threads import split_range
 from tabgrove.node import kernels
 from tabgrove.node.buffers import (
     NOTHING,
-    aligned_empty,
     packed_rows,
     padded_for_walking,
     scratch_for,

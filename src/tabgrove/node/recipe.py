@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
+
+from tabgrove.neural.fitting import Schedule
 
 RESOLVED = (
     "n_trees", "boosting_rate", "mirror_inputs", "max_epochs", "patience", "batch_size",
@@ -15,7 +17,7 @@ _ALPHAS = {"sparsemax": 2.0, "softmax": 1.0, "gumbel": 1.0}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Schedule):
     """An estimator's settings with every "auto" resolved."""
 
     n_trees: int
@@ -29,31 +31,14 @@ class Recipe:
     extra_outputs: int
     max_layer_inputs: int | None
     input_dropout: float
-    fused: bool
-    max_epochs: int
-    patience: int | None
-    batch_size: int
-    learning_rate: float
-    optimizer: str
-    averaging: str | None
-    scaling: str | None
-    device: str
 
     @classmethod
-    def resolve(cls, settings: Any, *, n_rows: int, n_columns: int, validated: bool) -> Recipe:
-        given = {field.name: getattr(settings, field.name) for field in fields(cls)}
-        automatic = _automatic(settings, n_rows, n_columns, validated)
-        chosen = {name: value for name, value in automatic.items() if given[name] == "auto"}
-        return cls(**given | chosen)
+    def of(cls, settings: Any, *, n_rows: int, n_columns: int, validated: bool) -> Recipe:
+        return cls.resolve(settings, _automatic(settings, n_rows, n_columns, validated))
 
     @property
     def alpha(self) -> float:
         return _ALPHAS.get(self.choice, float(self.entmax_alpha))
-
-
-def default_bags(n_rows: int) -> int:
-    """Even, so that two cores finish together."""
-    return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2
 
 
 def _automatic(settings: Any, n_rows: int, n_columns: int, validated: bool) -> dict[str, Any]:

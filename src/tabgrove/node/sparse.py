@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Floats, Ints, aligned_empty
 from tabgrove.core.state import checked, require, require_indices
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node import buffers, kernels
@@ -44,7 +44,7 @@ class SparseLayer:
             out: Floats = np.empty((len(x), n_trees // group, outputs), np.float32)
             kernels.forward_rows(x, trees, group, self._row_scratch(), out)
         else:
-            out = buffers.aligned_empty(len(x), n_trees // group, outputs, TILE)
+            out = aligned_empty(len(x), n_trees // group, outputs, TILE)
             work = buffers.scratch_for(trees, TILE)
             kernels.forward(x, trees, 0, n_trees, group, False, buffers.NOTHING, work, out)
         return out
@@ -108,6 +108,17 @@ class SparseNODE:
         if len(x) <= _FEW_ROWS:
             return self.run(x)
         return buffers.unpacked_rows(self.run(buffers.packed_rows(x)), len(x))
+
+    def embed(self, table: Table) -> Floats:
+        """Every tree's outputs."""
+        found: list[Floats] = []
+
+        def keep(_: int, outputs: Floats) -> Floats:
+            found.append(buffers.unpacked_rows(outputs, len(table)))
+            return outputs
+
+        self.run(buffers.packed_rows(self.encoder.transform(table)), keep)
+        return np.hstack(found)
 
     def run(self, x: Floats, edit: Callable[[int, Floats], Floats] | None = None) -> Floats:
         """Raw outputs for encoded rows, or tiles of them.

@@ -10,12 +10,10 @@ import torch
 from tabgrove.arrays import Floats
 from tabgrove.core.bagging import Job
 from tabgrove.neural import loop
-from tabgrove.neural.averaging import Averager, CheckpointAverage, MovingAverage
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.losses import loss_for
-from tabgrove.neural.optimizers import QHAdam
 from tabgrove.node import start
 from tabgrove.node.boosting import Boosting, boost
 from tabgrove.node.layers import TreeStack
@@ -24,7 +22,6 @@ from tabgrove.node.sparse import SparseNODE
 
 _BOOSTING_TIME_SHARE = 0.5
 _FIRST_BATCH = 1024
-_MIN_GAIN = 3e-4
 _TEMPERATURES = (0.02, 0.04, 0.08, 0.16, 0.32)
 _USUAL_TEMPERATURE = 0.1
 _SOFTER = 1.5  # training wins back what softening costs, so it pays to go past the best start
@@ -65,10 +62,7 @@ class _Fit:
         else:
             stack = self._boosted_start(rows, bias)
 
-        def record(epoch: loop.Epoch) -> None:
-            job.record("epoch", epoch.number, epoch.train_loss, epoch.score)
-
-        self._train(stack, record)
+        self._train(stack)
         layers = start.to_sparse(stack, first_rows)
         return SparseNODE(self.encoder, layers, stack.bias.numpy(), stack.scale, self.effort)
 
@@ -106,21 +100,14 @@ class _Fit:
             best, best_score = temperature * _SOFTER, score
         return best
 
-    def _train(self, stack: TreeStack, callback: loop.Callback) -> None:
-        recipe, job = self.recipe, self.job
+    def _train(self, stack: TreeStack) -> None:
         stack.to(self.device)
-        stack.generator = torch.Generator(self.device).manual_seed(job.seed)
-        most = self.effort.get("epochs", recipe.max_epochs)
-        self.effort["epochs"] = loop.train(
-            stack,
-            self.batches,
-            loss=self.loss,
-            optimizer=_optimizer(stack, recipe),
-            stopping=loop.Stopping(most, recipe.patience, job.deadline, _MIN_GAIN),
-            validate=self._validation(stack),
-            averager=_averager(stack, recipe, len(self.batches)),
-            callbacks=[callback],
-        )
+        stack.generator = torch.Generator(self.device).manual_seed(self.job.seed)
+        self.effort["epochs"] = self.recipe.train(
+            stack, self.batches, _parameter_groups(stack, self.recipe), loss=self.loss,
+            validate=self._validation(stack), deadline=self.job.deadline, record=self.job.record,
+            epochs=self.effort.get("epochs"),
+        )  # fmt: skip
 
     def _validation(self, stack: TreeStack) -> Callable[[], float] | None:
         if self.x_valid is None:
@@ -131,20 +118,11 @@ class _Fit:
         return lambda: self.job.score(loop.forward_in_chunks(stack, inputs, size))
 
 
-def _optimizer(stack: TreeStack, recipe: Recipe) -> QHAdam:
-    groups = [
+def _parameter_groups(stack: TreeStack, recipe: Recipe) -> list[dict[str, Any]]:
+    return [
         {
             "params": [getattr(layer, name) for layer in stack.layers],
             "lr": recipe.learning_rate * (multiple if recipe.init == "boosted" else 1),
         }
         for name, multiple in _RATE_MULTIPLES.items()
     ]
-    if recipe.optimizer == "qhadam":
-        return QHAdam(groups, nus=(0.7, 1.0), betas=(0.95, 0.998), fused=recipe.fused)
-    return QHAdam(groups, fused=recipe.fused)
-
-
-def _averager(stack: TreeStack, recipe: Recipe, steps_per_epoch: int) -> Averager:
-    if recipe.averaging == "ema":
-        return MovingAverage(stack, max(0.95, 1 - 1 / steps_per_epoch))  # about an epoch's memory
-    return CheckpointAverage(stack) if recipe.averaging == "checkpoints" else Averager(stack)

@@ -80,7 +80,7 @@ class Schema:
                 n_codes.append(FIRST_LEVEL_CODE + len(column.levels))
         as_array = partial(np.array, dtype=np.int32)
         return Layout(
-            len(self.columns),
+            self.names,
             as_array(number_sources),
             as_array(code_sources),
             as_array(n_codes),
@@ -104,7 +104,7 @@ class Schema:
         numbers = np.empty((frame.n_rows, len(self.layout.number_sources)), np.float32)
         codes = np.empty((frame.n_rows, len(self.layout.code_sources)), np.int32)
         positions, plain = np.asarray(self.locate(frame, owner)), self._plain_numbers
-        sources, remaining = positions[plain.columns], self._slots
+        sources, remaining = positions[plain.columns], self.slots
         if frame.holds_plain_numbers(sources):  # far quicker than column by column
             step = 1 + _CELLS_AT_ONCE // len(self.columns)
             for start in range(0, frame.n_rows, step):
@@ -122,7 +122,7 @@ class Schema:
         return Table(numbers, codes, self.layout)
 
     @cached_property
-    def _slots(self) -> dict[int, int]:
+    def slots(self) -> dict[int, int]:
         """Each used column's first slot, among the numbers or among the codes."""
         sources = (self.layout.number_sources.tolist(), self.layout.code_sources.tolist())
         pairs = [(column, slot) for each in sources for slot, column in enumerate(each)]
@@ -133,10 +133,10 @@ class Schema:
         found = {i: each for i, each in enumerate(self.columns) if isinstance(each, NumberColumn)}
         return _PlainNumbers(
             columns=np.array(list(found), np.intp),
-            slots=np.array([self._slots[i] for i in found], np.intp),
+            slots=np.array([self.slots[i] for i in found], np.intp),
             centres=np.array([column.centre for column in found.values()]),
             scales=np.array([column.scale for column in found.values()]),
-            others={i: slot for i, slot in self._slots.items() if i not in found},
+            others={i: slot for i, slot in self.slots.items() if i not in found},
         )
 
     def cells(self, frame: Frame) -> Array:

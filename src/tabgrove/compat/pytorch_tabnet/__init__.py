@@ -1,0 +1,1 @@
+"""pytorch-tabnet's modules and classes. `docs/from-pytorch-tabnet.md` lists what differs."""

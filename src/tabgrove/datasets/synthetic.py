@@ -1,0 +1,44 @@
+"""Generated tables whose truth is known."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.arrays import Array, Floats
+from tabgrove.errors import InputError
+
+# The columns, from 0, of the three rules, and the rules of each task.
+_COLUMNS = (range(2), range(2, 6), range(6, 10))
+_TASKS = {1: (0, 0), 2: (1, 1), 3: (2, 2), 4: (0, 1), 5: (0, 2), 6: (1, 2)}
+
+
+class SynData(NamedTuple):
+    X: pd.DataFrame  # the columns x1 to x11
+    y: Array  # 0 or 1
+    probability: Floats  # the true chance that y is 1
+    relevant: Array  # [rows, 11]: whether the column matters for the row
+
+
+def make_syn(number: int, n_rows: int = 10_000, *, random_state: int | None = None) -> SynData:
+    """Syn1 to Syn6 (Chen et al., 2018; Yoon et al., 2019). From Syn4 on, the sign of x11 chooses
+    which other columns matter."""
+    if number not in _TASKS:
+        raise InputError(f"number must be from 1 to 6; got {number!r}.")
+    rng = np.random.default_rng(random_state)
+    x = rng.standard_normal((n_rows, 11))
+    rules = np.array(
+        [
+            x[:, 0] * x[:, 1],
+            (x[:, 2:6] ** 2).sum(axis=1) - 4,
+            -10 * np.sin(0.2 * x[:, 6]) + np.abs(x[:, 7]) + x[:, 8] + np.exp(-x[:, 9]) - 2.4,
+        ]
+    )
+    rule = np.where(x[:, 10] < 0, *_TASKS[number])
+    probability = 1 / (1 + np.exp(rules[rule, np.arange(n_rows)]))
+    relevant = np.array([np.isin(range(11), columns) for columns in _COLUMNS])[rule]
+    relevant[:, 10] = number > 3
+    X = pd.DataFrame(x, columns=[f"x{i}" for i in range(1, 12)])
+    return SynData(X, (rng.random(n_rows) < probability).astype(np.int64), probability, relevant)

@@ -1,0 +1,89 @@
+"""Learned embeddings of numbers and categories. `lookup.py` has their layout and kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.lookup import KNOTS, Lookups
+
+
+class Embeddings(nn.Module):
+    """[rows, inputs] to [features, rows].
+
+    A number's table is a fixed start, a learned line, and the running sum of learned steps, so
+    that what one interval learns carries over to the next. With `bend` 0 it stays a line.
+    """
+
+    start: Tensor
+    knots: Tensor
+
+    def __init__(
+        self, lookups: Lookups, rng: np.random.Generator, *, spread: float = 1.0,
+        waves: float = 0.0, bend: float = 0.25, fused: bool = True,
+    ) -> None:  # fmt: skip
+        """With `waves`, an input's later features start as cosines of about that frequency."""
+        super().__init__()
+        self.lookups, self.bend, self.fused = lookups, bend, fused
+        sources = lookups.sources[lookups.is_curve]
+        low, high = lookups.ranges[sources].T
+        knots = np.linspace(low, high, KNOTS, axis=1)
+        is_wave = (np.diff(sources, prepend=-1) == 0)[:, None] * (waves > 0)
+        frequencies, phases, slopes, offsets = rng.normal(size=(4, len(sources), 1))
+        start = np.where(is_wave, np.cos(waves * frequencies * knots + 9 * phases), offsets)
+        self.register_buffer("start", tensor(spread * start))
+        self.register_buffer("knots", tensor(knots))
+        self.slopes = nn.Parameter(tensor(spread * slopes * ~is_wave))
+        self.steps = nn.Parameter(torch.zeros(len(sources), KNOTS))
+        levels = spread * rng.normal(size=lookups.n_entries - knots.size)
+        first_entries = lookups.places.offsets[lookups.n_levels[lookups.sources] > 0]
+        levels[first_entries - knots.size] = 0  # an unknown level may never be trained
+        self.levels = nn.Parameter(tensor(levels))
+
+    def table(self) -> Tensor:
+        if not len(self.steps):
+            return self.levels
+        curves = torch.addcmul(self.start, self.slopes, self.knots)
+        if self.bend:
+            rises = self.steps.cumsum(1)
+            curves = torch.add(curves, rises - rises.mean(1, keepdim=True), alpha=self.bend)
+        return torch.cat([curves.view(-1), self.levels])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.fused and runs_kernels(inputs) and not inputs.requires_grad:
+            features: Tensor = _FusedLookup.apply(self.table(), inputs, self.lookups)
+            return features
+        return look_up_plain(self.table(), inputs, self.lookups)
+
+
+def tensor(array: Any) -> Tensor:
+    return torch.tensor(np.ascontiguousarray(array), dtype=torch.float32)
+
+
+def look_up_plain(table: Tensor, inputs: Tensor, lookups: Lookups) -> Tensor:
+    """The twin of the kernels."""
+    sources, offsets, gains, shifts, lasts = (
+        torch.as_tensor(part, device=inputs.device)[:, None] for part in lookups.places
+    )
+    values = inputs.T[sources[:, 0]]
+    places = torch.minimum(values * gains + shifts, lasts).clamp(min=0)
+    below = offsets.clamp(min=0) + places.long()
+    above = (below + 1).clamp(max=len(table) - 1)
+    return torch.where(offsets < 0, values, table[below].lerp(table[above], places.frac()))
+
+
+class _FusedLookup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, inputs: Tensor, lookups: Lookups) -> Tensor:
+        ctx.inputs, ctx.lookups = inputs.numpy(), lookups
+        return torch.from_numpy(lookups.apply(ctx.inputs, table.detach().numpy()))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_features: Tensor) -> tuple[Tensor, None, None]:
+        return torch.from_numpy(ctx.lookups.gradient(ctx.inputs, d_features.numpy())), None, None

@@ -1,0 +1,68 @@
+"""From an encoded table back to the user's cells."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.table.cells import to_level
+from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.frames import as_frame, to_pandas
+from tabgrove.table.schema import Schema
+from tabgrove.table.table import FIRST_LEVEL_CODE, Table
+
+
+def with_gaps_filled(X: Any, schema: Schema, table: Table, filled: Table) -> pd.DataFrame:
+    """A copy of X, with the cells of `filled` where it has one that `table` lacks."""
+    X, frame = to_pandas(X), as_frame(X)
+    if isinstance(X, pd.DataFrame):
+        result = X.copy()
+    else:
+        result = pd.DataFrame({frame.name(i): frame.values(i) for i in range(frame.n_columns)})
+        result = result.infer_objects()
+    positions = schema.locate(frame)
+    for number, slot in schema.slots.items():
+        column, cells = schema.columns[number], result.iloc[:, positions[number]]
+        if isinstance(column, CategoryColumn):
+            gaps = table.codes[:, slot] != filled.codes[:, slot]
+            known = cells.cat.categories if cells.dtype == "category" else cells.dropna().unique()
+            spelled = {to_level(cell): cell for cell in known}
+            levels = [column.levels[code - FIRST_LEVEL_CODE] for code in filled.codes[gaps, slot]]
+            values: Any = [spelled.get(level, level) for level in levels]
+        else:
+            gaps = np.isnan(table.numbers[:, slot]) & ~np.isnan(filled.numbers[:, slot])
+            values = _restored(column, filled.numbers[gaps, slot].astype(np.float64), cells)
+        if gaps.any():
+            result.isetitem(positions[number], _assigned(cells, gaps, values))
+    return result
+
+
+def _restored(column: Any, numbers: Any, like: pd.Series) -> Any:
+    if isinstance(column, DateColumn):
+        times = pd.to_datetime(np.round(column.centre + numbers * 86_400), unit="s")
+        if like.dtype.kind != "M":
+            return times.strftime(column.text_format or "%Y-%m-%d %H:%M:%S")
+        zone = getattr(like.dtype, "tz", None)
+        return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+    assert isinstance(column, NumberColumn)
+    values = numbers * column.scale + column.centre
+    if like.dtype.kind == "m":
+        return pd.to_timedelta(values.round(), unit="s")
+    if like.dtype.kind in "iub":
+        return values.round().astype(bool if like.dtype.kind == "b" else np.int64)
+    return values.astype(np.float32 if like.dtype == np.float32 else np.float64)
+
+
+def _assigned(cells: pd.Series, gaps: Any, values: Any) -> pd.Series:
+    """In the column's own type if that can hold the values."""
+    if cells.dtype == "category":
+        cells = cells.cat.add_categories(sorted(set(values) - set(cells.cat.categories)))
+    try:
+        changed = cells.copy()
+        changed[gaps] = values
+    except (TypeError, ValueError):
+        changed = cells.astype(object)
+        changed[gaps] = list(values)
+    return changed

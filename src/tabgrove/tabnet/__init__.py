@@ -1,0 +1,1 @@
+"""TabNet (Arik and Pfister, 2021): sequential attention over a row's columns."""

@@ -1,0 +1,215 @@
+"""TabNet in plain torch: the twin of the kernels, and the path on a GPU.
+
+Tensors inside are [features, rows], as the kernels have them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tabgrove.arrays import Floats
+from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.embeddings import Embeddings, tensor
+from tabgrove.neural.entmax import entmax_plain
+from tabgrove.tabnet.design import NO_PRIOR, Design, Stack, fold
+from tabgrove.tabnet.fused import FusedEncoder, Pass, Workspace, ghost_batches
+from tabgrove.tabnet.kernels import NORM_EPSILON, Weights
+
+_ALPHAS = {"sparsemax": 2.0, "entmax": 1.5}
+
+
+class GhostNorms(nn.Module):
+    """Several batch norms in one set of tensors. Each takes its statistics per ghost batch."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...], ghost_size: int | None, momentum: float) -> None:
+        super().__init__()
+        self.ghost_size, self.momentum = ghost_size, momentum
+        self.scale, self.shift = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
+
+    def forward(self, x: Tensor, which: Any = ...) -> Tensor:
+        training = self.training and x.shape[1] > 1
+        mean, variance = self.mean.data[which], self.variance.data[which]
+        scale, shift = self.scale[which], self.shift[which]
+        parts = [
+            functional.batch_norm(
+                x[None, :, a:b], mean, variance, scale, shift, training, self.momentum, NORM_EPSILON
+            )[0]
+            for a, b in ghost_batches(x.shape[1], self.ghost_size if training else None)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def track(self, moments: Floats, n_rows: int) -> None:
+        """Take in the means and variances [..., 2] that a kernel found in one ghost batch."""
+        mean, variance = self.mean.numpy(), self.variance.numpy()
+        mean += self.momentum * (moments[..., 0] - mean)
+        variance += self.momentum * (moments[..., 1] * (n_rows / (n_rows - 1)) - variance)
+
+    def folded(self) -> tuple[Floats, Floats]:
+        parts = (self.scale, self.shift, self.mean, self.variance)
+        return fold(*(each.numpy(force=True) for each in parts))
+
+
+class FeatureTransformers(nn.Module):
+    def __init__(
+        self, stack: Stack, rng: np.random.Generator, ghost_size: int | None, momentum: float
+    ) -> None:
+        super().__init__()
+        self.stack, linear = stack, np.empty(stack.n_weights)
+        for number, block in np.ndindex(stack.units[:2]):
+            matrix = stack.matrix(linear, number, block)
+            matrix[:] = _initial(matrix.shape, rng)
+        self.linear = nn.Parameter(tensor(linear))
+        self.norms = GhostNorms(stack.units, ghost_size, momentum)
+
+    def forward(self, x: Tensor, number: int) -> Tensor:
+        for block in range(self.stack.units[1]):
+            normed = self.norms(self.stack.matrix(self.linear, number, block) @ x, (number, block))
+            gated = functional.glu(normed, dim=0)
+            x = (x + gated) * math.sqrt(0.5) if block else gated
+        return x
+
+
+class Encoder(nn.Module):
+    """Features [features, rows] to decisions [steps, n_d, rows] and masks [steps, groups, rows]."""
+
+    groups: Tensor
+    shares: Tensor
+
+    def __init__(
+        self, design: Design, rng: np.random.Generator, *, ghost_size: int | None = 128,
+        momentum: float = 0.02, fused: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.design, self.fused = design, fused
+        self.transformers = FeatureTransformers(design.stack, rng, ghost_size, momentum)
+        shape = (design.n_steps, design.n_groups)
+        self.attention = nn.Parameter(tensor(_initial((*shape, design.n_a), rng)).flatten(1))
+        self.attention_norms = GhostNorms(shape, ghost_size, momentum)
+        self.register_buffer("groups", torch.tensor(design.groups), persistent=False)
+        self.register_buffer("shares", torch.tensor(design.shares)[:, None], persistent=False)
+        self._idle: list[Workspace] = []
+
+    def forward(self, features: Tensor, prior: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if self.fused and runs_kernels(features):
+            if self.training and features.shape[1] > 1:
+                return self._train_fused(features, prior)
+            if not torch.is_grad_enabled():
+                first = NO_PRIOR if prior is None else prior.contiguous().numpy()
+                x = features.contiguous().numpy()
+                decisions, masks = self.design.predict(self.folded(), x, first, with_masks=True)
+                return torch.from_numpy(decisions), torch.from_numpy(masks)
+        return self._plain(features, prior)
+
+    def _plain(self, features: Tensor, prior: Tensor | None) -> tuple[Tensor, Tensor]:
+        design, decisions, masks = self.design, [], []
+        prior = features.new_ones(1, 1) if prior is None else prior
+        hint = self.transformers(features, 0)[design.n_d :]
+        for step in range(design.n_steps):
+            logits = self.attention_norms(self.attention[step].view(-1, design.n_a) @ hint, step)
+            mask = entmax_plain(prior * logits, _ALPHAS[design.mask_type], 0)
+            prior = prior * (design.gamma - mask)
+            out = self.transformers(mask[self.groups] * self.shares * features, step + 1)
+            decision, hint = out.split([design.n_d, design.n_a])
+            decisions.append(decision.relu())
+            masks.append(mask)
+        return torch.stack(decisions), torch.stack(masks)
+
+    def _train_fused(self, features: Tensor, prior: Tensor | None) -> tuple[Tensor, Tensor]:
+        norms, others = self.transformers.norms, self.attention_norms
+        run = Pass.begin(
+            self.design, ghost_batches(features.shape[1], norms.ghost_size), self._idle
+        )
+        decisions, masks = FusedEncoder.apply(
+            run, features, prior, self.transformers.linear, norms.scale, norms.shift,
+            self.attention, others.scale, others.shift,
+        )  # fmt: skip
+        for (start, stop), saved in zip(run.ghosts, run.space.saved, strict=False):
+            norms.track(saved.moments, stop - start)
+            others.track(saved.attention_moments, stop - start)
+        return decisions, masks
+
+    def folded(self) -> Weights:
+        linear, attention = (
+            w.numpy(force=True) for w in (self.transformers.linear, self.attention)
+        )
+        scale, shift = self.transformers.norms.folded()
+        return Weights(linear, scale, shift, attention, *self.attention_norms.folded())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": []}
+
+
+class Body(nn.Module):
+    """What pretraining and prediction share: inputs [rows, inputs] to decisions and masks."""
+
+    def __init__(self, embeddings: Embeddings, encoder: Encoder, momentum: float) -> None:
+        super().__init__()
+        self.embeddings, self.encoder = embeddings, encoder
+        self.norm = GhostNorms((len(encoder.design.groups),), None, momentum)
+
+    @torch.no_grad()
+    def start_from(self, inputs: Floats) -> None:
+        """Running statistics that begin at 0 and 1 take long to reach an unscaled column's."""
+        features = self.embeddings(torch.from_numpy(inputs[:: 1 + len(inputs) // 4096]))
+        self.norm.mean.copy_(features.mean(1))
+        self.norm.variance.copy_(features.var(1, correction=0))
+
+    def forward(self, inputs: Tensor, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """`shown` [groups, rows] is 0 for hidden cells, and also the first prior."""
+        features = self.norm(self.embeddings(inputs))
+        if shown is not None:
+            features = features * shown[self.encoder.groups]
+        result: tuple[Tensor, Tensor] = self.encoder(features, shown)
+        return result
+
+
+class TabNet(nn.Module):
+    """Inputs [rows, inputs] to raw outputs [rows, outputs], and the masks."""
+
+    def __init__(self, body: Body, weights: Floats, bias: Floats) -> None:
+        super().__init__()
+        self.body = body
+        self.head, self.bias = nn.Parameter(tensor(weights)), nn.Parameter(tensor(bias))
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        decisions, masks = self.body(inputs)
+        return functional.linear(decisions.sum(0).T, self.head, self.bias), masks
+
+
+class Decoder(nn.Module):
+    """Decisions to reconstructions [rows, outputs]: a transformer and a linear map per step."""
+
+    def __init__(
+        self, stack: Stack, n_outputs: int, rng: np.random.Generator, ghost_size: int | None,
+        momentum: float,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.transformers = FeatureTransformers(stack, rng, ghost_size, momentum)
+        shape = (n_outputs, stack.n_transformers * stack.width)
+        self.head = nn.Parameter(tensor(rng.normal(0, 0.5 / math.sqrt(shape[1]), shape)))
+        self.bias = nn.Parameter(torch.zeros(n_outputs))
+
+    def forward(self, decisions: Tensor) -> Tensor:
+        steps = [self.transformers(decision, step) for step, decision in enumerate(decisions)]
+        return functional.linear(torch.cat(steps).T, self.head, self.bias)
+
+
+def mask_entropy(masks: Tensor, epsilon: float = 1e-15) -> Tensor:
+    """The sparsity loss: the mean over steps and rows."""
+    return (masks * (masks + epsilon).log()).sum() / -(masks.shape[0] * masks.shape[2])
+
+
+def _initial(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Every matrix feeds a norm, so its size only sets how fast it learns."""
+    return rng.normal(0, math.sqrt(2) * shape[-1] ** -0.25, shape)

@@ -1,0 +1,94 @@
+"""The settings that TabNet's estimators and its pretrainer share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from tabgrove.arrays import Ints
+from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, list_of, number, one_of, whole
+from tabgrove.errors import InputError
+from tabgrove.table.schema import find_column
+
+_COLUMN = Rule("a column", lambda x: isinstance(x, str | int | np.integer))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Architecture:
+    """TabNet's encoder.
+
+    Parameters
+    ----------
+    n_d, n_a : int or "auto", default="auto"
+        The widths of a step's decision, and of what it tells the next step's attention. Time
+        grows with the square of their sum. See `n_d_` and `n_a_`.
+    n_steps : int, default=3
+        Decision steps, each with its own mask.
+    gamma : float, default=1.3
+        At 1, a column that one step used in full is closed to later ones. Higher lets it return.
+    n_shared, n_independent : int, default=1 and 1
+        Gated blocks in a step's transformer: shared with the other steps, and its own.
+    mask_type : "entmax" or "sparsemax", default="entmax"
+    column_groups : list of lists or None, default=None
+        Columns, by name or position, that share one mask entry.
+    number_width : int or "auto", default="auto"
+        Features of a number's piecewise-linear embedding. 0 is the plain number, as in the paper.
+    category_width : int, default=4
+        Features of a category's embedding.
+    virtual_batch_size : int, default=128
+        Rows over which a ghost batch norm takes its statistics.
+    momentum : float or "auto", default="auto"
+        How far a norm's running statistics move to each ghost batch's; the paper's m_B is 1 less
+        this. "auto" remembers about half an epoch, within 0.02 to 0.5.
+    weight_decay : float, default=0.3
+        Decoupled, on the linear weights.
+    fused : bool, default=True
+        Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
+    """
+
+    n_d: int | Literal["auto"] = "auto"
+    n_a: int | Literal["auto"] = "auto"
+    n_steps: int = 3
+    gamma: float = 1.3
+    n_shared: int = 1
+    n_independent: int = 1
+    mask_type: Literal["entmax", "sparsemax"] = "entmax"
+    column_groups: Sequence[Sequence[str | int]] | None = None
+    number_width: int | Literal["auto"] = "auto"
+    category_width: int = 4
+    virtual_batch_size: int = 128
+    momentum: float | Literal["auto"] = "auto"
+    weight_decay: float = 0.3
+    fused: bool = True
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "n_d": whole(1, 4096) | AUTO,
+        "n_a": whole(1, 4096) | AUTO,
+        "n_steps": whole(1, 1000),
+        "gamma": number("of 1 or more", lambda x: x >= 1),
+        "n_shared": whole(0, 1000),
+        "n_independent": whole(0, 1000),
+        "mask_type": one_of("entmax", "sparsemax"),
+        "column_groups": list_of("a list of lists of columns", list_of("", _COLUMN.accepts).accepts)
+        | NONE,
+        "number_width": whole(0, 1024) | AUTO,
+        "category_width": whole(1, 1024),
+        "virtual_batch_size": whole(2),
+        "momentum": number("above 0, up to 1", lambda x: 0 < x <= 1) | AUTO,
+        "weight_decay": number("of 0 or more", lambda x: x >= 0),
+        "fused": FLAG,
+    }
+
+
+def mask_entries(groups: Any, names: Sequence[str], setting: str = "column_groups") -> Ints:
+    """For each column, a number that it shares with those in its group alone."""
+    entries = np.arange(len(names)) + len(groups or ())
+    for number_, group in enumerate(groups or ()):
+        for key in group:
+            if entries[column := find_column(key, names, setting)] < len(groups):
+                raise InputError(f"{setting} has the column {key!r} twice. Keep it in one group.")
+            entries[column] = number_
+    return entries
