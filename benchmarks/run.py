@@ -11,6 +11,8 @@ import forest_studies
 import node_studies
 import suite
 import tabnet_studies
+import tabpet_claims
+import tabpet_studies
 from harness import Options, markdown
 
 from tabgrove.core.registry import DEFAULT_FAMILY, FAMILIES
@@ -35,6 +37,12 @@ BENCHMARKS = {
     "tabnet-peer": tabnet_studies.against_its_defaults,
     "tabnet-syn": tabnet_studies.synthetic,
     "tabnet-pretraining": tabnet_studies.pretraining,
+    "tabpet-epoch": tabpet_studies.epoch,
+    "tabpet-overheads": tabpet_studies.overheads,
+    "tabpet-causal": tabpet_studies.causal,
+    "tabpet-tables": tabpet_claims.on_tables,
+    "tabpet-structure": tabpet_claims.by_structure,
+    "tabpet-rank": tabpet_claims.rank,
 }
 
 

@@ -10,6 +10,8 @@ from tabgrove import (
     NODERegressor,
     TabNetClassifier,
     TabNetRegressor,
+    TabPETClassifier,
+    TabPETRegressor,
 )
 
 QUICK = {"n_trees": 30, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
@@ -25,10 +27,27 @@ TABNET = {
     "random_state": 0,
     "verbose": 0,
 }
+TABPET = {
+    "width": 16,
+    "n_heads": 2,
+    "n_blocks": 1,
+    "max_epochs": 25,
+    "attention_dropout": 0,
+    "dropout": 0,
+    "batch_size": 64,
+    "learning_rate": 0.02,
+    "n_bags": 2,
+    "random_state": 0,
+    "verbose": 0,
+}
 
 # Every family's classifier and regressor, with settings that fit in a blink.
-NETWORK_CLASSIFIERS = [(NODEClassifier, QUICK), (TabNetClassifier, TABNET)]
-NETWORK_REGRESSORS = [(NODERegressor, QUICK), (TabNetRegressor, TABNET)]
+NETWORK_CLASSIFIERS = [
+    (NODEClassifier, QUICK),
+    (TabNetClassifier, TABNET),
+    (TabPETClassifier, TABPET),
+]
+NETWORK_REGRESSORS = [(NODERegressor, QUICK), (TabNetRegressor, TABNET), (TabPETRegressor, TABPET)]
 CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST)]
 REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST)]
 
@@ -61,3 +80,12 @@ def main_output(model):
     return next(
         getattr(model, m) for m in ("predict_proba", "predict", "embed") if hasattr(model, m)
     )
+
+
+def predicts_in_torch(model):
+    return isinstance(model, TabPETClassifier | TabPETRegressor)
+
+
+def rounding_of(model):
+    """Our kernels give a row the same bits in any batch; torch's matrix products do not."""
+    return 1e-5 if predicts_in_torch(model) else 0

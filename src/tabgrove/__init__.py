@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tabgrove.table.files import read_table
     from tabgrove.tabnet.estimators import TabNetClassifier, TabNetRegressor
     from tabgrove.tabnet.pretrainer import TabNetPretrainer
+    from tabgrove.tabpet.estimators import TabPETClassifier, TabPETRegressor
 
 __all__ = [
     "DeepForestClassifier",
@@ -30,6 +31,8 @@ __all__ = [
     "TabNetClassifier",
     "TabNetPretrainer",
     "TabNetRegressor",
+    "TabPETClassifier",
+    "TabPETRegressor",
     "TrainingError",
     "__version__",
     "load",

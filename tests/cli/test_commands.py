@@ -50,7 +50,10 @@ def test_fit_then_predict(run):
     pd.testing.assert_frame_equal(as_json, pd.read_parquet("p.parquet"))
 
 
-@pytest.mark.parametrize("family", ["deep-forest --set n_trees=5", "tabnet --set max_epochs=25"])
+@pytest.mark.parametrize(
+    "family",
+    ["deep-forest --set n_trees=5", "tabnet --set max_epochs=25", "tab-pet --set n_bags=1"],
+)
 def test_every_family_fits_from_the_command_line(run, family):
     fit = run(f"fit train.csv --target answer --model {family} --set verbose=0 --json")
     assert json.loads(fit.out)["held_out"]["scores"]["accuracy"]["value"] > 0.8

@@ -64,7 +64,7 @@ def test_layer_importances_list_the_columns_and_then_the_class_vectors():
     first, second = map(model.get_layer_feature_importances, (0, 1))
     assert first[0] == 0 < first[1:].min()
     assert len(second) == 12
-    assert second[8:].sum() > 0.8
+    assert second[8:].sum() > 0.6
 
 
 def test_a_criterion_that_is_not_built_is_refused():

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import mixed_table
+from helpers import mixed_table, predicts_in_torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -122,5 +122,5 @@ import sys, tabgrove
 from helpers import mixed_table
 model = tabgrove.load({str(tmp_path / "m")!r})
 assert model.predict(mixed_table()[0]).sum() == {model.predict(X).sum()}
-assert "torch" not in sys.modules
+assert ("torch" in sys.modules) == {predicts_in_torch(model)}
 """)

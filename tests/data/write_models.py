@@ -18,6 +18,8 @@ from tabgrove import (
     TabNetClassifier,
     TabNetPretrainer,
     TabNetRegressor,
+    TabPETClassifier,
+    TabPETRegressor,
     read_table,
 )
 from tabgrove.core.modelfile import FORMAT_VERSION
@@ -31,7 +33,15 @@ NODE = {"n_trees": 4, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 
 FOREST = {"n_trees": 1, "n_folds": 2, "max_depth": 4, "random_state": 0, "verbose": 0}
 NOT_SCANNED = dict.fromkeys(["colour", "town", "joined"], "ignore")
 TABNET = {"n_d": 3, "n_a": 2, "number_width": 1, "max_epochs": 3, "random_state": 0, "verbose": 0}
+TABPET = {"width": 4, "n_heads": 2, "max_epochs": 3, "n_bags": 1, "random_state": 0, "verbose": 0}
 MODELS = {
+    "tab-pet-ft-transformer": lambda: TabPETClassifier(**TABPET).fit(X, CLASSES),
+    "tab-pet-saint": lambda: TabPETRegressor(**TABPET, backbone="saint", encoding="learned").fit(
+        X, SIGNAL
+    ),
+    "tab-pet-tabtransformer": lambda: TabPETClassifier(**TABPET, backbone="tabtransformer").fit(
+        X, SIGNAL > 0
+    ),
     "tabnet-classifier": lambda: TabNetClassifier(**TABNET, n_bags=1).fit(X, CLASSES),
     "tabnet-regressor": lambda: TabNetRegressor(
         **TABNET | {"number_width": 0}, n_bags=1, mask_type="sparsemax", column_groups=[[0, 1]]

@@ -80,6 +80,7 @@ class _CascadeForest(BaseEstimator):
             patience=self.n_tolerant_rounds,
             min_gain=self.delta,
             combine="mean",
+            max_features="sqrt",
             max_depth=self.max_depth,
             min_samples_split=self.min_samples_split,
             min_samples_leaf=self.min_samples_leaf,
@@ -194,7 +195,7 @@ class CascadeForestClassifier(ClassifierMixin, _CascadeForest):
     """DF21's classifier. Its probabilities are calibrated."""
 
     _native: ClassVar[Any] = DeepForestClassifier
-    _fixed: ClassVar[dict[str, Any]] = {"max_features": "sqrt", "scoring": "accuracy"}
+    _fixed: ClassVar[dict[str, Any]] = {"scoring": "accuracy"}
     _rules: ClassVar[dict[str, Rule]] = {"criterion": one_of("gini")}
 
     def predict(self, X: Any) -> Array:
@@ -211,7 +212,7 @@ class CascadeForestRegressor(RegressorMixin, _CascadeForest):
     criterion: str = "mse"
 
     _native: ClassVar[Any] = DeepForestRegressor
-    _fixed: ClassVar[dict[str, Any]] = {"max_features": 1.0, "residual": False}
+    _fixed: ClassVar[dict[str, Any]] = {"residual": False}
     _rules: ClassVar[dict[str, Rule]] = {"criterion": one_of("mse", "squared_error")}
 
     def predict(self, X: Any) -> Floats:

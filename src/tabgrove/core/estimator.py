@@ -44,6 +44,17 @@ class Given:
     suffix: str = ""  # "_val", for errors
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What a family knows before its members are fitted."""
+
+    schema: Schema
+    train: Sample  # all rows with any weight
+    pilot: Job  # the first bag's, for any work that all bags share
+    n_bags: int
+    validated: bool
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(CommonSettings, ABC):
     """Settings that all families share.
@@ -125,9 +136,7 @@ class Estimator(CommonSettings, ABC):
     # What a family provides.
 
     @abstractmethod
-    def _member_fitter(
-        self, task: Task, train: Sample, *, validated: bool
-    ) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
         """What fits one member, from any thread, and what each "auto" setting came to."""
 
     @classmethod
@@ -192,7 +201,9 @@ class Estimator(CommonSettings, ABC):
         refits = self._refits() and validated and valid is None
         n_jobs = len(jobs) * (1 + refits)
         with self._threads(), monitoring(type(self).__name__, n_jobs, verbose=self.verbose) as log:
-            fit_member, resolved = self._member_fitter(task, train, validated=validated)
+            pilot = replace(jobs[0], deadline=deadline.share(0.4))
+            plan = Plan(schema, train, pilot, len(jobs), validated)
+            fit_member, resolved = self._member_fitter(plan)
             bags = self._fit_bags(fit_member, jobs, deadline.share(0.5 if refits else 1), log)
             judged = everything if valid is None else valid
             raw = bagging.out_of_fold(bags, len(judged.table), task.n_outputs)

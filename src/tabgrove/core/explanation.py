@@ -131,7 +131,7 @@ def shuffle_effects(
 ) -> Floats:
     """Per column, how far predictions move on average when its cell comes from another row."""
     n_columns = sample.table.layout.n_columns
-    n_rows = 4 if hurry else int(np.clip(_SHUFFLED_CELLS // n_columns, 16, 400))
+    n_rows = int(np.clip(_SHUFFLED_CELLS // n_columns, 2, 4 if hurry else 400))
     own, other = (sample.table.take(_draw_rows(sample, n_rows, rng)) for _ in range(2))
     before, effects = predict(own), np.zeros(n_columns)
     all_rows, all_columns = own.differences(other)

@@ -1,7 +1,8 @@
-"""Refusing a job at its start, rather than being killed for memory in its middle."""
+"""Memory: refusing a job at its start rather than being killed in its middle, and reusing it."""
 
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from tabgrove.errors import InputError
@@ -30,3 +31,9 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
             f"{job} needs about {needed / 2**30:.1f} GB of memory, but {available / 2**30:.1f} GB "
             f"are free. {remedy}"
         )
+
+
+def keep_freed_memory() -> None:
+    """glibc hands back freed blocks above the largest that it has seen, up to 32 MB, and a
+    training step then pays for their pages again each time. Show it a large one."""
+    np.empty(31 * 2**20, np.uint8)

@@ -10,6 +10,7 @@ FAMILIES = {
     "node": ("tabgrove.node.estimators", "NODE", ("Classifier", "Regressor", "Ranker")),
     "deep-forest": ("tabgrove.deepforest.estimators", "DeepForest", ("Classifier", "Regressor")),
     "tabnet": ("tabgrove.tabnet.estimators", "TabNet", ("Classifier", "Regressor")),
+    "tab-pet": ("tabgrove.tabpet.estimators", "TabPET", ("Classifier", "Regressor")),
 }
 DEFAULT_FAMILY = "node"
 

@@ -1,5 +1,5 @@
 """Tables to try things on."""
 
-from tabgrove.datasets.synthetic import SynData, make_syn
+from tabgrove.datasets.synthetic import GroupedData, SynData, make_grouped, make_syn
 
-__all__ = ["SynData", "make_syn"]
+__all__ = ["GroupedData", "SynData", "make_grouped", "make_syn"]

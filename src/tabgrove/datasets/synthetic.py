@@ -42,3 +42,30 @@ def make_syn(number: int, n_rows: int = 10_000, *, random_state: int | None = No
     relevant[:, 10] = number > 3
     X = pd.DataFrame(x, columns=[f"x{i}" for i in range(1, 12)])
     return SynData(X, (rng.random(n_rows) < probability).astype(np.int64), probability, relevant)
+
+
+class GroupedData(NamedTuple):
+    X: pd.DataFrame
+    y: Floats
+    groups: Array  # of the columns; the target depends on group 0 alone
+
+
+def make_grouped(
+    n_groups: int,
+    n_rows: int = 2000,
+    *,
+    n_columns: int = 30,
+    noise: float = 0.1,
+    random_state: int | None = None,
+) -> GroupedData:
+    """Tab-PET's task: a group's columns are noisy multiples of one hidden number, and the target
+    is linear in one group. Fewer groups mean more structure."""
+    if not 1 <= n_groups <= n_columns:
+        raise InputError(f"n_groups must be from 1 to n_columns, {n_columns}; got {n_groups!r}.")
+    rng = np.random.default_rng(random_state)
+    groups = rng.permutation(n_columns) % n_groups
+    multiples = rng.uniform(0.2, 1, n_columns) * rng.choice([-1, 1], n_columns)
+    hidden = rng.uniform(-2, 2, (n_rows, n_groups))
+    x = hidden[:, groups] * multiples + rng.normal(0, noise, (n_rows, n_columns))
+    X = pd.DataFrame(x, columns=[f"x{i + 1}" for i in range(n_columns)])
+    return GroupedData(X, hidden[:, 0] + rng.normal(), groups)

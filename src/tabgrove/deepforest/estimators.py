@@ -12,12 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.core.bagging import FitMember, Member
-from tabgrove.core.estimator import Estimator
+from tabgrove.core.estimator import Estimator, Plan
 from tabgrove.core.fitted import Fitted
 from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.samples import Sample
 from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, list_of, number, one_of, whole
-from tabgrove.core.tasks import Task
 from tabgrove.deepforest import training
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.forest import KINDS
@@ -120,10 +118,8 @@ class _DeepForest(ScanSettings, Estimator):
             return Schema.of_sparse(frame)
         return super()._learn_schema(frame)
 
-    def _member_fitter(
-        self, task: Task, train: Sample, *, validated: bool
-    ) -> tuple[FitMember, dict[str, Any]]:
-        recipe = Recipe.resolve(self, task, len(train))
+    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
+        recipe = Recipe.resolve(self, plan.pilot.task, len(plan.train))
         resolved = {
             "n_trees": recipe.n_trees,
             "n_folds": recipe.n_folds,

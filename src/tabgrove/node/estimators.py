@@ -12,11 +12,9 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.core.bagging import FitMember, Member, predict_raw
-from tabgrove.core.estimator import Given
+from tabgrove.core.estimator import Given, Plan
 from tabgrove.core.predictors import Classifier, Ranker, Regressor
-from tabgrove.core.samples import Sample
 from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, number, one_of, whole
-from tabgrove.core.tasks import Task
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.node import analysis
@@ -167,14 +165,14 @@ class _NODE(NeuralEstimator):
         """Even, so that two cores finish together."""
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2
 
-    def _member_fitter(
-        self, task: Task, train: Sample, *, validated: bool
-    ) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
         from tabgrove.node import training
         from tabgrove.node.recipe import RESOLVED, Recipe
 
-        n_columns = train.table.layout.n_columns
-        recipe = Recipe.of(self, n_rows=len(train), n_columns=n_columns, validated=validated)
+        n_columns = len(plan.schema.columns)
+        recipe = Recipe.of(
+            self, n_rows=len(plan.train), n_columns=n_columns, validated=plan.validated
+        )
         resolved = {k: v for k, v in asdict(recipe).items() if k in RESOLVED}
         return partial(training.fit_member, recipe), resolved
 

@@ -80,7 +80,7 @@ class Schema:
                 n_codes.append(FIRST_LEVEL_CODE + len(column.levels))
         as_array = partial(np.array, dtype=np.int32)
         return Layout(
-            self.names,
+            len(self.columns),
             as_array(number_sources),
             as_array(code_sources),
             as_array(n_codes),

@@ -20,15 +20,11 @@ FIRST_LEVEL_CODE = 2
 class Layout:
     """Which original column each slot of a table came from. A date fills several slots."""
 
-    names: list[str]  # of the original columns
+    n_columns: int
     number_sources: Ints  # [number slots]
     code_sources: Ints  # [code slots]
     n_codes: Ints  # [code slots], with the two reserved codes
     sparse: bool = False
-
-    @property
-    def n_columns(self) -> int:
-        return len(self.names)
 
 
 Choice = Callable[[Ints, Ints], Array]  # of cells, by row and original column; it broadcasts

@@ -11,10 +11,9 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.core.bagging import FitMember, Member, in_chunks
+from tabgrove.core.estimator import Plan
 from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.samples import Sample
 from tabgrove.core.settings import NONE, Rule, number
-from tabgrove.core.tasks import Task
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.table.frames import Frame
@@ -118,14 +117,12 @@ class _TabNet(Architecture, NeuralEstimator):
             raise InputError("The pretrainer has settled the columns. Give column_kinds to it.")
         return self.pretrained._learned.schema
 
-    def _member_fitter(
-        self, task: Task, train: Sample, *, validated: bool
-    ) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
         from tabgrove.tabnet.recipe import RESOLVED, Recipe
         from tabgrove.tabnet.training import Trainer
 
-        names = train.table.layout.names
-        recipe = Recipe.of(self, len(train), len(names), validated=validated)
+        names = plan.schema.names
+        recipe = Recipe.of(self, len(plan.train), len(names), validated=plan.validated)
         resolved, start = {name: getattr(recipe, name) for name in RESOLVED}, None
         if self.pretrained is not None:
             start, settled = self.pretrained._learned.member, self.pretrained._learned.resolved

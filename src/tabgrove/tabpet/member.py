@@ -1,0 +1,92 @@
+"""One fitted transformer. It is kept as arrays, and predicts on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabgrove.arrays import Floats
+from tabgrove.neural import loop
+from tabgrove.neural.devices import serial_torch
+from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.fitting import load_arrays
+from tabgrove.table.table import Layout, Table
+from tabgrove.tabpet.backbones import Transformer
+from tabgrove.tabpet.design import Design
+from tabgrove.tabpet.operations import Plain
+
+_BYTES_AT_ONCE = 2**25
+
+
+class _Watcher(Plain):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maps: list[Tensor] = []
+
+    def watch(self, weights: Tensor) -> Tensor:
+        self.maps.append(weights)
+        return weights
+
+
+def rows_at_once(design: Design, *, fused: bool) -> int:
+    return max(16, _BYTES_AT_ONCE // design.bytes_per_row(fused=fused) // 16 * 16)
+
+
+@dataclass(frozen=True)
+class TabPETMember:
+    encoder: InputEncoder
+    design: Design
+    arrays: dict[str, Floats]
+    effort: Mapping[str, Any]
+
+    @cached_property
+    def network(self) -> Transformer:
+        network = Transformer(self.design, len(self.arrays["head.bias"]), np.random.default_rng(0))
+        load_arrays(network, self.arrays)
+        return network.eval()
+
+    def predict_raw(self, table: Table) -> Floats:
+        return self._run(self.network, table)
+
+    def embed(self, table: Table) -> Floats:
+        return self._run(self.network.encode, table)
+
+    def attention(self, table: Table, block: int) -> Floats:
+        """[rows, heads, queries, tokens]."""
+
+        def maps(inputs: Tensor) -> Tensor:
+            self.network.encode(inputs, watcher := _Watcher())
+            return watcher.maps[block][len(self.network.references) :][: len(inputs)]
+
+        return self._run(maps, table, fused=False)
+
+    def _run(
+        self, function: Callable[[Tensor], Tensor], table: Table, *, fused: bool = True
+    ) -> Floats:
+        inputs = torch.from_numpy(self.encoder.transform(table)).clamp(-1e6, 1e6)
+        with serial_torch():
+            return loop.forward_in_chunks(
+                function, [inputs], rows_at_once(self.design, fused=fused)
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def to_state(self) -> dict[str, Any]:
+        parts = {"encoder": self.encoder.to_state(), "design": self.design.to_state()}
+        return parts | {"arrays": self.arrays, "effort": dict(self.effort)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> TabPETMember:
+        encoder = InputEncoder.from_state(state["encoder"], layout)
+        design = Design.from_state(state["design"], encoder.n_inputs, layout.n_columns)
+        member = cls(encoder, design, state["arrays"], state["effort"])
+        if member.network.head.bias.shape != (n_outputs,):
+            raise ValueError("the outputs differ")
+        return member

@@ -1,0 +1,83 @@
+"""A fit's encodings, or the controls that stand in for them, and the choice of their scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.core.bagging import Job, predict_raw
+from tabgrove.core.threads import map_tasks
+from tabgrove.errors import InputError
+from tabgrove.table.schema import Schema
+from tabgrove.tabpet.graphs import ColumnGraph, learn_graph
+from tabgrove.tabpet.spectral import graph_encodings
+
+ALPHAS = (0.0, 0.05, 0.1, 0.2, 0.5, 0.7, 1.0, 2.0, 5.0, 10.0)
+USUAL_ALPHA = 0.5
+_ROUNDS = ((10, 1), (4, 2), (2, 3))  # candidates, and their further epochs in units
+
+
+@dataclass(frozen=True)
+class Positions:
+    graph: ColumnGraph | None
+    encodings: Floats  # [original columns, 2k], before alpha
+
+    @classmethod
+    def learn(cls, settings: Any, schema: Schema, pilot: Job) -> Positions:
+        if settings.encoding is None:
+            return cls(None, np.zeros((len(schema.columns), 0)))
+        graph = settings.graph
+        if isinstance(graph, str):
+            graph = learn_graph(schema, pilot.train.table, pilot.train.rows, graph)
+        elif not isinstance(graph, ColumnGraph):
+            graph = ColumnGraph.given(graph, schema.names)
+        elif graph.columns != schema.names:
+            raise InputError("graph was made from other columns, or another order. Make it from X.")
+        found = graph_encodings(graph, settings.k, laplacian=settings.laplacian)
+        most = settings.width // 4
+        if found.shape[1] > 2 * most and settings.k == "auto":
+            found = graph_encodings(graph, most, laplacian=settings.laplacian)
+        if found.shape[1] >= settings.width:
+            raise InputError(f"k={settings.k} leaves nothing of width={settings.width}. Lower it.")
+        encodings = found.to_numpy()
+        if settings.encoding != "graph":
+            noise = np.random.default_rng(pilot.seed).normal(size=encodings.shape)
+            if len(noise) > 1:
+                noise = (noise - noise.mean(axis=0)) / noise.std(axis=0)
+            encodings = encodings.mean(axis=0) + encodings.std(axis=0) * noise
+        return cls(graph, encodings)
+
+    def resolved(self) -> dict[str, Any]:
+        graph = None if self.graph is None else asdict(self.graph)
+        return {"graph": graph, "encodings": self.encodings, "k": self.encodings.shape[1] // 2}
+
+
+def choose_alpha(
+    fit: Callable[[float, Job], Any], pilot: Job, unit: int
+) -> tuple[float, dict[float, float]]:
+    """Successive halving on one bag's rows. Returns the winner, and each value's last score."""
+    valid = pilot.valid
+    assert valid is not None
+    members: dict[float, Any] = dict.fromkeys(sorted(ALPHAS, key=lambda a: abs(a - USUAL_ALPHA)))
+    scores: dict[float, float] = {}
+
+    def train_on(alpha: float, epochs: int) -> None:
+        if not pilot.deadline.passed:
+            members[alpha] = fit(
+                alpha, replace(pilot, previous=members[alpha], effort={"epochs": epochs})
+            )
+            scores[alpha] = pilot.score(predict_raw([members[alpha]], valid.table, valid.rows))
+
+    def badness(alpha: float) -> float:
+        return math.inf if math.isnan(score := scores.get(alpha, math.nan)) else -score
+
+    left = list(members)
+    for count, units in _ROUNDS:
+        map_tasks(lambda alpha, n=unit * units: train_on(alpha, n), left[:count])  # type: ignore[misc]
+        left = sorted(left[:count], key=badness)
+    return left[0], dict(sorted(scores.items()))

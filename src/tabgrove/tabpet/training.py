@@ -1,0 +1,131 @@
+"""Tab-PET's settings with every "auto" resolved, and fitting one bag by them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tabgrove.arrays import Floats
+from tabgrove.core.bagging import Job
+from tabgrove.core.memory import keep_freed_memory, require_memory
+from tabgrove.errors import InputError
+from tabgrove.neural import loop
+from tabgrove.neural.batches import Batch, Batches
+from tabgrove.neural.devices import resolve_device, serial_torch
+from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.fitting import Schedule, arrays_of, load_arrays
+from tabgrove.neural.losses import loss_for
+from tabgrove.tabpet.backbones import Transformer
+from tabgrove.tabpet.design import Design
+from tabgrove.tabpet.member import TabPETMember, rows_at_once
+
+RESOLVED = ("n_blocks", "max_epochs", "patience", "batch_size", "learning_rate")
+_EPOCHS_AVERAGED = 3
+_TOKEN_RATE_MULTIPLE = 3
+_WIDE = 200  # columns
+
+
+@dataclass(frozen=True)
+class Recipe(Schedule):
+    backbone: str
+    width: int
+    n_blocks: int
+    n_heads: int
+    number_embedding: str
+    encoding: str | None
+    attention_dropout: float
+    dropout: float
+    weight_decay: float
+
+    @classmethod
+    def of(cls, settings: Any, n_rows: int, n_columns: int, *, validated: bool) -> Recipe:
+        if settings.width % settings.n_heads:
+            raise InputError(
+                f"width must be a multiple of n_heads, {settings.n_heads}; got {settings.width}."
+            )
+        batch_size = 128 if n_rows < 3000 else 256
+        automatic = {
+            # One block has only CLS's query, so its cost is linear in the columns, not quadratic.
+            "n_blocks": 2 if n_columns <= _WIDE else 1,
+            "number_embedding": "mlp" if settings.backbone == "saint" else "piecewise",
+            "max_epochs": (80 if n_rows < 30_000 else 30) if validated else 25,
+            "patience": 10 if n_rows < 3000 else 6,
+            "batch_size": batch_size if n_columns <= _WIDE else 32,
+            "learning_rate": 0.005,
+        }
+        return cls.resolve(settings, automatic)
+
+    def fit(self, encodings: Floats, side_by_side: int, alpha: float, job: Job) -> TabPETMember:
+        keep_freed_memory()
+        with serial_torch():
+            return self._fit(alpha * encodings, side_by_side, job)
+
+    def _fit(self, encodings: Floats, side_by_side: int, job: Job) -> TabPETMember:
+        rng, device, loss = (
+            np.random.default_rng(job.seed),
+            resolve_device(self.device),
+            loss_for(job.task),
+        )
+        start = job.previous
+        encoder = (
+            start.encoder if start else InputEncoder.fit(job.train, self.scaling, as_codes=True)
+        )
+        inputs = encoder.transform_rows(job.train)
+        design = start.design if start else self._design(encoder, inputs, encodings, job)
+        fused = self.fused and device.type == "cpu"
+        if device.type == "cpu":
+            needed = (
+                side_by_side * min(self.batch_size, len(inputs)) * design.bytes_per_row(fused=fused)
+            )
+            require_memory(needed, "A training step", "Lower batch_size, width or n_blocks.")
+        rows = Batch.of((inputs,), job.train, device)
+        network = Transformer(
+            design, job.task.n_outputs, rng, attention_dropout=self.attention_dropout,
+            dropout=self.dropout, fused=self.fused,
+        ).to(device)  # fmt: skip
+        if start:
+            load_arrays(network, start.arrays)
+        else:
+            network.head.bias.data.copy_(loss.best_constant(rows, job.task.n_outputs))
+            chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
+            network.references.copy_(torch.from_numpy(inputs[chosen]))
+
+        validate = None
+        if job.valid is not None:
+            held_out = [
+                torch.from_numpy(encoder.transform_rows(job.valid)).clamp(-1e6, 1e6).to(device)
+            ]
+            size = rows_at_once(design, fused=fused)
+
+            def validate() -> float:
+                return job.score(loop.forward_in_chunks(network, held_out, size))
+
+        epochs = self.train(
+            network, Batches(rows, self.batch_size, rng), self._parameter_groups(network),
+            loss=loss, validate=validate, deadline=job.deadline, record=job.record,
+            epochs=(job.effort or {}).get("epochs"), memory=_EPOCHS_AVERAGED,
+        )  # fmt: skip
+        return TabPETMember(encoder, design, arrays_of(network), {"epochs": epochs})
+
+    def _design(self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: Job) -> Design:
+        lookups = encoder.embedding_lookups(inputs, 1, 1)
+        return Design(
+            self.backbone, int(self.width), int(self.n_blocks), int(self.n_heads),
+            self.number_embedding, lookups.n_levels, lookups.ranges,
+            encoder.sources(job.train.table.layout).astype(np.int64), encodings.astype(np.float32),
+            self.encoding == "learned",
+        )  # fmt: skip
+
+    def _parameter_groups(self, network: Transformer) -> list[dict[str, Any]]:
+        return [
+            {
+                "params": [weights],
+                "lr": self.learning_rate
+                * (_TOKEN_RATE_MULTIPLE if name.startswith("tokens") else 1),
+                "weight_decay": self.weight_decay * name.endswith("weight"),
+            }
+            for name, weights in network.named_parameters()
+        ]
