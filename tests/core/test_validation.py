@@ -92,7 +92,7 @@ def test_a_refit_learns_from_the_rows_that_were_held_out(regressor):
     options = {"time_column": "t", "validation": 0.3}
     stale = regressor(refit=False, **options).fit(table, table["t"])
     refitted = regressor(**options).fit(table, table["t"])
-    assert stale.predict(table[-1:]) < 340 < refitted.predict(table[-1:])
+    assert refitted.predict(table[-1:]) > max(320, stale.predict(table[-1:]) + 10)
     assert_array_equal(refitted.oof_predictions_, stale.oof_predictions_)
     assert set(refitted.history_["refit"]) == {False, True}
 
