@@ -66,7 +66,7 @@ def _split(frame: pd.DataFrame, entry: dict[str, Any]) -> tuple[pd.DataFrame, pd
 
 def loss_of(model: Any, X: pd.DataFrame, problem: Problem) -> float:
     """Log loss with floored probabilities, or RMSE, on the problem's test rows."""
-    truth = problem.y_test.to_numpy()
+    truth = np.asarray(problem.y_test)
     if not problem.has_classes:
         return float(np.sqrt(np.mean((model.predict(X) - truth) ** 2)))
     column = {str(label): i for i, label in enumerate(model.classes_)}

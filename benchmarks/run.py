@@ -22,6 +22,7 @@ from tabgrove.jobs.training import parse_settings
 BENCHMARKS = {
     "suite": suite.against_catboost,
     "losses": suite.recorded_losses,
+    "intervals": suite.intervals,
     "threads": suite.thread_scaling,
     "rows": suite.row_scaling,
     "ranking": suite.ranking,

@@ -105,6 +105,8 @@ def causal(options: Options) -> Iterator[Row]:
     x = sample_from(truth, 5000, options.seed)
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     for method, peer in (("lingam", _their_lingam), ("notears", _their_notears)):
+        if options.settings.get("graph", method) != method:
+            continue
         with thread_budget(options.threads), threadpool_limits(options.threads):
             started = time.perf_counter()
             ours, took = column_graph(x, method).weights > 0, time.perf_counter() - started
@@ -128,4 +130,5 @@ def _their_lingam(x: Floats) -> tuple[Floats, float]:
 
 def _their_notears(x: Floats) -> tuple[Floats, float]:
     started = time.perf_counter()
-    return plain_notears(x), time.perf_counter() - started
+    with threadpool_limits(1):  # as ours is; NumPy's and SciPy's threads would only fight
+        return plain_notears(x), time.perf_counter() - started

@@ -59,6 +59,24 @@ def test_every_family_fits_from_the_command_line(run, family):
     assert json.loads(fit.out)["held_out"]["scores"]["accuracy"]["value"] > 0.8
 
 
+def test_a_threshold_is_stored_scored_and_used(run):
+    fit = run("fit train.csv --target answer --positive no --threshold 0.05")
+    assert "Threshold: 0.05" in fit.err
+    assert "recall" in fit.out
+    found = pd.read_csv(io.StringIO(run("predict train.tabgrove new.parquet").out))
+    assert (found["prediction"] == "no").equals(found["probability_no"] >= 0.05)
+    assert "needs a regressor" in run("predict train.tabgrove new.parquet --interval 0.9", 2).err
+
+
+def test_intervals_and_the_notice_about_dates(run):
+    X.assign(signal=SIGNAL).to_csv("train.csv", index=False)
+    assert "--time joined" not in run("fit train.csv --target signal --time joined").err
+    assert "--time joined" in run("fit train.csv --target signal").err
+    found = pd.read_csv(io.StringIO(run("predict train.tabgrove new.parquet --interval 0.8").out))
+    assert list(found) == ["prediction", "lower", "upper"]
+    assert_allclose(found.iloc[:, 1:], load("train.tabgrove").predict_interval(X_NEW, 0.8))
+
+
 def test_unlabelled_rows_pretrain_tabnet(run):
     X_NEW.assign(colour="mauve").to_csv("more.csv", index=False)
     line = "fit train.csv --target answer --unlabelled more.csv --set verbose=0"

@@ -30,7 +30,10 @@ LABELS = labels_of(SIGNAL)
 
 @pytest.mark.filterwarnings("ignore:No qid")
 @parametrize_with_checks(
-    [kind(**settings) for kind, settings in [*CLASSIFIERS, *REGRESSORS, (NODERanker, QUICK)]],
+    [
+        kind(**settings | {"n_bags": 1})
+        for kind, settings in [*CLASSIFIERS, *REGRESSORS, (NODERanker, QUICK)]
+    ],
     expected_failed_checks=lambda _: WEIGHT_EQUIVALENCE,
 )
 def test_scikit_learns_checks(estimator, check):

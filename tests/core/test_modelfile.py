@@ -75,6 +75,15 @@ def test_kept_files_predict_as_they_did(path):
     assert_allclose(predict(read_table(path.with_name("rows.csv"))), expected, atol=1e-5)
 
 
+def test_kept_files_decide_and_bound_as_they_did():
+    folder, threshold, first_bounds = KEPT[0].parent, 0.11032185, [[-1.43738, 0.21465]]
+    rows, decided = read_table(folder / "rows.csv"), load(folder / "node-threshold.tabgrove")
+    assert decided.threshold_ == pytest.approx(threshold)
+    assert_array_equal(decided.predict(rows), decided.predict_proba(rows)[:, 1] >= threshold)
+    bounds = load(folder / "deep-forest-intervals.tabgrove").predict_interval(rows[:1])
+    assert_allclose(bounds, first_bounds, atol=1e-4)
+
+
 plain = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 keys = st.sampled_from(["$array", "$float", "a", 1, None])
 

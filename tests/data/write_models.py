@@ -35,6 +35,8 @@ NOT_SCANNED = dict.fromkeys(["colour", "town", "joined"], "ignore")
 TABNET = {"n_d": 3, "n_a": 2, "number_width": 1, "max_epochs": 3, "random_state": 0, "verbose": 0}
 TABPET = {"width": 4, "n_heads": 2, "max_epochs": 3, "n_bags": 1, "random_state": 0, "verbose": 0}
 MODELS = {
+    "node-threshold": lambda: NODEClassifier(**NODE, threshold="f1").fit(X, SIGNAL > 1),
+    "deep-forest-intervals": lambda: DeepForestRegressor(**FOREST).fit(X, SIGNAL),
     "tab-pet-ft-transformer": lambda: TabPETClassifier(**TABPET).fit(X, CLASSES),
     "tab-pet-saint": lambda: TabPETRegressor(**TABPET, backbone="saint", encoding="learned").fit(
         X, SIGNAL

@@ -31,6 +31,13 @@ def fit(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Score on this file, not on out-of-fold rows.")
     ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="LABEL", help="The class that --threshold is about.")
+    ] = None,
+    threshold: Annotated[
+        str | None,
+        Option(metavar="T", help="A probability, or a metric to tune it for, such as f1."),
+    ] = None,
     unlabelled: Annotated[
         Path | None, Option(metavar="FILE", help="Pretrain TabNet on this file's rows first.")
     ] = None,
@@ -47,7 +54,11 @@ def fit(
     from tabgrove.jobs.rows import Roles
     from tabgrove.jobs.training import Request, parse_settings, train_file
 
-    flags = {"random_state": seed, "time_limit": time_limit, "time_column": time}
+    flags: dict[str, object] = {"random_state": seed, "time_limit": time_limit, "time_column": time}
+    if positive is not None:
+        flags["positive_class"] = positive
+    if threshold is not None:
+        flags |= parse_settings([f"threshold={threshold}"])
     request = Request(
         data=data,
         out=out or Path(f"{data.stem}.tabgrove"),

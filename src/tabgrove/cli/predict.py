@@ -17,13 +17,19 @@ def predict(
         list[str] | None,
         Option(metavar="COLUMN", help="Copy a column, such as an id, to the output."),
     ] = None,
+    interval: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE", help="For regression: add bounds that hold this share, such as 0.9."
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Predict every row of a file, in its order."""
     from tabgrove.jobs.prediction import predict_file
     from tabgrove.table.files import write_table
 
-    predictions = predict_file(model, data, keep or [], out)
+    predictions = predict_file(model, data, keep or [], out, interval)
     if as_json:
         print(predictions.to_json(orient="records", date_format="iso", double_precision=15))
     if out is not None or not as_json:

@@ -172,6 +172,13 @@ class Estimator(CommonSettings, ABC):
     def _fit_temperature(self, task: Task, raw: Floats, sample: Sample) -> float:
         return 1.0
 
+    def _conclude(self, fitted: Fitted, held_out: Sample, raw: Floats) -> Fitted:
+        """Add whatever else is learned from the held-out rows' calibrated outputs."""
+        return fitted
+
+    def _check_task(self, task: Task, *, holds_out: bool) -> None:
+        """Refuse, before any training, what `_conclude` could not do."""
+
     # Fitting.
 
     def _fit(self, given: Given, given_valid: Given, groups: Any) -> Self:
@@ -198,6 +205,7 @@ class Estimator(CommonSettings, ABC):
             jobs = [replace(j, previous=m) for j, m in zip(jobs, previous.members, strict=False)]
 
         validated = any(job.valid is not None for job in jobs)
+        self._check_task(task, holds_out=validated or self._validates_itself)
         refits = self._refits() and validated and valid is None
         n_jobs = len(jobs) * (1 + refits)
         with self._threads(), monitoring(type(self).__name__, n_jobs, verbose=self.verbose) as log:
@@ -226,6 +234,7 @@ class Estimator(CommonSettings, ABC):
                 resolved={"n_bags": len(members), **resolved},
                 seed=int(seed),
             )
+            fitted = self._conclude(fitted, held_out, raw[held_out.rows] / temperature)
             background = choose_background(fitted.predict, train, np.random.default_rng(seed))
         self._adopt(replace(fitted, background=background))
         out_of_fold = raw if valid is None else np.full((frame.n_rows, task.n_outputs), np.nan)

@@ -14,6 +14,7 @@ from scipy import sparse
 from tabgrove.arrays import Floats
 from tabgrove.core import registry
 from tabgrove.core.bagging import Member, predict_raw
+from tabgrove.core.intervals import Intervals
 from tabgrove.core.modelfile import is_storable, read_model_file, write_model_file
 from tabgrove.core.state import checked, require
 from tabgrove.core.tasks import TASKS, Task
@@ -34,6 +35,7 @@ class Fitted:
     resolved: dict[str, Any]  # what each "auto" setting came to
     seed: int  # kept so that a warm start finds the same folds
     roles: dict[str, Any] = field(default_factory=dict)  # the columns that `tabgrove fit` was given
+    intervals: list[Intervals] = field(default_factory=list)  # one per target of a regressor
 
     def predict(self, table: Table) -> Floats:
         """Probabilities or values, [rows, outputs]."""
@@ -52,6 +54,7 @@ class Fitted:
             "history": {name: np.array(values) for name, values in self.history.items()},
             "seed": self.seed,
             "roles": self.roles,
+            "intervals": [each.to_state() for each in self.intervals],
             "members": [member.to_state() for member in self.members],
         }
 
@@ -60,6 +63,7 @@ class Fitted:
         schema, task_fields = Schema.from_state(state["schema"]), dict(state["task"])
         task, layout = TASKS[task_fields.pop("kind")](**task_fields), schema.layout
         require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
+        n_slots = len(layout.number_sources) + len(layout.code_sources)
         return cls(
             schema=schema,
             task=task,
@@ -71,6 +75,7 @@ class Fitted:
             resolved=state["resolved"],
             seed=state["seed"],
             roles=state["roles"],
+            intervals=[Intervals.from_state(each, n_slots) for each in state.get("intervals", [])],
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -12,9 +12,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.core import metrics
+from tabgrove.core.bagging import in_chunks
 from tabgrove.core.calibration import fit_temperature
+from tabgrove.core.decisions import THRESHOLD, tuned_threshold
 from tabgrove.core.estimator import Estimator, Given
 from tabgrove.core.fitted import Fitted
+from tabgrove.core.intervals import Intervals
 from tabgrove.core.samples import Sample, read_groups
 from tabgrove.core.scoring import flatten_single
 from tabgrove.core.settings import FLAG, FRACTION, MAPPING, Rule, number, one_of
@@ -23,6 +26,7 @@ from tabgrove.errors import InputError, InputWarning
 from tabgrove.table.cells import to_level
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import listing
+from tabgrove.table.table import Table
 
 _WEIGHT = number("of 0 or more", lambda x: x >= 0)
 
@@ -37,15 +41,25 @@ class Classifier(ClassifierMixin, Estimator):
         Multiplies the rows' weights, in the loss and in validation. Probabilities then describe
         the reweighted population, not the real one. For multi-label targets use `sample_weight`.
     calibrate : bool, default=True
-        Fit a temperature on the held-out rows. It never changes the predicted class.
+        Fit a temperature on the held-out rows. It never changes the likeliest class.
+    threshold : float, str, dict or None, default=None
+        `predict` gives the positive class, or each label, from this probability on. It is tuned on
+        the held-out rows for "f1", "balanced_accuracy", "accuracy", "matthews_corrcoef", or costs
+        such as {"false_positive": 1, "false_negative": 5}. None predicts the likeliest class.
+        See `threshold_`.
+    positive_class : label or None, default=None
+        The class that `threshold` is about. Of two, None means the second in `classes_`.
     """
 
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
     calibrate: bool = True
+    threshold: float | str | Mapping[str, float] | None = None
+    positive_class: Any = None
 
     _rules: ClassVar[dict[str, Rule]] = {
         "class_weight": MAPPING | one_of("balanced", None),
         "calibrate": FLAG,
+        "threshold": THRESHOLD,
     }
 
     def predict_proba(self, X: Any) -> Floats:
@@ -53,7 +67,7 @@ class Classifier(ClassifierMixin, Estimator):
         return self._predictions(X)
 
     def predict(self, X: Any) -> Array:
-        """The likeliest label of each row; for multi-label targets, 0 or 1 per label."""
+        """Each row's label, by `threshold` if set; for several labels, 0 or 1 each."""
         task = self._model.task
         assert isinstance(task, Classification)
         return task.decide(self._predictions(X))
@@ -88,11 +102,54 @@ class Classifier(ClassifierMixin, Estimator):
     def _fit_temperature(self, task: Task, raw: Floats, sample: Sample) -> float:
         return fit_temperature(task, raw, sample) if self.calibrate and len(sample) else 1.0
 
+    def _check_task(self, task: Task, *, holds_out: bool) -> None:
+        self._positive(task)
+        if isinstance(self.threshold, str | Mapping) and not holds_out:
+            raise InputError(
+                "A threshold is tuned on held-out rows. Give a number, or a validation."
+            )
+
+    def _positive(self, task: Task) -> int | None:
+        assert isinstance(task, Classification)
+        labels = [to_level(label) for label in task.classes.tolist()]
+        if task.multilabel and self.positive_class is not None:
+            raise InputError("positive_class does not apply to multi-label targets. Leave it out.")
+        if task.multilabel or (self.threshold is None and self.positive_class is None):
+            return None
+        if self.positive_class is None and len(labels) == 2:
+            return 1
+        if self.positive_class is None or to_level(self.positive_class) not in labels:
+            raise InputError(
+                f"positive_class must be one of {listing(labels)}; got {self.positive_class!r}."
+            )
+        return labels.index(to_level(self.positive_class))
+
+    def _conclude(self, fitted: Fitted, held_out: Sample, raw: Floats) -> Fitted:
+        task, goal, thresholds = fitted.task, self.threshold, None
+        assert isinstance(task, Classification)
+        positive = self._positive(task)
+        if goal is not None:
+            chances, truth = task.respond(raw), held_out.y == (1 if task.multilabel else positive)
+            pairs = (
+                zip(chances.T, truth.T, strict=True)
+                if task.multilabel
+                else [(chances[:, positive], truth)]
+            )
+            thresholds = [
+                tuned_threshold(goal, own, is_positive, held_out.weight)
+                if isinstance(goal, str | Mapping)
+                else float(goal)
+                for own, is_positive in pairs
+            ]
+        return replace(fitted, task=replace(task, positive=positive, thresholds=thresholds))
+
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)
         assert isinstance(fitted.task, Classification)
         self.classes_ = fitted.task.classes
         self.temperature_ = fitted.temperature
+        thresholds = fitted.task.thresholds
+        self.threshold_ = thresholds if fitted.task.multilabel or not thresholds else thresholds[0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,8 +182,50 @@ class Regressor(RegressorMixin, Estimator):
         """[rows], or [rows, targets] for several targets."""
         return flatten_single(self._predictions(X))
 
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Lower and upper bounds, [rows, 2] or [rows, targets, 2], wider where rows are harder.
+
+        They hold that share of the targets of rows that are like the held-out ones.
+        """
+        if not FRACTION.accepts(coverage):
+            raise InputError(f"coverage must be {FRACTION.wanted}; got {coverage!r}.")
+        fitted, table = self._model, self._table(X)
+        task, intervals = fitted.task, fitted.intervals
+        assert isinstance(task, Regression)
+        if not intervals:
+            raise InputError(
+                "Intervals need held-out rows, and this fit had none. Set a validation."
+            )
+
+        def of_chunk(chunk: Table) -> Floats:
+            found = fitted.predict(chunk)
+            encoded = task.standardise(found).T
+            reach = np.stack(
+                [
+                    each.reach(chunk, own, coverage)
+                    for each, own in zip(intervals, encoded, strict=True)
+                ],
+                1,
+            )
+            return found[..., None] + reach * task.scale[:, None]
+
+        with self._threads():
+            bounds = in_chunks(of_chunk, table)
+        return flatten_single(np.maximum(bounds, 0) if task.loss == "poisson" else bounds)
+
     def _learn_task(self, targets: Targets, weight: Floats) -> Task:
         return Regression.learn(targets, weight, self.loss, self.quantile)
+
+    def _conclude(self, fitted: Fitted, held_out: Sample, raw: Floats) -> Fitted:
+        assert isinstance(fitted.task, Regression)
+        found = fitted.task.standardise(fitted.task.respond(raw))
+
+        def of_target(i: int) -> Intervals:
+            errors = held_out.y[:, i] - found[:, i]
+            return Intervals.fit(held_out, found[:, i], errors, fitted.importances, fitted.seed)
+
+        targets = range(fitted.task.n_outputs if len(held_out) else 0)
+        return replace(fitted, intervals=[of_target(i) for i in targets])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

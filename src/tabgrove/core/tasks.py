@@ -114,6 +114,8 @@ class Classification(Task):
     names: list[str] | None
     loss: str  # "logistic" for two classes and for labels, else "softmax"
     multilabel: bool
+    positive: int | None = None  # the class that `thresholds` is about
+    thresholds: list[float] | None = None  # one, or one per label
     kind: ClassVar[str] = "classification"
 
     @classmethod
@@ -165,9 +167,18 @@ class Classification(Task):
         return np.asarray(expit(raw * np.array([-1, 1]) if self._is_binary else raw))
 
     def decide(self, probabilities: Floats) -> Array:
+        decided = self.decide_encoded(probabilities)
+        return decided if self.multilabel else np.asarray(self.classes[decided])
+
+    def decide_encoded(self, probabilities: Floats) -> Ints:
         if self.multilabel:
-            return (probabilities > 0.5).astype(np.int64)
-        return np.asarray(self.classes[probabilities.argmax(axis=1)])
+            says_yes = probabilities >= self.thresholds if self.thresholds else probabilities > 0.5
+            return says_yes.astype(np.int64)
+        if self.thresholds is None or self.positive is None:
+            return np.asarray(probabilities.argmax(axis=1))
+        others = np.where(np.arange(len(self.classes)) == self.positive, -1, probabilities)
+        says_yes = probabilities[:, self.positive] >= self.thresholds[0]
+        return np.where(says_yes, self.positive, others.argmax(axis=1))
 
     def error(self, predictions: Floats, sample: Sample) -> float:
         return float(np.average(metrics.log_losses(predictions, sample.y), weights=sample.weight))
@@ -214,6 +225,9 @@ class Regression(Task):
                 f"{targets.label(column)} is {y[row, column]} in row {row}, but loss='poisson' "
                 "needs values of 0 or more. Use loss='squared_error'."
             )
+        return self.standardise(y)
+
+    def standardise(self, y: Floats) -> Floats:
         return (y - self.centre) / np.where(self.scale > 0, self.scale, 1)
 
     def decode(self, y: Floats) -> Floats:

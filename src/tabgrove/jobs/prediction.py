@@ -16,16 +16,29 @@ from tabgrove.table.cells import to_level
 
 
 def predict_file(
-    model_path: Path, data: Path, keep: Sequence[str], out: Path | None
+    model_path: Path,
+    data: Path,
+    keep: Sequence[str],
+    out: Path | None,
+    coverage: float | None = None,
 ) -> pd.DataFrame:
     if out is not None:
         check_output(out, [model_path, data])
     model = load(model_path)
+    if coverage is not None and not hasattr(model, "predict_interval"):
+        raise InputError(
+            f"--interval needs a regressor, but {model_path} holds a {type(model).__name__}."
+        )
     frame = read_for(model, data)
     with blaming(data):
         require_columns(frame, keep, "--keep")
         X = frame if model._model.schema.named else frame.drop(columns=list(keep))
         results = _result_columns(model._model.task, model._predictions(X))
+    if coverage is not None:
+        bounds = model.predict_interval(X, coverage).reshape(len(X), len(results), 2)
+        for target, name in enumerate(list(results)):
+            for side, word in enumerate(("lower", "upper")):
+                results[name.replace("prediction", word, 1)] = bounds[:, target, side]
     if clashes := [name for name in keep if name in results]:
         raise InputError(f"--keep {clashes[0]} clashes with a column of the output. Rename it.")
     written = read_for(model, data, keep) if keep else frame  # kept cells stay as they were typed

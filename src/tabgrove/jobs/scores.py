@@ -60,7 +60,7 @@ def describe_baseline(task: Task) -> str:
 
 def _metrics(task: Task, predictions: Floats, sample: Sample) -> dict[str, Metric]:
     if isinstance(task, Classification):
-        decided = task.decide(predictions) if task.multilabel else predictions.argmax(axis=1)
+        decided = task.decide_encoded(predictions)
         right = (decided == sample.y).reshape(len(sample), -1)
         found = {
             "log_loss": _mean(metrics.log_losses(predictions, sample.y)),
@@ -68,6 +68,10 @@ def _metrics(task: Task, predictions: Floats, sample: Sample) -> dict[str, Metri
         }
         if task.n_outputs == 1:
             found["roc_auc"] = _roc_auc(predictions[:, 1], sample.y == 1)
+        if task.positive is not None:
+            said, truth = decided == task.positive, sample.y == task.positive
+            found["precision"] = lambda w: _mean(truth)(w * said) if w @ said else 0.0
+            found["recall"] = lambda w: _mean(said)(w * truth)
         return found
     assert isinstance(task, Regression)
     y = task.decode(sample.y)

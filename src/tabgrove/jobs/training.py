@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -91,6 +92,14 @@ def train_file(request: Request, tell: Callable[[str], None]) -> Trained:
         weight, groups = (column_or_none(frame, name) for name in (roles.weight, roles.group))
         model.fit(X, roles.y(frame), weight, groups=groups, **extras)
     seconds = time.monotonic() - started
+    dates = [name for name, kind in model.column_kinds_.items() if kind == "date"]
+    if dates and time_column is None and request.test is None:
+        tell(
+            f"Note: rows were held out at random, but {dates[0]!r} is a date. If the model is for "
+            f"later rows, the score below flatters it: add --time {shlex.quote(dates[0])}."
+        )
+    if getattr(model, "threshold_", None) is not None:
+        tell(f"Threshold: {np.round(model.threshold_, 4)}.")
     model._fitted = replace(model._model, roles=asdict(roles))
     model.save(request.out)
     tell(f"Saved the model as {request.out}.")

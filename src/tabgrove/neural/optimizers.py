@@ -33,13 +33,21 @@ class QHAdam:
         fused: bool = True,
     ) -> None:
         self.param_groups = [{"eps": eps, "weight_decay": 0.0, **group} for group in groups]
-        self.nus, self.betas, self.fused = nus, betas, fused
+        self.nus, self.betas = nus, betas
         self._steps = 0
         self._moments = {
             weights: (torch.zeros_like(weights), torch.zeros_like(weights))
             for group in self.param_groups
             for weights in group["params"]
         }
+        self._views = {
+            weights: [each.detach().view(-1).numpy() for each in (weights, *moments)]
+            for weights, moments in self._moments.items()
+            if fused and runs_kernels(weights) and weights.is_contiguous()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_views": {}}  # copies would no longer be views
 
     def zero_grad(self) -> None:
         for weights in self._moments:
@@ -54,11 +62,14 @@ class QHAdam:
         for group in self.param_groups:
             kept = 1 - group["lr"] * group["weight_decay"]
             constants = (group["lr"], kept, group["eps"], beta1, beta2, *mix)
+            packed = np.array(constants, np.float32)
             for weights in group["params"]:
-                if weights.grad is not None:
-                    fuse = self.fused and runs_kernels(weights) and weights.is_contiguous()
-                    update = _update_fused if fuse else _update_plain
-                    update(weights, weights.grad, *self._moments[weights], constants)
+                if weights.grad is None:
+                    continue
+                if weights in self._views:
+                    _update_fused(self._views[weights], weights.grad, packed)
+                else:
+                    _update_plain(weights, weights.grad, *self._moments[weights], constants)
 
 
 def _update_plain(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Any) -> None:
@@ -69,12 +80,14 @@ def _update_plain(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: A
     weights -= lr * (of_g * g + of_m * m) / ((of_square * g * g + of_v * v).sqrt() + eps)
 
 
-def _update_fused(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Any) -> None:
-    w_, g_, m_, v_ = (tensor.numpy(force=True).reshape(-1) for tensor in (weights, g, m, v))
-    packed = np.array(constants, np.float32)
+def _update_fused(views: list[Floats], gradient: Tensor, constants: Floats) -> None:
+    (w, m, v), g = views, gradient.numpy().ravel()
+    if len(w) < 2 * _CELLS_PER_THREAD:
+        _update(w, g, m, v, constants)
+        return
     split_range(
-        lambda a, b: _update(w_[a:b], g_[a:b], m_[a:b], v_[a:b], packed),
-        len(w_),
+        lambda a, b: _update(w[a:b], g[a:b], m[a:b], v[a:b], constants),
+        len(w),
         grain=_CELLS_PER_THREAD,
     )
 
