@@ -187,7 +187,7 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(regressor):
 def test_embeddings_tell_the_target_and_belong_to_one_bag(network_regressor):
     model = network_regressor().fit(X, SIGNAL)
     seen, new = model.embed(X), model.embed(X_NEW)
-    assert Ridge(1e-3).fit(seen, SIGNAL).score(new, SIGNAL_NEW) > 0.85
+    assert Ridge(1e-3).fit(seen.astype(float), SIGNAL).score(new, SIGNAL_NEW) > 0.85
     assert_allclose(model.embed(X_NEW[3:4])[0], new[3], atol=1e-5)
     assert not np.array_equal(model.embed(X, bag=1), seen)
     with pytest.raises(InputError, match="bag must be from 0 to 1"):

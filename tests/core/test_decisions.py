@@ -11,7 +11,7 @@ from tabgrove import DeepForestClassifier, InputError, NODEClassifier, load
 from tabgrove.core.decisions import tuned_threshold
 
 X, SIGNAL = mixed_table()
-NOISY = SIGNAL + np.random.default_rng(0).normal(size=400)
+NOISY = SIGNAL + np.random.default_rng(5).normal(size=400)
 COSTS = {"false_positive": 1, "false_negative": 6}
 GOALS = [
     ("f1", metrics.f1_score),

@@ -123,6 +123,7 @@ class TabNetPretrainer(_Pretrainer):
 
         A column that was constant or empty at fit, or has over 255 levels, keeps its gaps.
         """
+        from tabgrove.neural.devices import serial_torch
         from tabgrove.table.restoring import with_gaps_filled
         from tabgrove.tabnet.pretraining import Filler
         from tabgrove.tabnet.recipe import Recipe
@@ -130,7 +131,8 @@ class TabNetPretrainer(_Pretrainer):
         learned, frame = self._learned, as_frame(X)
         table = learned.schema.encode(frame, type(self).__name__)
         recipe = Recipe.of(self, len(table), frame.n_columns, validated=False)
-        filled = Filler(learned.member, recipe).filled(table)
+        with serial_torch():
+            filled = Filler(learned.member, recipe).filled(table)
         return with_gaps_filled(X, learned.schema, table, filled)
 
     def save(self, path: str | os.PathLike[str]) -> None:

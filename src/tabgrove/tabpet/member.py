@@ -47,8 +47,10 @@ class TabPETMember:
 
     @cached_property
     def network(self) -> Transformer:
-        network = Transformer(self.design, len(self.arrays["head.bias"]), np.random.default_rng(0))
-        load_arrays(network, self.arrays)
+        n_outputs = len(self.arrays["head.bias"])
+        with serial_torch():  # in a forked child, torch's own threads would hang
+            network = Transformer(self.design, n_outputs, np.random.default_rng(0))
+            load_arrays(network, self.arrays)
         return network.eval()
 
     def predict_raw(self, table: Table) -> Floats:
@@ -69,7 +71,7 @@ class TabPETMember:
     def _run(
         self, function: Callable[[Tensor], Tensor], table: Table, *, fused: bool = True
     ) -> Floats:
-        inputs = torch.from_numpy(self.encoder.transform(table)).clamp(-1e6, 1e6)
+        inputs = torch.from_numpy(self.encoder.transform(table).clip(-1e6, 1e6))
         with serial_torch():
             return loop.forward_in_chunks(
                 function, [inputs], rows_at_once(self.design, fused=fused)
