@@ -14,7 +14,16 @@ from sklearn.exceptions import NotFittedError
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.core.fitted import load
-from tabgrove.core.settings import AUTO, MAPPING, NONE, Rule, check_settings, number, one_of, whole
+from tabgrove.core.settings import (
+    AUTO,
+    MAPPING,
+    NONE,
+    NOT_NEGATIVE,
+    Rule,
+    check_settings,
+    one_of,
+    whole,
+)
 from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
 from tabgrove.deepforest.forest import Forest
 from tabgrove.errors import InputError
@@ -65,7 +74,7 @@ class _CascadeForest(BaseEstimator):
         "predictor_kwargs": MAPPING | NONE,
         "backend": one_of("custom", "sklearn"),
         "n_tolerant_rounds": whole(1),
-        "delta": number("of 0 or more", lambda x: x >= 0),
+        "delta": NOT_NEGATIVE,
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

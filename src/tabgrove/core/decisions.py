@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.core.settings import FRACTION, NONE, Rule, number, one_of
+from tabgrove.core.settings import FRACTION, NONE, POSITIVE, Rule, one_of
 
 # Of the weights of the true and false positives, and of the false and true negatives.
 _METRICS: dict[str, Callable[[Floats, Floats, Floats, Floats], Floats]] = {
@@ -19,13 +19,12 @@ _METRICS: dict[str, Callable[[Floats, Floats, Floats, Floats], Floats]] = {
         (tp * tn - fp * fn) / np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
     ),
 }
-_COST = number("above 0", lambda x: x > 0)
 _COSTS = Rule(
     "costs such as {'false_positive': 1, 'false_negative': 5}",
     lambda x: (
         isinstance(x, Mapping)
         and set(x) == {"false_positive", "false_negative"}
-        and all(map(_COST.accepts, x.values()))
+        and all(map(POSITIVE.accepts, x.values()))
     ),
 )
 THRESHOLD = FRACTION | one_of(*_METRICS) | _COSTS | NONE

@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -347,6 +348,13 @@ class Estimator(CommonSettings, ABC):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+
+@cache
+def fit_tiny(regressor: type[Estimator], **smallest: Any) -> None:
+    """Once per process, which loads a family's kernels."""
+    x = np.arange(32.0).reshape(16, 2)
+    regressor(n_bags=1, random_state=0, verbose=0, **smallest).fit(x, x[:, 0])
 
 
 def _seed(seed: int, bag: int) -> int:

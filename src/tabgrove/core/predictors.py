@@ -20,15 +20,13 @@ from tabgrove.core.fitted import Fitted
 from tabgrove.core.intervals import Intervals
 from tabgrove.core.samples import Sample, read_groups
 from tabgrove.core.scoring import flatten_single
-from tabgrove.core.settings import FLAG, FRACTION, MAPPING, Rule, number, one_of
+from tabgrove.core.settings import FLAG, FRACTION, MAPPING, NOT_NEGATIVE, Rule, one_of
 from tabgrove.core.tasks import Classification, Ranking, Regression, Targets, Task
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.table.cells import to_level
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table
-
-_WEIGHT = number("of 0 or more", lambda x: x >= 0)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -93,9 +91,9 @@ class Classifier(ClassifierMixin, Estimator):
                 raise InputError(
                     f"class_weight names {label!r}, but the classes are {listing(labels)}."
                 )
-            if not _WEIGHT.accepts(weight):
+            if not NOT_NEGATIVE.accepts(weight):
                 raise InputError(
-                    f"class_weight for {label!r} must be {_WEIGHT.wanted}; got {weight!r}."
+                    f"class_weight for {label!r} must be {NOT_NEGATIVE.wanted}; got {weight!r}."
                 )
         return np.array([given.get(label, 1.0) for label in labels], float)[y]
 

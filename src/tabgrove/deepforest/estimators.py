@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Literal, cast
 
-import numpy as np
 from scipy import sparse
 
 from tabgrove.core.bagging import FitMember, Member
-from tabgrove.core.estimator import Estimator, Plan
+from tabgrove.core.estimator import Estimator, Plan, fit_tiny
 from tabgrove.core.fitted import Fitted
 from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, list_of, number, one_of, whole
+from tabgrove.core.settings import (
+    AUTO,
+    FLAG,
+    NONE,
+    NOT_NEGATIVE,
+    Rule,
+    list_of,
+    number,
+    one_of,
+    whole,
+)
 from tabgrove.deepforest import training
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.forest import KINDS
@@ -93,7 +102,7 @@ class _DeepForest(ScanSettings, Estimator):
         "n_trees": whole(1) | AUTO,
         "max_levels": whole(1),
         "patience": whole(1) | AUTO | NONE,
-        "min_gain": number("of 0 or more", lambda x: x >= 0),
+        "min_gain": NOT_NEGATIVE,
         "combine": one_of("weighted", "mean"),
         "max_features": one_of("auto", "sqrt")
         | whole(1)
@@ -108,7 +117,7 @@ class _DeepForest(ScanSettings, Estimator):
         return cast(list[Cascade], self._model.members)
 
     def _compile(self) -> None:
-        _compile_kernels()
+        fit_tiny(DeepForestRegressor, n_trees=1, max_levels=1)
 
     def _learn_schema(self, frame: Frame) -> Schema:
         if self.input_shape is not None:
@@ -177,9 +186,3 @@ class DeepForestClassifier(Classifier, _Screened):
 @dataclass(kw_only=True, eq=False, repr=False)
 class DeepForestRegressor(Regressor, _Residual):
     """A cascade of forests for one numeric target or several."""
-
-
-@cache
-def _compile_kernels() -> None:
-    x = np.arange(32.0).reshape(16, 2)
-    DeepForestRegressor(n_trees=1, max_levels=1, random_state=0, verbose=0).fit(x, x[:, 0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
@@ -12,9 +12,19 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.core.bagging import FitMember, Member, predict_raw
-from tabgrove.core.estimator import Given, Plan
+from tabgrove.core.estimator import Given, Plan, fit_tiny
 from tabgrove.core.predictors import Classifier, Ranker, Regressor
-from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, number, one_of, whole
+from tabgrove.core.settings import (
+    AUTO,
+    BELOW_ONE,
+    FLAG,
+    NONE,
+    UP_TO_ONE,
+    Rule,
+    number,
+    one_of,
+    whole,
+)
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.node import analysis
@@ -76,13 +86,13 @@ class _NODE(NeuralEstimator):
         "depth": whole(1, MAX_DEPTH),
         "n_layers": whole(1),
         "init": one_of("boosted", "random"),
-        "boosting_rate": number("above 0, up to 1", lambda x: 0 < x <= 1) | AUTO,
+        "boosting_rate": UP_TO_ONE | AUTO,
         "choice": one_of("entmax", "sparsemax", "softmax", "gumbel"),
         "entmax_alpha": number(f"from 1 to {MAX_ALPHA}", lambda x: 1 <= x <= MAX_ALPHA),
         "mirror_inputs": FLAG | AUTO,
         "extra_outputs": whole(0),
         "max_layer_inputs": whole(0) | NONE,
-        "input_dropout": number("from 0 to below 1", lambda x: 0 <= x < 1),
+        "input_dropout": BELOW_ONE,
         "fused": FLAG,
     }
     _presets: ClassVar[dict[str, dict[str, Any]]] = {
@@ -159,7 +169,7 @@ class _NODE(NeuralEstimator):
         return fall
 
     def _compile(self) -> None:
-        _compile_kernels()
+        fit_tiny(NODERegressor, n_trees=2, max_epochs=1, device="cpu")
 
     def _default_bags(self, n_rows: int) -> int:
         """Even, so that two cores finish together."""
@@ -194,10 +204,3 @@ class NODERegressor(Regressor, _NODE):
 @dataclass(kw_only=True, eq=False, repr=False)
 class NODERanker(Ranker, _NODE):
     """Neural oblivious decision ensembles that order the rows of each query."""
-
-
-@cache
-def _compile_kernels() -> None:
-    x = np.arange(32.0).reshape(16, 2)
-    tiny = NODERegressor(n_trees=2, max_epochs=1, n_bags=1, device="cpu", random_state=0, verbose=0)
-    tiny.fit(x, x[:, 0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -11,9 +10,9 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.core.bagging import FitMember, Member, in_chunks
-from tabgrove.core.estimator import Plan
+from tabgrove.core.estimator import Plan, fit_tiny
 from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import NONE, Rule, number
+from tabgrove.core.settings import NONE, NOT_NEGATIVE, Rule
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.table.frames import Frame
@@ -49,7 +48,7 @@ class _TabNet(Architecture, NeuralEstimator):
     pretrained: TabNetPretrainer | None = None
 
     _rules: ClassVar[dict[str, Rule]] = {
-        "lambda_sparse": number("of 0 or more", lambda x: x >= 0),
+        "lambda_sparse": NOT_NEGATIVE,
         "pretrained": Rule(
             "a fitted TabNetPretrainer",
             lambda x: isinstance(x, TabNetPretrainer) and x.__sklearn_is_fitted__(),
@@ -105,7 +104,7 @@ class _TabNet(Architecture, NeuralEstimator):
         return Masks(aggregate, steps, weights[..., 0])
 
     def _compile(self) -> None:
-        _compile_kernels()
+        fit_tiny(TabNetRegressor, max_epochs=1, device="cpu")
 
     def _default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 4 if n_rows < 200_000 else 2
@@ -143,9 +142,3 @@ class TabNetClassifier(Classifier, _TabNet):
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabNetRegressor(Regressor, _TabNet):
     """TabNet for one numeric target or several."""
-
-
-@cache
-def _compile_kernels() -> None:
-    x = np.arange(32.0).reshape(16, 2)
-    TabNetRegressor(max_epochs=1, n_bags=1, device="cpu", random_state=0, verbose=0).fit(x, x[:, 0])

@@ -9,7 +9,18 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tabgrove.arrays import Ints
-from tabgrove.core.settings import AUTO, FLAG, NONE, Rule, list_of, number, one_of, whole
+from tabgrove.core.settings import (
+    AUTO,
+    FLAG,
+    NONE,
+    NOT_NEGATIVE,
+    UP_TO_ONE,
+    Rule,
+    list_of,
+    number,
+    one_of,
+    whole,
+)
 from tabgrove.errors import InputError
 from tabgrove.table.schema import find_column
 
@@ -77,8 +88,8 @@ class Architecture:
         "number_width": whole(0, 1024) | AUTO,
         "category_width": whole(1, 1024),
         "virtual_batch_size": whole(2),
-        "momentum": number("above 0, up to 1", lambda x: 0 < x <= 1) | AUTO,
-        "weight_decay": number("of 0 or more", lambda x: x >= 0),
+        "momentum": UP_TO_ONE | AUTO,
+        "weight_decay": NOT_NEGATIVE,
         "fused": FLAG,
     }
 

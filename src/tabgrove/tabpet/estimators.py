@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -11,11 +11,11 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.core.bagging import FitMember, Member, in_chunks
-from tabgrove.core.estimator import Plan
+from tabgrove.core.estimator import Plan, fit_tiny
 from tabgrove.core.fitted import Fitted
 from tabgrove.core.memory import require_memory
 from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import AUTO, FLAG, Rule, number, one_of, whole
+from tabgrove.core.settings import AUTO, BELOW_ONE, FLAG, NOT_NEGATIVE, Rule, one_of, whole
 from tabgrove.core.threads import count_threads
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
@@ -25,7 +25,6 @@ from tabgrove.tabpet.graphs import METHODS, ColumnGraph
 from tabgrove.tabpet.positions import USUAL_ALPHA, Positions, choose_alpha
 from tabgrove.tabpet.spectral import LAPLACIANS, effective_rank
 
-_RATE = number("from 0 to below 1", lambda x: 0 <= x < 1)
 _KEPT_BY_WARM_START = ("graph", "encodings", "k", "alpha", "alpha_scores", "n_blocks")
 _PAPER = {
     "width": 192,
@@ -108,16 +107,16 @@ class _TabPET(NeuralEstimator):
         "graph": one_of(*METHODS)
         | Rule("weights", lambda x: isinstance(x, ColumnGraph | np.ndarray | pd.DataFrame | list)),
         "encoding": one_of("graph", "random", "learned", None),
-        "alpha": number("of 0 or more", lambda x: x >= 0) | AUTO,
+        "alpha": NOT_NEGATIVE | AUTO,
         "k": whole(1) | AUTO,
         "laplacian": LAPLACIANS,
         "width": whole(4, 4096),
         "n_blocks": whole(1, 4096) | AUTO,
         "n_heads": whole(1, 4096),
         "number_embedding": one_of(*NUMBER_EMBEDDINGS, "auto"),
-        "attention_dropout": _RATE,
-        "dropout": _RATE,
-        "weight_decay": number("of 0 or more", lambda x: x >= 0),
+        "attention_dropout": BELOW_ONE,
+        "dropout": BELOW_ONE,
+        "weight_decay": NOT_NEGATIVE,
         "fused": FLAG,
     }
     _presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _PAPER}
@@ -145,7 +144,7 @@ class _TabPET(NeuralEstimator):
         return float(np.mean([effective_rank(self.embed(X, bag=bag)) for bag in bags]))
 
     def _compile(self) -> None:
-        _compile_kernels()
+        fit_tiny(TabPETRegressor, max_epochs=1, device="cpu")
 
     def _default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 4 if n_rows < 200_000 else 2
@@ -201,9 +200,3 @@ class TabPETClassifier(Classifier, _TabPET):
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabPETRegressor(Regressor, _TabPET):
     """Tab-PET for one numeric target or several."""
-
-
-@cache
-def _compile_kernels() -> None:
-    x = np.arange(32.0).reshape(16, 2)
-    TabPETRegressor(max_epochs=1, n_bags=1, device="cpu", random_state=0, verbose=0).fit(x, x[:, 0])

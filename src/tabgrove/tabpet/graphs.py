@@ -18,7 +18,7 @@ from tabgrove.errors import InputError
 from tabgrove.table.columns import CategoryColumn, DateColumn
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema, listing
-from tabgrove.table.table import FIRST_LEVEL_CODE, Table
+from tabgrove.table.table import Table
 from tabgrove.tabpet.causal import lingam, notears
 
 MOST_ROWS = 5000
@@ -122,7 +122,7 @@ def _nodes(schema: Schema, table: Table) -> tuple[Floats, list[str], Ints]:
             common = np.argsort(-counts, kind="stable")[
                 : min(_MOST_LEVELS, np.count_nonzero(counts))
             ]
-            levels = ["(rare)", "(missing)"][:FIRST_LEVEL_CODE] + column.levels
+            levels = ["(rare)", "(missing)", *column.levels]
             parts = {f"={levels[c]}": table.codes[:, slot] == c for c in np.sort(common)}
         else:
             labels = [f": {p}" for p in _DATE_PARTS] if isinstance(column, DateColumn) else [""]
