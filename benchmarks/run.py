@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import auto_studies
 import forest_studies
 import node_studies
 import suite
@@ -17,7 +18,7 @@ from harness import Options, markdown
 
 from tabgrove.core.registry import DEFAULT_FAMILY, FAMILIES
 from tabgrove.core.threads import count_threads
-from tabgrove.jobs.training import parse_settings
+from tabgrove.jobs.problems import parse_settings
 
 BENCHMARKS = {
     "suite": suite.against_catboost,
@@ -26,6 +27,9 @@ BENCHMARKS = {
     "threads": suite.thread_scaling,
     "rows": suite.row_scaling,
     "ranking": suite.ranking,
+    "auto": auto_studies.timed_blend,
+    "auto-tuned-boosters": auto_studies.tuned_boosters,
+    "auto-bagged-catboost": auto_studies.bagged_catboost,
     "node-step": node_studies.training_step,
     "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,

@@ -3,31 +3,49 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tabgrove.errors import InputError, InputWarning, ModelFileError, TrainingError
+from tabgrove.errors import (
+    DriftWarning,
+    InputError,
+    InputWarning,
+    LeakWarning,
+    ModelFileError,
+    TrainingError,
+)
 from tabgrove.version import __version__
 
 if TYPE_CHECKING:
+    from tabgrove.auto.estimators import AutoClassifier, AutoRegressor
     from tabgrove.core.explanation import Explanation
     from tabgrove.core.fitted import load
     from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
     from tabgrove.deepforest.transformer import MultiGrainedScanner
+    from tabgrove.mlp.estimators import MLPClassifier, MLPRegressor
     from tabgrove.node.estimators import NODEClassifier, NODERanker, NODERegressor
-    from tabgrove.table.files import read_table
+    from tabgrove.reading.files import read_table
+    from tabgrove.reading.sources import scan_table
     from tabgrove.tabnet.estimators import TabNetClassifier, TabNetRegressor
     from tabgrove.tabnet.pretrainer import TabNetPretrainer
     from tabgrove.tabpet.estimators import TabPETClassifier, TabPETRegressor
+    from tabgrove.tune.search import OptunaSearch
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "DeepForestClassifier",
     "DeepForestRegressor",
+    "DriftWarning",
     "Explanation",
     "InputError",
     "InputWarning",
+    "LeakWarning",
+    "MLPClassifier",
+    "MLPRegressor",
     "ModelFileError",
     "MultiGrainedScanner",
     "NODEClassifier",
     "NODERanker",
     "NODERegressor",
+    "OptunaSearch",
     "TabNetClassifier",
     "TabNetPretrainer",
     "TabNetRegressor",
@@ -37,13 +55,16 @@ __all__ = [
     "__version__",
     "load",
     "read_table",
+    "scan_table",
 ]
 
 _MODULES = {
     "Explanation": "tabgrove.core.explanation",
     "MultiGrainedScanner": "tabgrove.deepforest.transformer",
+    "OptunaSearch": "tabgrove.tune.search",
+    "scan_table": "tabgrove.reading.sources",
     "load": "tabgrove.core.fitted",
-    "read_table": "tabgrove.table.files",
+    "read_table": "tabgrove.reading.files",
 }
 
 

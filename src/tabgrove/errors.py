@@ -1,6 +1,16 @@
 """The errors and warnings that tabgrove raises on purpose."""
 
-__all__ = ["InputError", "InputWarning", "ModelFileError", "TrainingError"]
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+__all__ = [
+    "DriftWarning",
+    "InputError",
+    "InputWarning",
+    "LeakWarning",
+    "ModelFileError",
+    "TrainingError",
+]
 
 
 class InputError(ValueError):
@@ -21,3 +31,27 @@ class TrainingError(RuntimeError):
 
 class InputWarning(UserWarning):
     """The input was usable, but perhaps not what was meant."""
+
+
+class LeakWarning(InputWarning):
+    """One column all but gives the target away."""
+
+
+class DriftWarning(InputWarning):
+    """A column has far more missing, unseen or out-of-range cells than it had in training."""
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the package {error.name}. Install it, or tabgrove with the extra "
+            f"'{extra}': pip install '.[{extra}]' in its folder."
+        ) from error

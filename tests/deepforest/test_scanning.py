@@ -15,8 +15,8 @@ from tabgrove import (
     InputError,
     MultiGrainedScanner,
     load,
+    memory,
 )
-from tabgrove.core import memory
 from tabgrove.deepforest.cascade import grain_of
 from tabgrove.deepforest.geometry import Grain
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from tabgrove.table.files import write_table
 
 from tabgrove import InputError, InputWarning, read_table
-from tabgrove.table.files import write_table
 
 CLEAN = "name,price,sold,code\nCafé,1.5,true,007\nNA,,false,012\nb c,1234.25,true,100\n"
 

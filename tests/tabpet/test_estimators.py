@@ -7,9 +7,8 @@ from helpers import TABPET, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from tabgrove import InputError, TabPETClassifier, TabPETRegressor, load
-from tabgrove.core import memory
-from tabgrove.core.bagging import Job
+from tabgrove import InputError, TabPETClassifier, TabPETRegressor, load, memory
+from tabgrove.core.members import Job
 from tabgrove.core.samples import Sample
 from tabgrove.tabpet import column_graph, graph_encodings, positions
 from tabgrove.tabpet.design import BACKBONES

@@ -1,17 +1,23 @@
 """The command line. Commands import inside their bodies, so that `--help` is instant."""
 
+import signal
 import sys
 import warnings
 from typing import Annotated
 
 import typer
 
+from tabgrove.cli.compare import compare
 from tabgrove.cli.demo import demo
 from tabgrove.cli.evaluate import evaluate
+from tabgrove.cli.explain import explain
+from tabgrove.cli.export import export
 from tabgrove.cli.fit import fit
+from tabgrove.cli.inspect import inspect
 from tabgrove.cli.output import show_warning, tell
 from tabgrove.cli.predict import predict
-from tabgrove.errors import InputError, TrainingError
+from tabgrove.cli.tune import tune
+from tabgrove.errors import InputError, MissingExtraError, TrainingError
 from tabgrove.version import __version__
 
 _BAD_PATH = (
@@ -28,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, predict, evaluate, demo):
+for command in (fit, predict, evaluate, explain, inspect, compare, tune, export, demo):
     app.command()(command)
 
 
@@ -44,18 +50,21 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Deep learning on tables: fit a model to a CSV or Parquet file, score it, and predict."""
+    """Deep learning on tables: fit a model to a file, score it, and predict."""
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 2 if the user's input was at fault, and with 1 for any other failure."""
+    """Exit with 2 if the user's input was at fault, 130 if stopped, and 1 for any other failure."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it saves, as Ctrl-C does
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
             app(arguments, prog_name="tabgrove")
-    except (InputError, TrainingError) as error:
+    except (InputError, MissingExtraError, TrainingError) as error:
         tell(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
         sys.exit(2 if isinstance(error, _BAD_PATH) else 1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

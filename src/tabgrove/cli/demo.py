@@ -1,24 +1,34 @@
+import shlex
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from tabgrove.cli.fit import fit
-from tabgrove.cli.output import JsonFlag, tell
-from tabgrove.cli.predict import predict
+from tabgrove.cli.options import JsonFlag
+from tabgrove.cli.output import tell
 
 
 def demo(
+    context: Context,
     out: Annotated[Path, Option(metavar="FOLDER", help="Where to write.")] = Path("tabgrove-demo"),
     as_json: JsonFlag = False,
 ) -> None:
     """Fit, score and predict on a bundled table of breast-cancer diagnoses."""
     from tabgrove.jobs.demo import TARGET, write_demo_files
 
+    def run(*arguments: object) -> None:
+        tell(f"\n$ tabgrove {shlex.join(words := [str(each) for each in arguments])}")
+        context.find_root().command.main(words, "tabgrove", standalone_mode=False)
+
     train, new = write_demo_files(out)
-    model, predictions = out / "cancer.tabgrove", out / "cancer-predictions.csv"
-    tell("The first run after installing also compiles the kernels, which takes a little while.")
-    tell(f"\n$ tabgrove fit {train} --target {TARGET} --test {new} --out {model}")
-    fit(train, [TARGET], test=new, out=model, as_json=as_json)
-    tell(f"\n$ tabgrove predict {model} {new} --out {predictions}")
-    predict(model, new, out=predictions)
+    model, report = out / "cancer.tabgrove", out / "cancer-report.html"
+    can_report = find_spec("matplotlib") and find_spec("jinja2")
+    flags = ["--report", report] * bool(can_report) + ["--json"] * as_json
+    tell("The first run after installing also compiles the kernels, which takes a minute or two.")
+    run("fit", train, "--target", TARGET, "--test", new, "--out", model, *flags)
+    run("predict", model, new, "--out", out / "cancer-predictions.csv")
+    if can_report:
+        tell(f"\nOpen the report in a browser: {report.resolve()}")
+    else:
+        tell("\nFor a report too, install tabgrove with the extra 'plot'.")

@@ -1,27 +1,39 @@
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from tabgrove.cli.output import JsonFlag, print_json, print_scores
+from tabgrove.cli.options import Cluster, JsonFlag, ModelFile, column, reads_data
+from tabgrove.cli.output import print_json, print_scores, print_table
 
 _AS_AT_FIT = Option(metavar="COLUMN", help="Default: the column named at fit.")
 
 
+@reads_data
 def evaluate(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` saved.")],
-    data: Annotated[Path, Argument(metavar="DATA", help="Labelled rows that it has not seen.")],
+    model: ModelFile,
+    data: Any,
+    by: Annotated[str | None, column("Also score each of its values.")] = None,
     target: Annotated[list[str] | None, _AS_AT_FIT] = None,
     weight: Annotated[str | None, _AS_AT_FIT] = None,
     qid: Annotated[str | None, _AS_AT_FIT] = None,
     group: Annotated[str | None, _AS_AT_FIT] = None,
+    cluster: Cluster = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a saved model on a labelled file."""
+    """Score a saved model on labelled rows that it has not seen."""
+    from tabgrove.jobs import tables
     from tabgrove.jobs.evaluation import evaluate_file
 
-    evaluation = evaluate_file(model, data, target=target, weight=weight, qid=qid, group=group)
+    found = evaluate_file(
+        model, data, by, cluster, target=target, weight=weight, qid=qid, group=group
+    )
     if as_json:
-        print_json(evaluation)
-    else:
-        print_scores(evaluation)
+        print_json(found)
+        return
+    print_scores(found)
+    if found.lift:
+        print(f"\nLift for {found.lift[0]['class']}, likeliest rows first")
+        print_table(tables.lift(found))
+    if by is not None:
+        print(f"\nBy {by}, with the baseline in brackets")
+        print_table(tables.segments(found, by))

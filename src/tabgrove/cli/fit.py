@@ -1,36 +1,37 @@
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from tabgrove.cli.output import JsonFlag, print_json, print_scores, tell
-from tabgrove.core.registry import DEFAULT_FAMILY, FAMILIES
+from tabgrove.cli.options import (
+    Cluster,
+    JsonFlag,
+    ModelOut,
+    Report,
+    asks_question,
+    default_model_path,
+)
+from tabgrove.cli.output import print_json, print_scores, print_table, tell
+from tabgrove.core.registry import FAMILIES
 
 
-def _column(meaning: str) -> object:
-    return Option(metavar="COLUMN", help=meaning)
-
-
+@asks_question
 def fit(
-    data: Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")],
-    target: Annotated[list[str], _column("What to predict. Repeat it for several targets.")],
+    question: Any,
     model: Annotated[
-        str, Option(metavar="FAMILY", help=f"One of: {', '.join(FAMILIES)}.")
-    ] = DEFAULT_FAMILY,
-    out: Annotated[
-        Path | None, Option(metavar="MODEL", help="Default: DATA's name with .tabgrove, here.")
+        str | None,
+        Option(
+            metavar="FAMILY",
+            help=f"One of: {', '.join(FAMILIES)}. Default: auto, or node for ranking.",
+        ),
     ] = None,
-    task: Annotated[
-        str | None, Option(metavar="T", help="classification, regression or ranking.")
-    ] = None,
-    drop: Annotated[list[str] | None, _column("Leave a column out. May be repeated.")] = None,
-    weight: Annotated[str | None, _column("Each row's weight.")] = None,
-    qid: Annotated[str | None, _column("Each row's query; this makes the task ranking.")] = None,
-    group: Annotated[str | None, _column("Rows of one group are held out together.")] = None,
-    time: Annotated[str | None, _column("Hold out the latest rows, then refit on all.")] = None,
+    out: ModelOut = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For training.")] = None,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Score on this file, not on out-of-fold rows.")
     ] = None,
+    report: Report = None,
     positive: Annotated[
         str | None, Option(metavar="LABEL", help="The class that --threshold is about.")
     ] = None,
@@ -42,37 +43,43 @@ def fit(
         Path | None, Option(metavar="FILE", help="Pretrain TabNet on this file's rows first.")
     ] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="Named settings: paper.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Any setting of the estimator."),
+    checkpoint: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Keep the work in progress, to go on after a kill."),
     ] = None,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For training.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
+    cluster: Cluster = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, save it and print its held-out score."""
-    from tabgrove.jobs.rows import Roles
-    from tabgrove.jobs.training import Request, parse_settings, train_file
+    from tabgrove.jobs import tables
+    from tabgrove.jobs.problems import parse_settings
+    from tabgrove.jobs.training import Request, train_file
 
-    flags: dict[str, object] = {"random_state": seed, "time_limit": time_limit, "time_column": time}
-    if positive is not None:
-        flags["positive_class"] = positive
-    if threshold is not None:
-        flags |= parse_settings([f"threshold={threshold}"])
+    flags = {
+        "time_limit": time_limit,
+        "positive_class": positive,
+        "checkpoint": checkpoint,
+        "cluster": cluster,
+    }
+    flags |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
+    settings = {
+        name: value for name, value in flags.items() if value is not None
+    } | question.settings
     request = Request(
-        data=data,
-        out=out or Path(f"{data.stem}.tabgrove"),
-        roles=Roles(list(dict.fromkeys(target)), weight, qid, group),
-        family=model,
-        task=task,
-        drop=drop or [],
-        test=test,
-        unlabelled=unlabelled,
-        preset=preset,
-        settings=flags | parse_settings(settings or []),
+        replace(question, settings=settings),
+        out or default_model_path(question),
+        model,
+        test,
+        unlabelled,
+        preset,
+        report,
     )
-    trained = train_file(request, tell)
+    if (trained := train_file(request, tell)) is None:
+        return
     if as_json:
         print_json(trained)
-    else:
-        print_scores(trained.held_out)
+        return
+    if trained.leaderboard:
+        print("Leaderboard (out-of-fold scores; higher is better)")
+        print_table(tables.leaderboard(trained.leaderboard))
+    print_scores(trained.held_out)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import math
 import sys
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterable
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import typer
+from rich.cells import cell_len
 
 if TYPE_CHECKING:
-    from tabgrove.jobs.evaluation import Evaluation
+    import pandas as pd
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+    from tabgrove.jobs.evaluation import Evaluation
 
 
 def tell(message: str) -> None:
@@ -25,26 +27,55 @@ def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(asdict(result), indent=2))
+    print(json.dumps(_plain(result), indent=2, default=str))
+
+
+def print_table(table: pd.DataFrame) -> None:
+    lines = [list(table.columns), *table.to_numpy().tolist()]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+        )
+        print("  " + "   ".join(cells).rstrip())
 
 
 def print_scores(evaluation: Evaluation) -> None:
+    from tabgrove.jobs import tables
+
     if not evaluation.scores:
         print("No held-out score: no usable rows were held out. Give a file with --test.")
         return
     print(f"Held-out score ({evaluation.source}, n = {evaluation.rows:,})")
-    lines = [("", "model", "95% interval", "baseline")] + [
-        (name, _short(s.value), f"{_short(s.low)} to {_short(s.high)}", _short(s.baseline))
-        for name, s in evaluation.scores.items()
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  " + "   ".join(map(str.ljust, line, widths)).rstrip())
+    print_table(tables.scores(evaluation))
     print(f"The baseline predicts {evaluation.baseline}.")
 
 
-def _short(value: float) -> str:
-    """Four significant digits, without an exponent for everyday sizes."""
-    if not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.4g}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+def write_results(
+    parts: Iterable[pd.DataFrame], out: Path | None, inputs: list[Path], as_json: bool, what: str
+) -> None:
+    """`parts` is lazy, so that the path is checked before any work."""
+    from tabgrove.jobs.outputs import check_outputs
+    from tabgrove.reading.writing import check_suffix, write_table
+
+    check_outputs({"--out": out}, inputs)
+    if out is None:
+        write_table(parts, None, as_json=as_json)
+        return
+    check_suffix(out)
+    if as_json:
+        write_table(parts := list(parts), None, as_json=True)
+    tell(f"Wrote {write_table(parts, out):,} {what} to {out}.")
+
+
+def _plain(value: Any) -> Any:
+    """Without private fields, and with null for what JSON has no number for."""
+    if is_dataclass(value):
+        return {
+            name: _plain(item) for name, item in vars(value).items() if not name.startswith("_")
+        }
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

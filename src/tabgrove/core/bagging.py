@@ -2,162 +2,157 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.clock import Deadline
+from tabgrove.core import cluster
+from tabgrove.core.checkpoints import Checkpoint
+from tabgrove.core.clock import Deadline, Pages
 from tabgrove.core.explanation import shuffle_effects
+from tabgrove.core.members import Appraised, FitMember, Job, Member, predict_raw
 from tabgrove.core.progress import Monitor
 from tabgrove.core.samples import Sample
-from tabgrove.core.tasks import Task
-from tabgrove.core.threads import map_tasks
-from tabgrove.table.table import Table
-
-_CHUNK = 2048  # rows predicted at once: enough to hide Python, few enough to stay in cache
-
-
-class Member(Protocol):
-    """One fitted model of a family."""
-
-    @property
-    def effort(self) -> Mapping[str, Any]:
-        """The work that proved best, such as epochs, for a refit to repeat."""
-
-    def predict_raw(self, table: Table) -> Floats:
-        """[rows, task.n_outputs], before the task's link function."""
-
-    def to_state(self) -> dict[str, Any]:
-        """Plain values and arrays, for the model file."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """Everything that a family needs to fit one member."""
-
-    task: Task
-    train: Sample
-    valid: Sample | None
-    score: Callable[[Floats], float]  # of raw outputs for `valid`, else `train`; higher is better
-    seed: int
-    previous: Any = None  # a member to continue from
-    effort: Mapping[str, Any] | None = None  # for a refit: do exactly this much
-    deadline: Deadline = field(default_factory=Deadline)
-    record: Callable[[str, int, float, float], None] = lambda *_: None  # see Monitor.record
-
-
-@dataclass(frozen=True)
-class Appraised:
-    """A member that holds out rows inside itself, as a forest does, with what it found there."""
-
-    member: Member
-    train_raw: Floats  # each training row's output from the parts that never saw it
-    effects: Floats | None  # its own importance of each original column
-
-
-FitMember = Callable[[Job], Member | Appraised]
 
 
 @dataclass(frozen=True)
 class Bag:
     job: Job
     member: Member
-    held_out: tuple[Ints, Floats] | None  # rows, and the raw outputs for them
+    raw: Floats | None  # the outputs for `held_out`
     effects: Floats  # [original columns], see `shuffle_effects`
+
+    @property
+    def held_out(self) -> Ints:
+        """A member that holds out rows inside itself has outputs for its training rows."""
+        return (self.job.valid or self.job.train).rows
 
     def refit_job(self, train: Sample) -> Job:
         return replace(self.job, train=train, valid=None, effort=self.member.effort)
 
 
-def fit_bags(
-    fit_member: FitMember,
-    jobs: Sequence[Job],
-    *,
-    threads: int,
-    deadline: Deadline,
-    monitor: Monitor,
-) -> list[Bag]:
-    """Share the time among the jobs. Those whose turn comes too late are left out."""
+@dataclass(frozen=True)
+class Run:
+    """Where and for how long some bags are fitted, and who hears of it."""
 
-    def run(index: int) -> Bag | None:
-        if index > 0 and deadline.passed:
-            return None
-        rounds_left = -(-len(jobs) // threads) - index // threads
-        job = jobs[index]
-        record = partial(monitor.record, index, job.effort is not None)
+    threads: int
+    deadline: Deadline
+    monitor: Monitor
+    checkpoint: Checkpoint
+    restore: Callable[[dict[str, Any]], Member]  # from a member's state
+
+    @property
+    def n_cores(self) -> int:
+        return self.threads if (remote := cluster.current()) is None else remote.n_cores
+
+    def part(self, name: str, share: float = 1) -> Run:
+        deadline, checkpoint = self.deadline.share(share).branch(name), self.checkpoint.branch(name)
+        return replace(self, deadline=deadline, checkpoint=checkpoint)
+
+
+def fit_bags(fit_member: FitMember, jobs: Sequence[Job], run: Run) -> list[Bag]:
+    """Share the time among the jobs. Those whose turn comes too late are left out."""
+    n_cores = run.n_cores
+    is_remote = cluster.current() is not None and len(jobs) > 1  # a lone cascade sends its forests
+
+    def fit_one(index: int) -> Bag | None:
+        own = run.part(str(index))
+        job = replace(jobs[index], deadline=own.deadline, checkpoint=own.checkpoint.branch("work"))
+        share = 0.93 / (-(-len(jobs) // n_cores) - index // n_cores)
         try:
-            member = fit_member(
-                replace(job, deadline=deadline.share(0.93 / rounds_left), record=record)
-            )
-            bag = _appraise(job, member, deadline)
+            bag = _kept_or_fitted(fit_member, job, index, share, own, is_remote)
+        except cluster.Abandoned:
+            return None
         except BaseException:
-            deadline.cancelled.set()  # or the other threads would train on to their end
+            run.deadline.cancel()  # or the other threads would train on to their end
             raise
-        monitor.finish_job()
+        if bag is not None:
+            run.monitor.finish_job()
         return bag
 
     try:
-        return [bag for bag in map_tasks(run, range(len(jobs))) if bag is not None]
+        bags = [bag for bag in cluster.side_by_side(fit_one, range(len(jobs))) if bag is not None]
     except BaseException:
-        deadline.cancelled.set()
+        run.deadline.cancel()
         raise
-
-
-def predict_raw(members: Sequence[Member], table: Table, rows: Ints | None = None) -> Floats:
-    """The members' mean raw output."""
-
-    def predict(chunk: Table) -> Floats:
-        total = members[0].predict_raw(chunk).astype(np.float64)
-        for member in members[1:]:
-            total += member.predict_raw(chunk)
-        return total / len(members)
-
-    return in_chunks(predict, table, rows)
-
-
-def in_chunks(
-    function: Callable[[Table], Floats], table: Table, rows: Ints | None = None
-) -> Floats:
-    """Apply a function of rows to all of a table, or to some `rows`, on the idle cores."""
-
-    def of_chunk(start: int) -> Floats:
-        part = slice(start, start + _CHUNK)
-        return function(table.take(part if rows is None else rows[part]))
-
-    n_rows = len(table if rows is None else rows)
-    if rows is None and n_rows <= _CHUNK:
-        return function(table)
-    return np.concatenate(map_tasks(of_chunk, range(0, max(n_rows, 1), _CHUNK)))
+    if not bags:
+        raise KeyboardInterrupt  # every remote task was abandoned
+    return bags
 
 
 def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:
     """The mean raw output of the members that held each row out; NaN where none did."""
-    total, count = np.zeros((n_rows, n_outputs)), np.zeros((n_rows, 1))
+    total, count = np.zeros((n_rows, n_outputs)), np.zeros((n_rows, 1), np.float32)
     for bag in bags:
-        if bag.held_out is not None:
-            rows, raw = bag.held_out
-            total[rows] += raw
-            count[rows] += 1
-    return total / np.where(count > 0, count, np.nan)
+        if bag.raw is not None:
+            total[bag.held_out] += bag.raw
+            count[bag.held_out] += 1
+    count[count == 0] = np.nan
+    return np.divide(total, count, out=total)
 
 
-def _appraise(job: Job, fitted: Member | Appraised, deadline: Deadline) -> Bag:
-    if isinstance(fitted, Appraised):
-        member, effects = fitted.member, fitted.effects
-        held_out: tuple[Ints, Floats] | None = (job.train.rows, fitted.train_raw)
+def _kept_or_fitted(
+    fit_member: FitMember, job: Job, index: int, share: float, run: Run, is_remote: bool
+) -> Bag | None:
+    tell = partial(run.monitor.record, index, job.effort is not None)
+    if (state := run.checkpoint.load()) is not None:
+        found = run.restore(state["member"]), state["raw"], state["effects"]
+        records, pages = state["records"], state["pages"]
+    elif job.deadline.passed and index > 0:
+        return None
+    elif is_remote:
+        away = replace(job, checkpoint=Checkpoint())
+        found, records, pages = cluster.call(partial(_fit, fit_member, away, share), job.deadline)
     else:
-        member, effects, held_out = fitted, None, None
+        found, records, pages = _fit(fit_member, job, share, tell)
+    if state is not None or is_remote:
+        for record in records:
+            tell(*record)
+        if job.deadline.ledger is not None:
+            job.deadline.ledger.pages.update(pages)
+    if state is None and not job.deadline.cancelled:
+        plain = {"raw": found[1], "effects": found[2], "records": records, "pages": pages}
+        run.checkpoint.save(lambda: {"member": found[0].to_state(), **plain})
+    return Bag(job, *found)
+
+
+def _fit(
+    fit_member: FitMember, job: Job, share: float, tell: Callable[..., None] | None = None
+) -> tuple[tuple[Member, Floats | None, Floats], list[Any], Pages]:
+    """The member with its appraisal, what it reported, and what the clock told it."""
+    records, ledger = [], job.deadline.ledger
+
+    def record(*values: Any) -> None:
+        records.append(values)
+        if tell is not None:
+            tell(*values)
+
+    member = fit_member(replace(job, deadline=job.deadline.share(share), record=record))
+    found, pages = _appraise(job, member), {}
+    if ledger is not None:
+        pages = {
+            k: v for k, v in list(ledger.pages.items()) if f"{k}/".startswith(f"{ledger.name}/")
+        }
+    return found, records, pages
+
+
+def _appraise(job: Job, fitted: Member | Appraised) -> tuple[Member, Floats | None, Floats]:
+    raw: Floats | None
+    if isinstance(fitted, Appraised):
+        member, raw, effects = fitted.member, fitted.train_raw, fitted.effects
+    else:
+        member, raw, effects = fitted, None, None
     if job.valid is not None:
-        held_out = (job.valid.rows, predict_raw([member], job.valid.table, job.valid.rows))
+        raw = predict_raw([member], job.valid.table, job.valid.rows)
     if effects is None:
         effects = shuffle_effects(
             lambda table: job.task.respond(predict_raw([member], table)),
             job.train if job.valid is None or len(job.valid) < 30 else job.valid,
             np.random.default_rng(job.seed),
-            hurry=deadline.passed,
+            hurry=job.deadline.passed,
         )
-    return Bag(job, member, held_out, effects)
+    return member, raw, effects

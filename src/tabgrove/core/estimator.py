@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -14,46 +15,43 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.core import bagging, settings, splits
-from tabgrove.core.bagging import Bag, FitMember, Job, Member
-from tabgrove.core.clock import Deadline
+from tabgrove.core import bagging, cluster, registry, settings, splits
+from tabgrove.core.bagging import Bag, Run
+from tabgrove.core.checkpoints import Checkpoint
+from tabgrove.core.clock import Deadline, winding_up_on_interrupt
 from tabgrove.core.common import CommonSettings
-from tabgrove.core.explanation import Explanation, choose_background, shapley_values
+from tabgrove.core.explanation import Explanation, choose_background
 from tabgrove.core.fitted import Fitted, save_state
-from tabgrove.core.progress import Monitor, monitoring
+from tabgrove.core.intake import Given
+from tabgrove.core.members import FitMember, Job, Member, Plan
+from tabgrove.core.notices import Profile, warn_of_leaks
+from tabgrove.core.progress import monitoring
 from tabgrove.core.samples import Sample, read_groups, read_weights
-from tabgrove.core.scoring import flatten_single, make_score
+from tabgrove.core.scoring import flatten_single, held_out_score, make_score
 from tabgrove.core.settings import AUTO, FLAG, FRACTION, NONE, TEXT, Rule, whole
-from tabgrove.core.tasks import Targets, Task
-from tabgrove.core.threads import count_threads
+from tabgrove.core.tasks import Regression, Targets, Task
+from tabgrove.core.threads import count_threads, thread_budget
 from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
-from tabgrove.table.columns import read_times
+from tabgrove.reading.sources import FileTable
 from tabgrove.table.frames import Frame, as_frame
-from tabgrove.table.schema import Schema, find_column
+from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
 
-
-@dataclass(frozen=True)
-class Given:
-    """The arguments of a fit that describe one set of rows."""
-
-    X: Any
-    y: Any
-    weight: Any
-    query: Any = None
-    suffix: str = ""  # "_val", for errors
+_INTERVAL_SECONDS = 0.25  # kept back from a regressor's time limit
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What a family knows before its members are fitted."""
-
+class _Rows:
     schema: Schema
-    train: Sample  # all rows with any weight
-    pilot: Job  # the first bag's, for any work that all bags share
-    n_bags: int
-    validated: bool
+    task: Task
+    everything: Sample
+    valid: Sample | None  # the user's own
+    times: Floats | None
+
+    @cached_property
+    def train(self) -> Sample:
+        return self.everything.weighted_rows()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,6 +76,10 @@ class Estimator(CommonSettings, ABC):
         What stopping maximises. None is the task's own loss.
     warm_start : bool, default=False
         Continue from the fitted model, keeping its columns, classes and scaling.
+    checkpoint : path or None, default=None
+        A folder for the work in progress. The same fit, started again, goes on from there.
+    cluster : str or None, default=None
+        Fit the bags as Ray tasks: "local" starts a Ray, and an address joins one.
     """
 
     n_bags: int | Literal["auto"] = "auto"
@@ -86,6 +88,8 @@ class Estimator(CommonSettings, ABC):
     refit: bool | Literal["auto"] = "auto"
     scoring: Any = None
     warm_start: bool = False
+    checkpoint: str | os.PathLike[str] | None = None
+    cluster: str | None = None
 
     _validates_itself: ClassVar[bool] = False  # its members come back `Appraised`
     _rules: ClassVar[dict[str, Rule]] = {
@@ -95,6 +99,8 @@ class Estimator(CommonSettings, ABC):
         "refit": FLAG | AUTO,
         "scoring": TEXT | Rule("a scorer", callable) | NONE,
         "warm_start": FLAG,
+        "checkpoint": settings.PATH | NONE,
+        "cluster": TEXT | NONE,
     }
 
     def fit(
@@ -111,34 +117,32 @@ class Estimator(CommonSettings, ABC):
         """Train on a table as it is.
 
         With `X_val` and `y_val`, every bag trains on all of `X` and stops on those rows.
-        Rows with equal `groups` are always held out together.
+        Rows with equal `groups` are always held out together. If `X` is from `scan_table`, then
+        `y`, `sample_weight` and `groups` are names of its columns.
         """
         valid = Given(X_val, y_val, sample_weight_val, suffix="_val")
-        return self._fit(Given(X, y, sample_weight), valid, groups)
+        return self._fit(Given(X, y, sample_weight, groups=groups), valid)
 
     def explain(self, X: Any) -> Explanation:
         """Each column's contribution to each row's prediction."""
         fitted, frame = self._model, self._as_frame(X)
-        table = fitted.schema.encode(frame, type(self).__name__)
+        table = fitted.encode(frame, type(self).__name__)
         with self._threads():
-            values, base = shapley_values(fitted.predict, table, fitted.background)
-        return Explanation(
-            values,
-            np.tile(base, (len(table), 1)),
-            fitted.schema.cells(frame),
-            fitted.schema.names,
-            fitted.task.output_names,
-        )
+            return fitted.explain(table, frame)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `tabgrove.load` reads. An earlier file survives a failed write."""
         save_state(self, self._model.to_state(), path)
 
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, with its reading of the raw columns, for onnxruntime."""
+        registry.exporter().write_onnx(self._model, path)
+
     # What a family provides.
 
-    @abstractmethod
     def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
         """What fits one member, from any thread, and what each "auto" setting came to."""
+        raise NotImplementedError
 
     @classmethod
     @abstractmethod
@@ -152,6 +156,23 @@ class Estimator(CommonSettings, ABC):
 
     def _compile(self) -> None:
         """Load the kernels, so that this does not eat into a time limit."""
+
+    def _fit_members(
+        self, plan: Plan, jobs: list[Job], run: Run
+    ) -> tuple[list[Bag], FitMember, dict[str, Any]]:
+        """The bags, what would fit one again, and what each "auto" setting came to."""
+        fit_member, resolved = self._member_fitter(plan)
+        return bagging.fit_bags(fit_member, jobs, run), fit_member, resolved
+
+    def _start_clock(self) -> Deadline:
+        return Deadline.after(self.time_limit)
+
+    def _draw_seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _cores(self) -> int:
+        """For training."""
+        return count_threads(self.n_jobs)
 
     def _default_bags(self, n_rows: int) -> int:
         return 1
@@ -182,72 +203,100 @@ class Estimator(CommonSettings, ABC):
 
     # Fitting.
 
-    def _fit(self, given: Given, given_valid: Given, groups: Any) -> Self:
+    def _fit(self, given: Given, given_valid: Given, task: Task | None = None) -> Self:
         """Nothing is stored until the end, so a failed fit leaves the earlier model whole."""
         settings.check_settings(self)
         self._prepare()
-        deadline = Deadline.after(self.time_limit)
-        previous = self._previous_fit()
-        frame = self._as_frame(given.X)
-        schema = previous.schema if previous else self._learn_schema(frame)
-        task, everything = self._read(given, frame, schema, previous.task if previous else None)
-        if groups is not None:
-            everything = replace(everything, group=read_groups(groups, "groups", frame.n_rows))
-        valid = self._read_validation(given_valid, schema, task)
-        seed = previous.seed if previous else check_random_state(self.random_state).randint(2**31)
-        train = everything.weighted_rows()
-        validation = self._plan_validation(frame, schema, len(train), previous)
-        folds = validation.folds(task, everything, valid, seed)
+        deadline, previous = self._start_clock(), self._previous_fit()
+        with thread_budget(self._cores()):
+            frame = self._as_frame(given.inputs())
+            schema = previous.schema if previous else self._learn_schema(frame)
+            given, table, times = given.encoded(
+                frame, schema, type(self).__name__, self.time_column
+            )
+            task, everything = self._read(given, table, previous.task if previous else task)
+            valid = self._read_validation(given_valid, schema, task)
+            rows = _Rows(schema, task, everything, valid, times)
+            warn_of_leaks(schema, rows.train)
+            checkpoint = self._open_checkpoint(rows)
+            with cluster.connected(self.cluster, self._cores()), winding_up_on_interrupt(deadline):
+                fitted, raw = self._train(rows, previous, deadline, checkpoint)
+                self._adopt(fitted)
+                raw = raw if valid is None else np.full((len(table), task.n_outputs), np.nan)
+                self.oof_predictions_ = flatten_single(task.respond(raw))
+        checkpoint.remove()
+        if self.verbose and (obstacles := fitted.export_obstacles):
+            print(f"Note: ONNX cannot hold {' or '.join(obstacles)}.", file=sys.stderr)
+        return self
+
+    def _train(
+        self, rows: _Rows, previous: Fitted | None, deadline: Deadline, checkpoint: Checkpoint
+    ) -> tuple[Fitted, Floats]:
+        """The model, and its calibrated raw outputs for the rows that it was judged on."""
+        schema, task, train = rows.schema, rows.task, rows.train
+        seed = previous.seed if previous else checkpoint.branch("seed").kept(self._draw_seed())
+        jobs = self._jobs(rows, previous, seed)
+        validated = any(job.valid is not None for job in jobs)
+        self._check_task(task, holds_out=validated or self._validates_itself)
+        refits = self._refits() and validated and rows.valid is None
+        restore = partial(self._member_from_state, layout=schema.layout, n_outputs=task.n_outputs)
+        with monitoring(type(self).__name__, len(jobs) * (1 + refits), verbose=self.verbose) as log:
+            if isinstance(task, Regression) and validated:
+                deadline = deadline.earlier(min(_INTERVAL_SECONDS, 0.1 * (self.time_limit or 0)))
+            run = Run(self._cores(), deadline, log, checkpoint, restore)
+            pilot = replace(jobs[0], deadline=deadline.share(0.4).branch("pilot"))
+            plan = Plan(schema, train, pilot, len(jobs), validated)
+            first = run.part("bag", 0.5 if refits else 1)
+            bags, fit_member, resolved = self._fit_members(plan, jobs, first)
+            judged = rows.valid or rows.everything
+            raw = bagging.out_of_fold(bags, len(judged.table), task.n_outputs)
+            held_out = judged.take(~np.isnan(raw[:, 0])[judged.rows]).weighted_rows()
+            raw /= (temperature := self._fit_temperature(task, raw[held_out.rows], held_out))
+            if refits and not deadline.cancelled:
+                again = [bag.refit_job(train) for bag in bags]
+                again_bags = bagging.fit_bags(fit_member, again, run.part("refit"))
+                bags = bags if deadline.cancelled else again_bags
+        members = [bag.member for bag in bags] + (previous.members[len(bags) :] if previous else [])
+        fitted = Fitted(
+            schema=schema,
+            task=task,
+            members=members,
+            temperature=temperature,
+            importances=shares_of(np.sum([bag.effects for bag in bags], axis=0)),
+            background=train.table.take(train.rows[:0]),
+            history=log.history(),
+            resolved={"n_bags": len(members), **resolved},
+            seed=int(seed),
+            profile=Profile.of(train.table),
+            score=held_out_score(task, raw[held_out.rows], held_out),
+        )
+        fitted = self._conclude(fitted, held_out, raw[held_out.rows])
+        background = choose_background(fitted.predict, train, np.random.default_rng(seed))
+        return replace(fitted, background=background), raw
+
+    def _jobs(self, rows: _Rows, previous: Fitted | None, seed: int) -> list[Job]:
+        task, validation = rows.task, self._plan_validation(rows.times, len(rows.train), previous)
+        folds = validation.folds(task, rows.everything, rows.valid, seed)
         jobs = [
             Job(task, part, held, make_score(self.scoring, task, held or part), _seed(seed, bag))
             for bag, (part, held) in enumerate(folds)
         ]
         if previous:
             jobs = [replace(j, previous=m) for j, m in zip(jobs, previous.members, strict=False)]
+        return jobs
 
-        validated = any(job.valid is not None for job in jobs)
-        self._check_task(task, holds_out=validated or self._validates_itself)
-        refits = self._refits() and validated and valid is None
-        n_jobs = len(jobs) * (1 + refits)
-        with self._threads(), monitoring(type(self).__name__, n_jobs, verbose=self.verbose) as log:
-            pilot = replace(jobs[0], deadline=deadline.share(0.4))
-            plan = Plan(schema, train, pilot, len(jobs), validated)
-            fit_member, resolved = self._member_fitter(plan)
-            bags = self._fit_bags(fit_member, jobs, deadline.share(0.5 if refits else 1), log)
-            judged = everything if valid is None else valid
-            raw = bagging.out_of_fold(bags, len(judged.table), task.n_outputs)
-            held_out = judged.take(~np.isnan(raw[judged.rows, 0])).weighted_rows()
-            temperature = self._fit_temperature(task, raw[held_out.rows], held_out)
-            if refits:
-                again = [bag.refit_job(train) for bag in bags]
-                bags = self._fit_bags(fit_member, again, deadline, log)
-            members = [bag.member for bag in bags] + (
-                previous.members[len(bags) :] if previous else []
-            )
-            fitted = Fitted(
-                schema=schema,
-                task=task,
-                members=members,
-                temperature=temperature,
-                importances=_shares(np.sum([bag.effects for bag in bags], axis=0)),
-                background=train.table.take(train.rows[:0]),
-                history=log.history(),
-                resolved={"n_bags": len(members), **resolved},
-                seed=int(seed),
-            )
-            fitted = self._conclude(fitted, held_out, raw[held_out.rows] / temperature)
-            background = choose_background(fitted.predict, train, np.random.default_rng(seed))
-        self._adopt(replace(fitted, background=background))
-        out_of_fold = raw if valid is None else np.full((frame.n_rows, task.n_outputs), np.nan)
-        self.oof_predictions_ = flatten_single(task.respond(out_of_fold / temperature))
-        return self
+    def _open_checkpoint(self, rows: _Rows) -> Checkpoint:
+        if self.checkpoint is None:
+            return Checkpoint()
+        before = self._model.history if self._previous_fit() else None
+        described = self.get_params(deep=False) | {"kind": type(self).__name__, "before": before}
+        return Checkpoint.open(
+            self.checkpoint, described, filter(None, [rows.everything, rows.valid])
+        )
 
-    def _read(
-        self, given: Given, frame: Frame, schema: Schema, task: Task | None
-    ) -> tuple[Task, Sample]:
+    def _read(self, given: Given, table: Table, task: Task | None) -> tuple[Task, Sample]:
         """All the rows, those without weight too."""
-        owner, n_rows = type(self).__name__, frame.n_rows
-        table = schema.encode(frame, owner)
+        owner, n_rows = type(self).__name__, len(table)
         targets = Targets.read(given.y, n_rows, owner, f"y{given.suffix}")
         weight = read_weights(given.weight, f"sample_weight{given.suffix}", n_rows)
         task = task or self._learn_task(targets, weight)
@@ -256,10 +305,15 @@ class Estimator(CommonSettings, ABC):
         if not weight.any():
             raise InputError("class_weight leaves no row with any weight. Raise one above zero.")
         weight = (weight / weight[weight > 0].mean()).astype(np.float32)
-        query = (
-            None if given.query is None else read_groups(given.query, f"qid{given.suffix}", n_rows)
+        query, group = (
+            None if values is None else read_groups(values, name, n_rows)
+            for values, name in ((given.query, f"qid{given.suffix}"), (given.groups, "groups"))
         )
-        return task, Sample(table, np.arange(n_rows), y, weight, query)
+        return task, Sample(table, np.arange(n_rows), y, weight, query, group)
+
+    def _read_for(self, given: Given, schema: Schema, task: Task) -> Sample:
+        frame = self._as_frame(given.inputs())
+        return self._read(*given.encoded(frame, schema, type(self).__name__)[:2], task)[1]
 
     def _read_validation(self, given: Given, schema: Schema, task: Task) -> Sample | None:
         if given.X is None and given.y is None and given.weight is None:
@@ -267,19 +321,14 @@ class Estimator(CommonSettings, ABC):
         if given.X is None or given.y is None:
             raise InputError("Validation rows need both X_val and y_val.")
         try:
-            return self._read(given, self._as_frame(given.X), schema, task)[1].weighted_rows()
+            return self._read_for(given, schema, task).weighted_rows()
         except InputError as error:
             raise InputError(f"In the validation rows: {error}") from error
 
     def _plan_validation(
-        self, frame: Frame, schema: Schema, n_rows: int, previous: Fitted | None
+        self, times: Floats | None, n_rows: int, previous: Fitted | None
     ) -> Validation:
         n_bags = self._default_bags(n_rows) if self.n_bags == "auto" else self.n_bags
-        times = None
-        if self.time_column is not None:
-            position = find_column(self.time_column, schema.names, "time_column")
-            cells = frame.column(schema.locate(frame)[position])
-            times = read_times(schema.columns[position], cells)
         inside = self._validates_itself and self.validation == "auto" and times is None
         return Validation(
             None if inside else self.validation,
@@ -307,12 +356,6 @@ class Estimator(CommonSettings, ABC):
             )
         return self._model
 
-    def _fit_bags(
-        self, fit_member: FitMember, jobs: list[Job], deadline: Deadline, log: Monitor
-    ) -> list[Bag]:
-        threads = count_threads(self.n_jobs)
-        return bagging.fit_bags(fit_member, jobs, threads=threads, deadline=deadline, monitor=log)
-
     # The fitted model.
 
     def _adopt(self, fitted: Fitted) -> None:
@@ -330,9 +373,11 @@ class Estimator(CommonSettings, ABC):
         return self._fitted
 
     def _table(self, X: Any) -> Table:
-        return self._model.schema.encode(self._as_frame(X, keep_dtypes=False), type(self).__name__)
+        return self._model.encode(self._as_frame(X, keep_dtypes=False), type(self).__name__)
 
     def _predictions(self, X: Any) -> Floats:
+        if isinstance(X, FileTable):
+            return np.concatenate([*map(self._predictions, X.parts(self._model.schema))])
         table = self._table(X)
         with self._threads():
             return self._model.predict(table)
@@ -340,7 +385,7 @@ class Estimator(CommonSettings, ABC):
     def _scorer_on(self, given: Given) -> tuple[Table, Callable[[Floats], float]]:
         """The rows, and `scoring` as a function of the members' mean raw output for them."""
         fitted = self._model
-        _, sample = self._read(given, self._as_frame(given.X), fitted.schema, fitted.task)
+        sample = self._read_for(given, fitted.schema, fitted.task)
         score = make_score(self.scoring, fitted.task, sample)
         return sample.table, lambda raw: score(raw / fitted.temperature)
 
@@ -354,12 +399,12 @@ class Estimator(CommonSettings, ABC):
 def fit_tiny(regressor: type[Estimator], **smallest: Any) -> None:
     """Once per process, which loads a family's kernels."""
     x = np.arange(32.0).reshape(16, 2)
-    regressor(n_bags=1, random_state=0, verbose=0, **smallest).fit(x, x[:, 0])
+    regressor(n_bags=1, random_state=0, verbose=0, **smallest).fit(x, x[:, 0]).predict(x[:1])
 
 
 def _seed(seed: int, bag: int) -> int:
     return int(np.random.SeedSequence([seed, bag]).generate_state(1)[0])
 
 
-def _shares(effects: Floats) -> Floats:
+def shares_of(effects: Floats) -> Floats:
     return np.asarray(effects / (effects.sum() or 1.0))

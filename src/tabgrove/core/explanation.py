@@ -13,11 +13,14 @@ import pandas as pd
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.core.samples import Sample
 from tabgrove.errors import InputError
+from tabgrove.table.showing import show_cell, show_change
 from tabgrove.table.table import Table
 
 Predict = Callable[[Table], Floats]
 
 BACKGROUND_ROWS = 24
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MOST_DRAWN_FROM = 200_000
 _CELLS_AT_ONCE = 2_000_000
 _SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
 
@@ -36,6 +39,8 @@ class Explanation:
     data : array [rows, original columns]
         The cells that were explained.
     feature_names, output_names : list
+    scale : "probability" or "prediction"
+        What the values add up to. A prediction is in the target's own units.
     """
 
     values: Floats
@@ -43,6 +48,7 @@ class Explanation:
     data: Array
     feature_names: list[str]
     output_names: list[Any]
+    scale: str = "prediction"
 
     def to_frame(self, output: Any = None) -> pd.DataFrame:
         """One value per row and column, for a class or target.
@@ -53,13 +59,16 @@ class Explanation:
         return pd.DataFrame(values, columns=self.feature_names)
 
     def top(self, n: int = 3, output: Any = None) -> pd.DataFrame:
-        """Each row's `n` largest contributions, one per line. `output` is as in `to_frame`."""
+        """Each row's `n` largest contributions, one per line. `output` is as in `to_frame`.
+
+        "reason" says it in words, and "output", "scale" and "base" say what it is about.
+        """
         if not isinstance(n, int | np.integer) or n < 1:
             raise InputError(f"n must be a whole number of 1 or more; got {n!r}.")
         values, outputs = self._select(output)
         order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :n]
         (rows, ranks), columns = np.indices(order.shape).reshape(2, -1), order.ravel()
-        return pd.DataFrame(
+        found = pd.DataFrame(
             {
                 "row": rows,
                 "rank": ranks + 1,
@@ -67,7 +76,28 @@ class Explanation:
                 "value": self.data[rows, columns],
                 "contribution": values[rows, columns],
                 "output": [self.output_names[number] for number in outputs[rows]],
+                "scale": self.scale,
+                "base": self.base_values[rows, outputs[rows]],
             }
+        )
+        parts = zip(found["column"], self.data[rows, columns], found["contribution"], strict=True)
+        return found.assign(
+            reason=[f"{name} = {show_cell(cell)}, {show_change(by)}" for name, cell, by in parts]
+        )
+
+    def to_shap(self, output: Any = None) -> Any:
+        """A `shap.Explanation` of one class or target, for the plots of `shap`."""
+        import shap
+
+        values, outputs = self._select(output)
+        cells = pd.DataFrame(self.data).infer_objects()
+        numbers = cells.apply(lambda c: c if c.dtype.kind in "biuf" else pd.factorize(c)[0])
+        return shap.Explanation(
+            values,
+            self.base_values[np.arange(len(values)), outputs],
+            numbers.to_numpy(float),
+            self.data,
+            feature_names=self.feature_names,
         )
 
     def __repr__(self) -> str:
@@ -111,7 +141,7 @@ def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[F
         order = np.lexsort((turns[walks[pair], column], pair))
         pair, column, walk = pair[order], column[order], walks[pair[order]]
         taken = partial(_is_taken, turns, walk, turns[walk, column])
-        after = predict(own.take(pair).mixed_with(other.take(pair), taken))
+        after = _predict_distinct(predict, own.take(pair).mixed_with(other.take(pair), taken))
         is_first = np.diff(pair, prepend=-1) != 0
         before = np.where(is_first[:, None], starts[walk], np.roll(after, 1, axis=0))
         np.add.at(values, (rows[pair], column), (after - before) / n_walks)
@@ -143,6 +173,20 @@ def shuffle_effects(
     return effects / n_rows
 
 
+def _predict_distinct(predict: Predict, table: Table) -> Floats:
+    """Walks meet: all of a row's end at it, and categories allow only so many rows."""
+    if table.layout.sparse or len(table) < 2:
+        return predict(table)
+    cells = np.hstack([table.numbers.view(np.int32), table.codes])
+    keys = np.zeros(len(cells), np.uint64)
+    for column in cells.T:
+        keys = (keys ^ keys >> np.uint64(29) ^ column.astype(np.uint64)) * _ODD_MULTIPLIER
+    _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+    if not np.array_equal(cells[first][index], cells):  # two rows share a key
+        return predict(table)
+    return np.asarray(predict(table.take(first))[index])
+
+
 def _is_taken(turns: Ints, walk: Ints, turn: Ints, rows: Ints, columns: Ints) -> Array:
     return np.asarray(turns[walk[rows], columns] <= turn[rows])
 
@@ -152,5 +196,6 @@ def _is_kept(shuffled: Ints, rows: Ints, columns: Ints) -> Array:
 
 
 def _draw_rows(sample: Sample, count: int, rng: np.random.Generator) -> Ints:
+    sample = sample.thinned(_MOST_DRAWN_FROM)
     weight = sample.weight.astype(np.float64)
     return np.asarray(rng.choice(sample.rows, count, p=weight / weight.sum()))

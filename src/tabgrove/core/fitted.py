@@ -6,21 +6,31 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from importlib.metadata import version
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Floats
 from tabgrove.core import registry
-from tabgrove.core.bagging import Member, predict_raw
+from tabgrove.core.explanation import Explanation, shapley_values
 from tabgrove.core.intervals import Intervals
+from tabgrove.core.members import Member, in_chunks, predict_raw
 from tabgrove.core.modelfile import is_storable, read_model_file, write_model_file
+from tabgrove.core.notices import Profile
+from tabgrove.core.settings import FRACTION
 from tabgrove.core.state import checked, require
-from tabgrove.core.tasks import TASKS, Task
+from tabgrove.core.tasks import TASKS, Regression, Task
 from tabgrove.errors import InputError, InputWarning, ModelFileError
+from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, SparseTable, Table
+from tabgrove.version import __version__
+
+_LIBRARIES = ("numba", "numpy", "pandas", "scikit-learn", "torch")
+# The weights hold all that `pretrained` gave, and a file must not say where to write or connect.
+_NEVER_STORED = ("pretrained", "checkpoint", "cluster")
 
 
 @dataclass(frozen=True)
@@ -36,10 +46,61 @@ class Fitted:
     seed: int  # kept so that a warm start finds the same folds
     roles: dict[str, Any] = field(default_factory=dict)  # the columns that `tabgrove fit` was given
     intervals: list[Intervals] = field(default_factory=list)  # one per target of a regressor
+    profile: Profile | None = None
+    score: dict[str, Any] = field(default_factory=dict)  # see `held_out_score`
+
+    is_shared: ClassVar[bool] = True  # a cluster gets it once
+
+    def encode(self, frame: Frame, owner: str) -> Table:
+        """New rows, with a warning for each column that is unlike the training rows."""
+        table = self.schema.encode(frame, owner)
+        if self.profile is not None:
+            self.profile.warn_of_changes(self.schema, table)
+        return table
 
     def predict(self, table: Table) -> Floats:
         """Probabilities or values, [rows, outputs]."""
         return self.task.respond(predict_raw(self.members, table) / self.temperature)
+
+    def bounds(self, table: Table, coverage: float) -> Floats:
+        """A regressor's intervals, [rows, targets, 2]."""
+        task = self.task
+        assert isinstance(task, Regression)
+        if not FRACTION.accepts(coverage):
+            raise InputError(f"coverage must be {FRACTION.wanted}; got {coverage!r}.")
+        if not self.intervals:
+            raise InputError(
+                "Intervals need held-out rows, and this fit had none. Set a validation."
+            )
+
+        def of_chunk(chunk: Table) -> Floats:
+            found = self.predict(chunk)
+            pairs = zip(self.intervals, task.standardise(found).T, strict=True)
+            reach = np.stack([each.reach(chunk, own, coverage) for each, own in pairs], 1)
+            return found[..., None] + reach * task.scale[:, None]
+
+        bounds = in_chunks(of_chunk, table)
+        return np.maximum(bounds, 0) if task.loss == "poisson" else bounds
+
+    def explain(self, table: Table, frame: Frame) -> Explanation:
+        values, base = shapley_values(self.predict, table, self.background)
+        scale = "probability" if self.task.kind == "classification" else "prediction"
+        cells, names = self.schema.cells(frame), self.schema.names
+        return Explanation(
+            values, np.tile(base, (len(table), 1)), cells, names, self.task.output_names, scale
+        )
+
+    @property
+    def export_obstacles(self) -> list[str]:
+        """What ONNX cannot hold."""
+        found = [
+            f"the text column {each.name!r}" for each in self.schema.columns if each.kind == "text"
+        ]
+        return (
+            found
+            + ["sparse input"] * self.schema.sparse
+            + getattr(self.members[0], "export_obstacles", [])
+        )
 
     def to_state(self) -> dict[str, Any]:
         if not is_storable(task := asdict(self.task)):  # type: ignore[call-overload]
@@ -55,6 +116,8 @@ class Fitted:
             "seed": self.seed,
             "roles": self.roles,
             "intervals": [each.to_state() for each in self.intervals],
+            "profile": self.profile and self.profile.to_state(),
+            "score": self.score,
             "members": [member.to_state() for member in self.members],
         }
 
@@ -76,18 +139,24 @@ class Fitted:
             seed=state["seed"],
             roles=state["roles"],
             intervals=[Intervals.from_state(each, n_slots) for each in state.get("intervals", [])],
+            profile=Profile.from_state(state["profile"], layout) if state.get("profile") else None,
+            score=dict(state.get("score", {})),
         )
 
 
 def save_state(estimator: Any, state: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """`load` builds the estimator from its settings, and hands `state` to its `_restore`."""
     header = {"estimator": _stable_name(type(estimator)), "settings": _storable_settings(estimator)}
-    write_model_file(path, header | state)
+    versions = {"tabgrove": __version__} | {name: version(name) for name in _LIBRARIES}
+    write_model_file(path, header | state | {"versions": versions})
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run."""
-    state = read_model_file(path)
+    return restore(read_model_file(path), path)
+
+
+def restore(state: dict[str, Any], path: str | os.PathLike[str]) -> Any:
     try:
         if state["estimator"].startswith("pytorch_tabnet."):
             raise ModelFileError(f"Open {path} with load_model, on the class that saved it.")
@@ -96,12 +165,13 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{path} holds a {state['estimator']!r}, which this tabgrove lacks. Upgrade it."
             )
         kind = registry.estimator_named(state["estimator"])
-        known = {setting.name for setting in fields(kind)}  # a later release may have more settings
+        # A later release may have more settings.
+        known = {setting.name for setting in fields(kind)} - set(_NEVER_STORED)
         estimator = kind(**{k: v for k, v in state["settings"].items() if k in known})
         estimator._restore(state)
     except ModelFileError:
         raise
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
         raise ModelFileError(
             f"{path} is damaged: its contents do not fit together ({error}). Restore it from a "
             "copy, or fit the model again."
@@ -136,8 +206,7 @@ def _stable_name(kind: type) -> str:
 
 
 def _storable_settings(estimator: Any) -> dict[str, Any]:
-    given = estimator.get_params(deep=False)
-    given.pop("pretrained", None)  # the weights hold all that it gave
+    given = {k: v for k, v in estimator.get_params(deep=False).items() if k not in _NEVER_STORED}
     if left_out := [name for name, value in given.items() if not is_storable(value)]:
         warnings.warn(
             f"The model file cannot hold the objects given as {' and '.join(left_out)}. The loaded "

@@ -20,6 +20,7 @@ from tabgrove.version import __version__
 
 FORMAT = "tabgrove-model"
 FORMAT_VERSION = 1
+_MOST_SWELLING = 50  # only the description is compressed
 _DESCRIPTION = "model.json"
 _ARRAYS = "arrays.safetensors"
 
@@ -42,6 +43,9 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
             with zipfile.ZipFile(file) as archive:
                 if not {_DESCRIPTION, _ARRAYS} & set(archive.namelist()):
                     raise ModelFileError(foreign)
+                unpacked = sum(entry.file_size for entry in archive.infolist())
+                if unpacked > _MOST_SWELLING * os.fstat(file.fileno()).st_size + 2**26:
+                    raise ValueError(f"it would unpack to {unpacked:,} bytes")
                 header = json.loads(archive.read(_DESCRIPTION))
                 if not isinstance(header, dict) or header.get("format") != FORMAT:
                     raise ModelFileError(foreign)

@@ -12,11 +12,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.core import metrics
-from tabgrove.core.bagging import in_chunks
 from tabgrove.core.calibration import fit_temperature
 from tabgrove.core.decisions import THRESHOLD, tuned_threshold
-from tabgrove.core.estimator import Estimator, Given
+from tabgrove.core.estimator import Estimator
 from tabgrove.core.fitted import Fitted
+from tabgrove.core.intake import Given
 from tabgrove.core.intervals import Intervals
 from tabgrove.core.samples import Sample, read_groups
 from tabgrove.core.scoring import flatten_single
@@ -26,7 +26,6 @@ from tabgrove.errors import InputError, InputWarning
 from tabgrove.table.cells import to_level
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import listing
-from tabgrove.table.table import Table
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -185,31 +184,9 @@ class Regressor(RegressorMixin, Estimator):
 
         They hold that share of the targets of rows that are like the held-out ones.
         """
-        if not FRACTION.accepts(coverage):
-            raise InputError(f"coverage must be {FRACTION.wanted}; got {coverage!r}.")
-        fitted, table = self._model, self._table(X)
-        task, intervals = fitted.task, fitted.intervals
-        assert isinstance(task, Regression)
-        if not intervals:
-            raise InputError(
-                "Intervals need held-out rows, and this fit had none. Set a validation."
-            )
-
-        def of_chunk(chunk: Table) -> Floats:
-            found = fitted.predict(chunk)
-            encoded = task.standardise(found).T
-            reach = np.stack(
-                [
-                    each.reach(chunk, own, coverage)
-                    for each, own in zip(intervals, encoded, strict=True)
-                ],
-                1,
-            )
-            return found[..., None] + reach * task.scale[:, None]
-
+        table = self._table(X)
         with self._threads():
-            bounds = in_chunks(of_chunk, table)
-        return flatten_single(np.maximum(bounds, 0) if task.loss == "poisson" else bounds)
+            return flatten_single(self._model.bounds(table, coverage))
 
     def _learn_task(self, targets: Targets, weight: Floats) -> Task:
         return Regression.learn(targets, weight, self.loss, self.quantile)
@@ -266,9 +243,9 @@ class Ranker(Estimator):
             if qid is not None and qid_val is None:
                 raise InputError("X_val needs qid_val, which names each validation row's query.")
             qid_val = _or_one_query(qid_val, X_val)
-        given = Given(X, y, sample_weight, _or_one_query(qid, X))
+        given = Given(X, y, sample_weight, _or_one_query(qid, X), qid if groups is None else groups)
         valid = Given(X_val, y_val, sample_weight_val, qid_val, suffix="_val")
-        return self._fit(given, valid, qid if groups is None else groups)
+        return self._fit(given, valid)
 
     def predict(self, X: Any) -> Floats:
         """A score per row; within a query, higher is more relevant."""

@@ -7,12 +7,14 @@ from tabgrove.errors import InputError
 
 # Command-line name: (module, prefix of the classes, their suffixes)
 FAMILIES = {
+    "auto": ("tabgrove.auto.estimators", "Auto", ("Classifier", "Regressor")),
     "node": ("tabgrove.node.estimators", "NODE", ("Classifier", "Regressor", "Ranker")),
     "deep-forest": ("tabgrove.deepforest.estimators", "DeepForest", ("Classifier", "Regressor")),
     "tabnet": ("tabgrove.tabnet.estimators", "TabNet", ("Classifier", "Regressor")),
     "tab-pet": ("tabgrove.tabpet.estimators", "TabPET", ("Classifier", "Regressor")),
+    "mlp": ("tabgrove.mlp.estimators", "MLP", ("Classifier", "Regressor")),
 }
-DEFAULT_FAMILY = "node"
+DEFAULT_FAMILY, RANKING_FAMILY = "auto", "node"
 
 # Class name, as model files store it: module
 ESTIMATORS = {
@@ -32,3 +34,13 @@ def estimator_for(family: str, task: str) -> Any:
     if name not in ESTIMATORS:
         raise InputError(f"The model {family!r} does not do {task}. Choose another.")
     return estimator_named(name)
+
+
+def family_of(estimator: Any) -> str | None:
+    modules = [kind.__module__ for kind in type(estimator).__mro__]
+    return next((name for name, entry in FAMILIES.items() if entry[0] in modules), None)
+
+
+def exporter() -> Any:
+    """It knows every family, so it lies above them, and is found by name as they are."""
+    return import_module("tabgrove.export.model")

@@ -33,6 +33,12 @@ class Sample:
         query, group = (None if each is None else each[index] for each in (self.query, self.group))
         return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query, group)
 
+    def thinned(self, most: int) -> Sample:
+        """At most that many rows, from all over, and always the same ones."""
+        if len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
     def own_table(self) -> Table:
         """These rows alone; a copy unless they are the whole table, in its order."""
         is_whole = np.array_equal(self.rows, np.arange(len(self.table)))

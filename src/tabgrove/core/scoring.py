@@ -31,6 +31,20 @@ def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], f
     return _with_scorer(scoring, task, sample)
 
 
+def held_out_score(task: Task, raw: Floats, sample: Sample) -> dict[str, Any]:
+    """The task's own loss beside that of a constant, to keep with the model."""
+    if len(sample) == 0:
+        return {}
+    names = {"softmax": "log loss", "logistic": "log loss", "squared_error": "RMSE"}
+    if isinstance(task, Ranking):
+        score = make_score(None, task, sample)
+        name, value, baseline = "NDCG", score(raw), score(np.zeros_like(raw))
+    else:
+        name, value = names.get(task.loss, task.loss), task.error(task.respond(raw), sample)
+        baseline = task.error(np.tile(task.baseline, (len(sample), 1)), sample)
+    return {"metric": name, "value": value, "baseline": baseline, "rows": len(sample)}
+
+
 def _with_scorer(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
     scorer, rows = get_scorer(scoring), sample.rows[:, None]
     options = {"sample_weight": sample.weight} if np.ptp(sample.weight) > 0 else {}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
@@ -57,6 +59,7 @@ UP_TO_ONE = number("above 0, up to 1", lambda x: 0 < x <= 1)
 FRACTION = number("between 0 and 1", lambda x: 0 < x < 1)
 MAPPING = Rule("a dict", lambda x: isinstance(x, Mapping))
 TEXT = Rule("text", lambda x: isinstance(x, str))
+PATH = Rule("a path", lambda x: isinstance(x, str | os.PathLike))
 JOBS = whole(1) | whole(-1024, -1) | NONE
 SEED = (
     whole(0, 2**32 - 1)
@@ -73,6 +76,19 @@ def check_settings(estimator: Any) -> None:
     for name, rule in rules.items():
         if not rule.accepts(value := getattr(estimator, name)):
             raise InputError(f"{name} must be {rule.wanted}; got {value!r}.")
+
+
+def with_settings(
+    kind: Any, given: Mapping[str, Any], source: str, preset: str | None = None
+) -> Any:
+    """An estimator of that kind. `source` says where the names came from, for an error."""
+    known = sorted(setting.name for setting in fields(kind))
+    for name in given:
+        if name not in known:
+            close = get_close_matches(str(name), known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(known)}."
+            raise InputError(f"{source} {name}: {kind.__name__} has no such setting. {hint}")
+    return kind(**given) if preset is None else kind.from_preset(preset, **given)
 
 
 def document_inherited(kind: type) -> None:

@@ -57,6 +57,16 @@ def time_split(times: Floats, fraction: float, column: str | int | None) -> Spli
     return np.flatnonzero(~late), np.flatnonzero(late)
 
 
+def rolling_splits(times: Floats, n_splits: int, column: str | int | None) -> list[Split]:
+    """Equal stretches of the later half, each with all that came before it."""
+    shares = 0.5 - 0.5 * np.arange(n_splits) / n_splits
+    found = [time_split(times, share, column) for share in shares]
+    later = [late for _, late in found[1:]] + [np.empty(0, int)]
+    return [
+        (train, np.setdiff1d(late, rest)) for (train, late), rest in zip(found, later, strict=True)
+    ]
+
+
 def splitter_splits(splitter: Any, y: Array, groups: Ints | None, kept: Ints) -> list[Split]:
     """Ask a scikit-learn splitter about all rows, then renumber for the `kept` ones."""
     labels = y[:, 0] if y.shape[1:] == (1,) else y

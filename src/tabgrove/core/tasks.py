@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, softmax
 
+from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.core import metrics
 from tabgrove.core.samples import Sample
@@ -124,6 +125,11 @@ class Classification(Task):
             shares = np.average(_indicators(targets), axis=0, weights=weight)
             return cls(np.arange(len(shares)), shares, targets.names, "logistic", True)
         classes, y = _classes(targets)
+        if len(classes) > limits.MOST_CLASSES:
+            raise InputError(
+                f"{targets.label(0)} has {len(classes):,} classes, over {limits.MOST_CLASSES:,}. "
+                "Use a regressor, or merge the rare ones."
+            )
         shares = np.bincount(y, weight) / weight.sum()
         if np.count_nonzero(shares) < 2:
             raise InputError(

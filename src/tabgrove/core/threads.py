@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import count
 from typing import Any, TypeVar
 
@@ -38,13 +39,11 @@ class _Budget:
 
 _budget: contextvars.ContextVar[_Budget | None] = contextvars.ContextVar("budget", default=None)
 _pool: ThreadPoolExecutor
-_usable_cores: int
 
 
 def _start_afresh() -> None:
-    global _pool, _usable_cores
+    global _pool
     _pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="tabgrove")  # on demand
-    _usable_cores = cpu_count()  # follows affinity and container quota
 
 
 _start_afresh()
@@ -54,15 +53,28 @@ if hasattr(os, "register_at_fork"):
 
 def count_threads(n_jobs: int | None) -> int:
     """None and -1 mean every usable core, -2 all but one, and so on."""
-    if n_jobs is None:
-        return _usable_cores
-    return n_jobs if n_jobs > 0 else max(1, _usable_cores + 1 + n_jobs)
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    usable = _usable_cores(allowed, os.environ.get("OMP_NUM_THREADS", ""))
+    return max(1, usable + 1 + (n_jobs or -1))
+
+
+@lru_cache(maxsize=1)
+def _usable_cores(allowed: int, share: str) -> int:
+    """joblib, Ray and torchrun give each of their workers its share in OMP_NUM_THREADS."""
+    cores: int = cpu_count()  # follows affinity and container quota, but is slow to ask
+    return min(cores, int(share)) if share.isdecimal() and int(share) else cores
 
 
 @contextmanager
 def thread_budget(threads: int) -> Iterator[None]:
-    """Let the work inside use this many threads in all. Outside any budget, work is serial."""
-    token = _budget.set(_Budget(threads))
+    """Let the work inside use this many threads in all. Outside any budget, work is serial.
+
+    Inside another budget, several threads mean the spare ones of that.
+    """
+    outer = _budget.get()
+    token = _budget.set(outer if outer and threads > 1 else _Budget(threads))
     try:
         yield
     finally:

@@ -13,6 +13,8 @@ from tabgrove.core.samples import Sample
 from tabgrove.core.tasks import Task
 from tabgrove.errors import InputError
 
+_MOST_HELD_OUT = 50_000  # per bag, with "auto": more rows are better spent on training
+
 Fold = tuple[Sample, Sample | None]  # training rows, held-out rows
 
 
@@ -46,6 +48,7 @@ class Validation:
         if fraction == "auto":
             in_folds = self.n_bags > 1 and self.times is None
             fraction = 1 / self.n_bags if in_folds else splits.SINGLE_BAG_FRACTION
+            fraction = min(fraction, _MOST_HELD_OUT / len(train))
         if self.times is not None:
             return [
                 splits.time_split(self.times[train.rows], fraction, self.time_column)

@@ -89,7 +89,7 @@ class Binner:
 
         def work(start: int, stop: int) -> None:
             _find_bins(
-                values, start, stop, self.columns, self.missing_bins, self.starts, self._cuts, bins
+                values, start, stop, self.columns, self.missing_bins, self.starts, self.cuts, bins
             )
 
         split_range(work, len(values), grain=64 + _CELLS_PER_TASK // (len(self) or 1))
@@ -100,7 +100,7 @@ class Binner:
         return self.centres[self.starts[:-1] + bins.T]
 
     @cached_property
-    def _cuts(self) -> Floats:
+    def cuts(self) -> Floats:
         """Below each centre. Neighbouring floats have no middle, and then it is the centre."""
         middles = self.centres[:-1] / 2 + self.centres[1:] / 2
         return np.r_[

@@ -158,6 +158,12 @@ class Cascade:
     def effort(self) -> dict[str, Any]:
         return {"levels": len(self.levels) - self.has_final}
 
+    @property
+    def export_obstacles(self) -> list[str]:
+        is_own = any(isinstance(each, Outside) for level in self.levels for each in level.learners)
+        is_scanned = isinstance(self.encoder, ScanEncoder)
+        return ["scanning (input_shape)"] * is_scanned + ["your own estimators"] * is_own
+
     def predict_raw(self, table: Table) -> Floats:
         flow = Flow.start(self.encoder, self.encoder.transform(table), self.vector_size)
         for level in self.levels:

@@ -73,11 +73,12 @@ class TableEncoder:
 
     def credit(self, grain: int, shares: Floats, layout: Layout) -> Floats:
         """From the features' importances to the original columns'."""
+        return np.bincount(self.sources(layout), shares, layout.n_columns).astype(np.float64)
+
+    def sources(self, layout: Layout) -> Ints:
+        """The original column of each feature."""
         of_axes = np.repeat(layout.code_sources, [scores.shape[1] for scores in self.scores])
-        sources = np.r_[
-            of_axes[self.categories.columns], layout.number_sources[self.numbers.columns]
-        ]
-        return np.bincount(sources, shares, layout.n_columns).astype(np.float64)
+        return np.r_[of_axes[self.categories.columns], layout.number_sources[self.numbers.columns]]
 
     def to_state(self) -> dict[str, Any]:
         return {

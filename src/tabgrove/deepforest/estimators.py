@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Literal, cast
 
 from scipy import sparse
 
-from tabgrove.core.bagging import FitMember, Member
-from tabgrove.core.estimator import Estimator, Plan, fit_tiny
+from tabgrove.core.estimator import Estimator, fit_tiny
 from tabgrove.core.fitted import Fitted
+from tabgrove.core.members import FitMember, Member, Plan
 from tabgrove.core.predictors import Classifier, Regressor
 from tabgrove.core.settings import (
     AUTO,
@@ -28,8 +28,10 @@ from tabgrove.core.settings import (
 from tabgrove.deepforest import training
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.forest import KINDS
+from tabgrove.deepforest.paths import Paths, trace_paths
 from tabgrove.deepforest.recipe import Recipe
 from tabgrove.deepforest.settings import ScanSettings
+from tabgrove.errors import InputError
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout
@@ -111,6 +113,13 @@ class _DeepForest(ScanSettings, Estimator):
         "min_samples_split": whole(2),
         "min_samples_leaf": whole(1) | AUTO,
     }
+
+    def paths(self, X: Any, *, bag: int = 0) -> Paths:
+        """What each level predicts for each row, and which columns its trees ask about."""
+        if not whole(0, len(self._cascades) - 1).accepts(bag):
+            raise InputError(f"bag must be from 0 to {len(self._cascades) - 1}; got {bag!r}.")
+        with self._threads():
+            return trace_paths(self._cascades[bag], self._table(X), self._model)
 
     @property
     def _cascades(self) -> list[Cascade]:

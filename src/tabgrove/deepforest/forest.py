@@ -220,7 +220,7 @@ def _grow_batches(
     late = threading.Event()
 
     def grow_batch(first: int) -> Trees | None:
-        if first >= max(1, holdout.n_folds) and (late.is_set() or deadline.passed):
+        if first >= max(1, holdout.n_folds) and (late.is_set() or deadline.is_over):
             late.set()
             return None
         if not hasattr(own, "work"):
@@ -238,4 +238,5 @@ def _grow_batches(
 
     batches = [*map_tasks(grow_batch, range(0, n_trees, at_once)), None]
     gap = next(i for i, trees in enumerate(batches) if trees is None)  # seeds go by position
+    gap = len(batches) - 1 - deadline.settle(len(batches) - 1 - gap)
     return [trees for trees in batches[:gap] if trees is not None]

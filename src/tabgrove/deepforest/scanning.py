@@ -10,7 +10,6 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.core.clock import Deadline
-from tabgrove.core.memory import require_memory
 from tabgrove.core.samples import Sample
 from tabgrove.core.state import require
 from tabgrove.core.tasks import Task
@@ -21,6 +20,7 @@ from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.instances import MOST_FEATURES, Columns
 from tabgrove.deepforest.objective import holdout_of, targets_of, vector_size
 from tabgrove.errors import InputError
+from tabgrove.memory import require_memory
 from tabgrove.table.table import Layout, Table
 
 SCAN_KINDS: tuple[Kind, ...] = ("random", "completely-random")

@@ -6,20 +6,21 @@ import math
 import time
 import zlib
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import Appraised, Job
+from tabgrove.core import cluster
 from tabgrove.core.calibration import fit_temperature
 from tabgrove.core.clock import Deadline
-from tabgrove.core.memory import require_memory
+from tabgrove.core.members import Appraised, Job
 from tabgrove.core.samples import Sample
 from tabgrove.core.tasks import Classification
 from tabgrove.deepforest.binning import Binner
-from tabgrove.deepforest.cascade import Cascade, Encoder, Flow, Level
+from tabgrove.deepforest.cascade import Cascade, Encoder, Flow, Inputs, Level, grain_of
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest, ForestPlan, vector_targets
 from tabgrove.deepforest.growing import Targets
@@ -38,6 +39,7 @@ from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.recipe import Recipe
 from tabgrove.deepforest.scanning import ScanEncoder
 from tabgrove.errors import InputError
+from tabgrove.memory import require_memory
 
 _VOTE_FLOOR = 3e-3
 _COUNT_FLOOR = 1e-3  # times the mean count
@@ -107,11 +109,30 @@ class _Fit:
         """The held-out vectors of the levels that a warm start keeps."""
         stage, previous = self.start, self.job.previous
         for level in previous.levels[: previous.effort["levels"]] if previous else []:
-            flow = stage.train.screened(level.screen)
-            holdout = self._holdout(self.job.train.take(flow.rows))
-            vectors = level.vectors(flow.inputs(level.binner), holdout)
-            stage = self._extend(stage, level, flow.past(level, vectors))
+            stage = self._through(stage, level)
         return stage
+
+    def _through(self, stage: _Stage, level: Level) -> _Stage:
+        flow = stage.train.screened(level.screen)
+        vectors = level.vectors(
+            flow.inputs(level.binner), self._holdout(self.job.train.take(flow.rows))
+        )
+        return self._extend(stage, level, flow.past(level, vectors))
+
+    def _next_level(self, stage: _Stage, deadline: Deadline) -> _Stage | None:
+        """From the checkpoint, if an earlier attempt got this far."""
+        number, encoder = len(stage.levels), self.empty.encoder
+        checkpoint = self.job.checkpoint.branch(number)
+        if (state := checkpoint.load()) is not None:
+            width = encoder.width(grain_of(number, encoder.n_grains))
+            n_before = len(stage.levels[-1].learners) if number else 0
+            return self._through(
+                stage, Level.from_state(state, width, n_before, self.empty.vector_size)
+            )
+        grown = self._add_level(stage, self.recipe.learners, deadline)
+        if grown is not None and not deadline.cancelled:
+            checkpoint.save(grown.levels[-1].to_state)
+        return grown
 
     def _grow(self, stage: _Stage) -> _Stage:
         recipe, job, best, seconds = self.recipe, self.job, stage, 0.0
@@ -120,7 +141,7 @@ class _Fit:
             if stage.levels and deadline.earlier(seconds).passed:
                 break
             started = time.monotonic()
-            if (grown := self._add_level(stage, recipe.learners, deadline)) is None:
+            if (grown := self._next_level(stage, deadline)) is None:
                 break
             stage, seconds = grown, time.monotonic() - started
             needed = best.score + recipe.min_gain * abs(best.score)
@@ -133,7 +154,7 @@ class _Fit:
     def _add_level(
         self, stage: _Stage, plans: list[Any], deadline: Deadline, *, is_final: bool = False
     ) -> _Stage | None:
-        """None if screening leaves too few rows."""
+        """None if screening leaves too few rows, or the fit was stopped."""
         recipe, number = self.recipe, len(stage.levels)
         screen = self._screen(stage.train) if recipe.screening and number and not is_final else None
         flow = stage.train.screened(screen)
@@ -148,16 +169,12 @@ class _Fit:
             targets = vector_targets(sample.y - flow.result[flow.rows], sample.weight)
         more_trees = min(len(self.job.train) / len(sample), _MOST_EXTRA_TREES)
         seeds = np.random.default_rng([self.job.seed, number]).integers(2**30, size=len(plans))
-        deadline = deadline.share(_GROWING_TIME_SHARE)
-        learners: list[Forest | Outside] = []
-        for plan, seed in zip(plans, seeds.tolist(), strict=True):
-            if isinstance(plan, ForestPlan):
-                n_trees, quantile = round(plan.n_trees * more_trees), quantile_of(self.task)
-                plan = replace(plan, n_trees=n_trees, quantile=quantile)
-                share = deadline.share(1 / (len(plans) - len(learners)))
-                learners.append(Forest.grow(plan, inputs.columns, targets, holdout, seed, share))
-            else:
-                learners.append(Outside.fit(plan, inputs.values, targets, holdout, seed))
+        if more_trees > 1 or quantile_of(self.task) is not None:
+            plans = [_adapted(plan, more_trees, quantile_of(self.task)) for plan in plans]
+        deadline = deadline.share(_GROWING_TIME_SHARE).branch(number)
+        learners = _grow_learners(plans, seeds.tolist(), inputs, targets, holdout, deadline)
+        if number and not is_final and deadline.cancelled:
+            return None
         equal = np.full(len(plans), 1 / len(plans), np.float32)
         level = Level(binner, learners, equal, screen, corrects)
         vectors = level.vectors(inputs, holdout)
@@ -182,6 +199,34 @@ class _Fit:
     def _screen(self, flow: Flow) -> float | None:
         sample = self.job.train.take(flow.rows)
         return screening_confidence(flow.result[flow.rows], sample)
+
+
+def _adapted(plan: Any, more_trees: float, quantile: float | None) -> Any:
+    if not isinstance(plan, ForestPlan):
+        return plan
+    return replace(plan, n_trees=round(plan.n_trees * more_trees), quantile=quantile)
+
+
+def _grow_learners(
+    plans: list[Any],
+    seeds: list[int],
+    inputs: Inputs,
+    targets: Targets,
+    holdout: Holdout,
+    deadline: Deadline,
+) -> list[Forest | Outside]:
+    """Here one after another, each on all cores; on a cluster side by side."""
+    remote = cluster.current()
+
+    def grow(i: int) -> Forest | Outside:
+        if not isinstance(plans[i], ForestPlan):
+            return Outside.fit(plans[i], inputs.values, targets, holdout, seeds[i])
+        turns_left = -(-(len(plans) - i) // (remote.n_cores if remote else 1))
+        share = deadline.share(1 / turns_left).branch(i)
+        work = partial(Forest.grow, plans[i], inputs.columns, targets, holdout, seeds[i], share)
+        return work() if deadline.ledger else cluster.call(work)  # a ledger cannot travel back
+
+    return list(cluster.in_order(grow, range(len(plans))))
 
 
 def screening_confidence(vectors: Floats, sample: Sample) -> float | None:

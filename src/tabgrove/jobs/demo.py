@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tabgrove.datasets.bundled import breast_cancer
-from tabgrove.table.files import write_table
+from tabgrove.reading.writing import write_table
 
 TARGET = "diagnosis"
 
@@ -14,6 +14,6 @@ def write_demo_files(folder: Path) -> tuple[Path, Path]:
     table = breast_cancer()
     new_rows = table.sample(frac=0.25, random_state=0)
     paths = folder / "cancer-train.csv", folder / "cancer-new.csv"
-    write_table(table.drop(new_rows.index), paths[0])
-    write_table(new_rows, paths[1])
+    write_table([table.drop(new_rows.index)], paths[0])
+    write_table([new_rows], paths[1])
     return paths

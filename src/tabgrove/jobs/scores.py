@@ -1,21 +1,27 @@
-"""Scores for people: each with a bootstrap interval, beside that of a trivial baseline."""
+"""Scores for people: each with a bootstrap interval, beside that of a trivial baseline.
+
+Rows are summed into buckets as they come, and the buckets are resampled, so memory stays the same
+for any number of rows. A group or query lies in one bucket, as its rows are not independent.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.core import metrics
-from tabgrove.core.samples import Sample
 from tabgrove.core.tasks import Classification, Ranking, Regression, Task
 
-Metric = Callable[[Floats], float]  # of the rows' weights, so that resampling only reweights
+Sums = dict[str, Any]
 
+_BUCKETS = 4096
 _RESAMPLES = 400
-_RESAMPLED_CELLS = 40_000_000  # large tables get fewer resamples, down to 100
+_RESAMPLED_CELLS = 20_000_000  # the AUC of many rows gets fewer resamples, down to 100
+_LIFT_PARTS = 10
 
 
 @dataclass(frozen=True)
@@ -26,27 +32,112 @@ class Score:
     baseline: float
 
 
-def scores_of(
-    task: Task, predictions: Floats, sample: Sample, groups: Ints | None
-) -> dict[str, Score]:
-    """Rows are resampled by group or query where there is one, as those are not independent."""
-    units = groups if groups is not None else sample.query
-    units = np.arange(len(sample)) if units is None else np.unique(units, return_inverse=True)[1]
-    n_units, weight = units.max() + 1, sample.weight.astype(np.float64)
-    measured = _metrics(task, predictions, sample)
-    trivial = _metrics(task, np.tile(task.baseline, (len(sample), 1)), sample)
+class Kept(NamedTuple):
+    """The rows themselves, or a random part of very many, for what needs their order."""
 
-    rng, draws = np.random.default_rng(0), []
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for _ in range(int(np.clip(_RESAMPLED_CELLS // len(sample), 100, _RESAMPLES))):
-            times = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)[units]
-            draws.append([metric(weight * times) for metric in measured.values()])
-        scores = {}
-        for (name, metric), drawn in zip(measured.items(), np.transpose(draws), strict=True):
-            if np.isfinite(value := metric(weight)):
-                low, high = np.quantile(drawn[np.isfinite(drawn)], [0.025, 0.975]).tolist()
-                scores[name] = Score(value, low, high, trivial[name](weight))
-    return scores
+    predictions: Floats
+    y: Array
+    weight: Floats
+    buckets: Ints
+
+    def take(self, rows: Array) -> Kept:
+        return Kept(*(each[rows] for each in self))
+
+
+class Tally:
+    def __init__(self, task: Task, most_kept: int = 500_000) -> None:
+        self.task, self.n_rows = task, 0
+        self.kept: Kept | None = None
+        self._sums: list[Sums] = [{}, {}]  # the model's and the baseline's, by bucket
+        self._most_kept, self._chance = most_kept // max(2, task.n_outputs) * 2, 1.0
+        self._rng = np.random.default_rng(0)
+
+    def add(
+        self, predictions: Floats, y: Array, weight: Floats, units: Ints | None, query: Ints | None
+    ) -> None:
+        """`units` number the groups alike in every call. A query must come in one call."""
+        if units is None:
+            numbers = self.n_rows + np.arange(len(y))
+            units = np.where(numbers < _BUCKETS, numbers, self._rng.integers(_BUCKETS, size=len(y)))
+        buckets, self.n_rows = (units % _BUCKETS).astype(np.intp), self.n_rows + len(y)
+        trivial = np.tile(self.task.baseline, (len(y), 1))
+        for sums, found in zip(self._sums, (predictions, trivial), strict=True):
+            for name, term in ({"weight": 1.0} | _terms(self.task, found, y, query)).items():
+                sums[name] = sums.get(name, 0) + np.bincount(buckets, weight * term, _BUCKETS)
+        new = Kept(predictions, y, weight, buckets).take(self._rng.random(len(y)) < self._chance)
+        self.kept = (
+            new
+            if self.kept is None
+            else Kept(*map(np.concatenate, zip(self.kept, new, strict=True)))
+        )
+        while len(self.kept.y) > self._most_kept:
+            self.kept, self._chance = (
+                self.kept.take(self._rng.random(len(self.kept.y)) < 0.5),
+                self._chance / 2,
+            )
+
+    def scores(self) -> dict[str, Score]:
+        if self.kept is None:
+            return {}
+        used = np.flatnonzero(self._sums[0]["weight"])
+        times = np.ones((1 + _RESAMPLES, _BUCKETS))  # the first line is the rows as they are
+        times[1:, used] = np.random.default_rng(0).multinomial(
+            len(used), np.full(len(used), 1 / len(used)), _RESAMPLES
+        )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            drawn = _metrics(
+                self.task, {name: times @ each for name, each in self._sums[0].items()}
+            )
+            trivial = _metrics(
+                self.task, {name: each.sum() for name, each in self._sums[1].items()}
+            )
+            if isinstance(self.task, Classification) and self.task.n_outputs == 1:
+                area, n = _roc_auc(self.kept), max(100, _RESAMPLED_CELLS // len(self.kept.y))
+                drawn["roc_auc"], trivial["roc_auc"] = (
+                    np.array([area(each) for each in times[: n + 1]]),
+                    0.5,
+                )
+        return {
+            name: Score(
+                float(each[0]),
+                *np.quantile(each[np.isfinite(each)], [0.025, 0.975]).tolist(),
+                float(trivial[name]),
+            )
+            for name, each in drawn.items()
+            if np.isfinite(each[0]) and np.isfinite(trivial[name])
+        }
+
+    def lift(self) -> list[dict[str, Any]]:
+        """By tenths of the rows, likeliest first, for the positive class or else the rarest."""
+        task, kept = self.task, self.kept
+        if not isinstance(task, Classification) or kept is None:
+            return []
+        about = (
+            task.positive
+            if task.positive is not None
+            else 1
+            if task.n_outputs == 1
+            else int(np.argmin(task.baseline))
+        )
+        is_hit = kept.y[:, about] == 1 if task.multilabel else kept.y == about
+        order = np.argsort(-kept.predictions[:, about], kind="stable")
+        weights, hits = (
+            np.array(
+                [each[part].sum() for part in np.array_split(order, min(_LIFT_PARTS, len(order)))]
+            )
+            for each in (kept.weight, kept.weight * is_hit)
+        )
+        if not hits.any():
+            return []
+        rates, overall = hits / weights, hits.sum() / weights.sum()
+        lines = np.c_[
+            weights.cumsum() / weights.sum(), rates, rates / overall, hits.cumsum() / hits.sum()
+        ]
+        names = ("top_share", "rate", "lift", "found_share")
+        return [
+            {"class": str(task.output_names[about]), **dict(zip(names, line, strict=True))}
+            for line in lines.tolist()
+        ]
 
 
 def describe_baseline(task: Task) -> str:
@@ -58,49 +149,64 @@ def describe_baseline(task: Task) -> str:
     return f"the training rows' {middle}"
 
 
-def _metrics(task: Task, predictions: Floats, sample: Sample) -> dict[str, Metric]:
+def _terms(task: Task, predictions: Floats, y: Array, query: Ints | None) -> Sums:
+    """Per row, what the metrics need the weighted sums of."""
     if isinstance(task, Classification):
         decided = task.decide_encoded(predictions)
-        right = (decided == sample.y).reshape(len(sample), -1)
         found = {
-            "log_loss": _mean(metrics.log_losses(predictions, sample.y)),
-            "accuracy": _mean(right.mean(axis=1)),
+            "log_loss": metrics.log_losses(predictions, y),
+            "accuracy": (decided == y).reshape(len(y), -1).mean(axis=1),
         }
-        if task.n_outputs == 1:
-            found["roc_auc"] = _roc_auc(predictions[:, 1], sample.y == 1)
         if task.positive is not None:
-            said, truth = decided == task.positive, sample.y == task.positive
-            found["precision"] = lambda w: _mean(truth)(w * said) if w @ said else 0.0
-            found["recall"] = lambda w: _mean(said)(w * truth)
+            said, truth = decided == task.positive, y == task.positive
+            found |= {"_said": said, "_true": truth, "_hit": said & truth}
         return found
     assert isinstance(task, Regression)
-    y = task.decode(sample.y)
-    if sample.query is not None:
-        each = metrics.query_ndcgs(predictions[:, 0], y[:, 0], sample.query, 10)[sample.query]
-        share = ~np.isnan(each) / np.bincount(sample.query)[sample.query]
-        return {"ndcg@10": lambda w: _mean(np.nan_to_num(each))(w * share)}
-    squares, found = (predictions - y) ** 2, {}
+    y = task.decode(y)
+    if query is not None:
+        each = metrics.query_ndcgs(predictions[:, 0], y[:, 0], query, 10)[query]
+        share = ~np.isnan(each) / np.bincount(query)[query]
+        return {"_ndcg": np.nan_to_num(each) * share, "_queries": share}
+    found = {}
     if task.loss == "quantile":
-        found["pinball"] = _mean(metrics.pinball_losses(predictions, y, task.quantile).mean(axis=1))
+        found["pinball"] = metrics.pinball_losses(predictions, y, task.quantile).mean(axis=1)
     if task.loss == "poisson":
-        found["deviance"] = _mean(metrics.poisson_deviances(predictions, y).mean(axis=1))
-    return found | {
-        "rmse": lambda w: float(np.sqrt((w @ squares).mean() / w.sum())),
-        "mae": _mean(np.abs(predictions - y).mean(axis=1)),
-        "r2": lambda w: float(np.mean(1 - (w @ squares) / (w @ (y - w @ y / w.sum()) ** 2))),
-    }
+        found["deviance"] = metrics.poisson_deviances(predictions, y).mean(axis=1)
+    errors, centred = predictions - y, y - task.baseline
+    found |= {"rmse": (errors**2).mean(axis=1), "mae": np.abs(errors).mean(axis=1)}
+    for i in range(task.n_outputs):
+        found |= {
+            f"_error{i}": errors[:, i] ** 2,
+            f"_y{i}": centred[:, i],
+            f"_square{i}": centred[:, i] ** 2,
+        }
+    return found
 
 
-def _mean(per_row: Floats) -> Metric:
-    return lambda weight: float(weight @ per_row / weight.sum())
+def _metrics(task: Task, sums: Sums) -> Sums:
+    means = {name: each / sums["weight"] for name, each in sums.items() if name != "weight"}
+    found = {name: each for name, each in means.items() if not name.startswith("_")}
+    if "_hit" in means:
+        found["precision"] = np.nan_to_num(means["_hit"] / means["_said"])
+        found["recall"] = means["_hit"] / means["_true"]
+    if "_ndcg" in means:
+        found["ndcg@10"] = means["_ndcg"] / means["_queries"]
+    if "rmse" in means:
+        unexplained = [
+            means[f"_error{i}"] / (means[f"_square{i}"] - means[f"_y{i}"] ** 2)
+            for i in range(task.n_outputs)
+        ]
+        found |= {"rmse": np.sqrt(means["rmse"]), "r2": 1 - np.mean(unexplained, axis=0)}
+    return found
 
 
-def _roc_auc(scores: Floats, positive: Floats) -> Metric:
-    """Sorted once for all the resamples."""
-    ranks = np.unique(scores, return_inverse=True)[1]
+def _roc_auc(kept: Kept) -> Callable[[Floats], float]:
+    """Of how often each bucket is drawn. The rows are sorted once for all the resamples."""
+    ranks = np.unique(kept.predictions[:, 1], return_inverse=True)[1]
 
-    def area(weight: Floats) -> float:
-        positives = np.bincount(ranks, weight * positive)
+    def area(times: Floats) -> float:
+        weight = kept.weight * times[kept.buckets]
+        positives = np.bincount(ranks, weight * (kept.y == 1))
         negatives = np.bincount(ranks, weight) - positives
         below = np.cumsum(negatives) - negatives / 2
         return float(positives @ below / (positives.sum() * negatives.sum()))

@@ -12,6 +12,14 @@ class Averager:
     def __init__(self, network: nn.Module) -> None:
         self.weights = [t for t in network.state_dict().values() if t.is_floating_point()]
 
+    @property
+    def memory(self) -> list[list[Tensor]]:
+        """What it keeps of earlier weights."""
+        return []
+
+    def remember(self, memory: list[list[Tensor]], steps: int) -> None:
+        pass
+
     def after_step(self) -> None:
         pass
 
@@ -34,6 +42,13 @@ class MovingAverage(Averager):
         super().__init__(network)
         self.decay, self._steps, self._average = decay, 0, self.latest()
 
+    @property
+    def memory(self) -> list[list[Tensor]]:
+        return [self._average]
+
+    def remember(self, memory: list[list[Tensor]], steps: int) -> None:
+        self._average, self._steps = memory[0], steps
+
     def after_step(self) -> None:
         self._steps += 1
         share = (1 - self.decay) / (1 - self.decay**self._steps)  # forgets the start at once
@@ -49,6 +64,13 @@ class CheckpointAverage(Averager):
     def __init__(self, network: nn.Module, count: int = 5) -> None:
         super().__init__(network)
         self._checkpoints: deque[list[Tensor]] = deque(maxlen=count)
+
+    @property
+    def memory(self) -> list[list[Tensor]]:
+        return list(self._checkpoints)
+
+    def remember(self, memory: list[list[Tensor]], steps: int) -> None:
+        self._checkpoints.extend(memory)
 
     def average(self) -> list[Tensor]:
         self._checkpoints.append(self.latest())

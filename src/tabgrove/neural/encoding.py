@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,10 +20,12 @@ from tabgrove.core.target_encoding import (
     target_columns,
 )
 from tabgrove.neural.lookup import Lookups
+from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
 
 _KNOTS = 256  # a power of two, for the kernel's search
 _QUANTILE_ROWS = 100_000
+_FITTED_ROWS = 1_000_000
 _MOST_ONE_HOT = 8  # the commonest levels; a column with more also gets target means
 _MOST_MEAN_TARGETS = 12
 _MEAN_LIMIT = 5
@@ -57,6 +59,9 @@ class InputEncoder:
     def fit(cls, sample: Sample, scaling: str | None, *, as_codes: bool = False) -> InputEncoder:
         """With `as_codes` a category is one input, the number of its level, for an embedding."""
         slots, curves, flagged = [], [], []
+        if len(sample) > _FITTED_ROWS:  # one pass over a table on disk, not one per column
+            few = sample.thinned(_FITTED_ROWS)
+            sample = replace(few, table=few.own_table(), rows=np.arange(len(few)))
         for slot in range(sample.table.numbers.shape[1]):
             values = sample.table.numbers[sample.rows, slot]
             known = values[~np.isnan(values)]
@@ -94,6 +99,7 @@ class InputEncoder:
         n_levels = np.zeros(self.n_inputs, np.int64)
         if len(self.offsets):
             n_levels[-len(self.offsets) :] = 1 + np.maximum.reduceat(self.lookups, self.offsets)
+        inputs = inputs[:: 1 + len(inputs) // _FITTED_ROWS]
         widths = np.where(n_levels > 0, category_width, number_width)
         return Lookups(n_levels, widths, np.c_[inputs.min(axis=0), inputs.max(axis=0)])
 
@@ -123,7 +129,7 @@ class InputEncoder:
         return inputs
 
     def transform_rows(self, sample: Sample) -> Floats:
-        inputs = np.empty((len(sample), self.n_inputs), np.float32)
+        inputs = room_beside(sample.table, (len(sample), self.n_inputs))
         for start in range(0, len(sample), _CHUNK):
             rows = sample.rows[start : start + _CHUNK]
             inputs[start : start + _CHUNK] = self.transform(sample.table.take(rows))

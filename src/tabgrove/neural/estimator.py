@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+import copy
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import in_chunks
+from tabgrove.core.clock import Deadline
 from tabgrove.core.estimator import Estimator
-from tabgrove.core.settings import AUTO, NONE, POSITIVE, TEXT, Rule, one_of, whole
+from tabgrove.core.fitted import Fitted
+from tabgrove.core.intake import Given
+from tabgrove.core.members import in_chunks
+from tabgrove.core.predictors import Ranker
+from tabgrove.core.settings import AUTO, FLAG, NONE, POSITIVE, TEXT, Rule, one_of, whole
+from tabgrove.core.tasks import Targets, Task
+from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
+
+_ONE_EPOCH = {
+    "warm_start": True, "max_epochs": 1, "validation": None, "time_column": None, "refit": False,
+    "checkpoint": None, "verbose": 0,
+}  # fmt: skip
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,6 +46,12 @@ class TrainingSettings:
         Map each number to a standard normal by its rank, or leave it as it is.
     device : str, default="auto"
         Where to train: "cpu", "cuda", "cuda:N" or "mps". "auto" is CUDA if there is one.
+    fused : bool, default=True
+        Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
+    mixed_precision : bool, default=False
+        Multiply matrices in bfloat16 in training, which pays on a GPU. NODE's cuts stay float32.
+    data_parallel : bool, default=False
+        Under `torchrun`, train one network in all the processes, each on its own batches.
     """
 
     max_epochs: int | Literal["auto"] = "auto"
@@ -42,6 +62,9 @@ class TrainingSettings:
     averaging: Literal["ema", "checkpoints"] | None = "ema"
     scaling: Literal["quantile"] | None = "quantile"
     device: str = "auto"
+    fused: bool = True
+    mixed_precision: bool = False
+    data_parallel: bool = False
 
     _rules: ClassVar[dict[str, Rule]] = {
         "max_epochs": whole(0) | AUTO,
@@ -52,6 +75,9 @@ class TrainingSettings:
         "averaging": one_of("ema", "checkpoints", None),
         "scaling": one_of("quantile", None),
         "device": TEXT,
+        "fused": FLAG,
+        "mixed_precision": FLAG,
+        "data_parallel": FLAG,
     }
 
 
@@ -68,6 +94,53 @@ class NeuralEstimator(TrainingSettings, Estimator):
         with self._threads():
             return in_chunks(self._bag(bag).embed, table)
 
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, qid: Any = None
+    ) -> Self:
+        """One more epoch on these rows, with none held out.
+
+        The first call settles the columns, their levels and their scaling, so give it many
+        typical rows. `classes` lists all the labels, if those rows lack some.
+        """
+        step, task = copy.copy(self), None
+        vars(step).update(_ONE_EPOCH, n_bags=1 if self.n_bags == "auto" else self.n_bags)
+        if self.__sklearn_is_fitted__():
+            step.n_bags = "auto"
+        elif classes is not None:
+            task = self._task_with(
+                classes, Targets.read(y, self._as_frame(X).n_rows, "partial_fit")
+            )
+        if isinstance(self, Ranker) != (qid is not None):
+            raise InputError("qid names each row's query: a ranker needs it, and no other model.")
+        step._fit(Given(X, y, sample_weight, qid), Given(None, None, None), task)
+        self._adopt(step._model)
+        return self
+
+    def torch_module(self, bag: int = 0) -> Any:
+        """A copy of one bag's network, in evaluation mode. It reads `torch_inputs`.
+
+        Its output is raw: logits before `temperature_`, or the standardised target.
+        """
+        return self._module_of(self._bag(bag)).eval()
+
+    def torch_inputs(self, X: Any, *, bag: int = 0) -> Any:
+        """The rows as that bag's network reads them: a float32 tensor [rows, inputs]."""
+        import torch
+
+        return torch.from_numpy(self._bag(bag).encoder.transform(self._table(X)))
+
+    def _module_of(self, member: Any) -> Any:
+        raise NotImplementedError
+
+    def _task_with(self, classes: Any, targets: Targets) -> Task | None:
+        if targets.values.shape[1] > 1:
+            return None
+        labels = np.asarray(classes)[:, None]
+        kind = object if labels.dtype.kind != targets.values.dtype.kind else None
+        values = np.concatenate([targets.values, labels], dtype=kind)
+        weight = np.r_[np.ones(len(targets.values)), np.full(len(labels), 1e-6)]
+        return self._learn_task(replace(targets, values=values), weight)
+
     def _bag(self, number: int) -> Any:
         members = self._model.members
         if not whole(0, len(members) - 1).accepts(number):
@@ -79,3 +152,34 @@ class NeuralEstimator(TrainingSettings, Estimator):
 
         resolve_device(self.device)
         super()._prepare()
+
+    def _start_clock(self) -> Deadline:
+        if not self.data_parallel:
+            return super()._start_clock()
+        from tabgrove.neural import parallel
+
+        if (
+            self.n_bags not in ("auto", 1)
+            or self.checkpoint
+            or self.cluster
+            or getattr(self, "alpha", 0) == "auto"
+        ):
+            raise InputError(
+                "data_parallel trains one network. Leave out n_bags, checkpoint, cluster and "
+                "alpha='auto'."
+            )
+        parallel.join()
+        return Deadline.after(self.time_limit, parallel.Agreement())
+
+    def _draw_seed(self) -> int:
+        if not self.data_parallel:
+            return super()._draw_seed()
+        from tabgrove.neural import parallel
+
+        return int(parallel.of_first(super()._draw_seed()))
+
+    def _plan_validation(
+        self, times: Floats | None, n_rows: int, previous: Fitted | None
+    ) -> Validation:
+        plan = super()._plan_validation(times, n_rows, previous)
+        return replace(plan, n_bags=1, every_split=False) if self.data_parallel else plan

@@ -11,11 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Floats
+from tabgrove.core.checkpoints import Checkpoint
 from tabgrove.core.clock import Deadline
-from tabgrove.neural import loop
+from tabgrove.core.members import Job
+from tabgrove.neural import loop, parallel
 from tabgrove.neural.averaging import Averager, CheckpointAverage, MovingAverage
 from tabgrove.neural.batches import Batch, Batches
+from tabgrove.neural.devices import resolve_device
+from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.resuming import Resumer
 
 _MIN_GAIN = 3e-4
 
@@ -33,12 +38,15 @@ class Schedule:
     scaling: str | None
     device: str
     fused: bool
+    mixed_precision: bool
+    data_parallel: bool
 
     @classmethod
     def resolve(cls, settings: Any, automatic: Mapping[str, Any]) -> Self:
         given = {field.name: getattr(settings, field.name) for field in fields(cls)}
         chosen = {name: value for name, value in automatic.items() if given[name] == "auto"}
-        return cls(**given | chosen)
+        # The kernels are float32.
+        return cls(**given | chosen | {"fused": given["fused"] and not given["mixed_precision"]})
 
     def new_optimizer(self, groups: list[dict[str, Any]]) -> QHAdam:
         if self.optimizer == "qhadam":
@@ -63,19 +71,94 @@ class Schedule:
         record: Callable[[str, int, float, float], None],
         epochs: int | None = None,
         memory: float = 1,
+        checkpoint: Checkpoint | None = None,
     ) -> int:
         """Returns the best epoch, whose weights the network is left with."""
         most = self.max_epochs if epochs is None else epochs
+        batches.device = next(network.parameters()).device
+        trained = _InBfloat16(network) if self.mixed_precision else network
+        if self.data_parallel:
+            trained, batches.place = parallel.replicated(trained), parallel.place()
+            validate = validate and parallel.scored_by_first(validate)
+        optimizer, averager = (
+            self.new_optimizer(groups),
+            self.new_averager(network, len(batches), memory),
+        )
+        generator = getattr(network, "generator", None)
         return loop.train(
-            network,
+            trained,
             batches,
             loss=loss,
-            optimizer=self.new_optimizer(groups),
+            optimizer=optimizer,
             stopping=loop.Stopping(most, self.patience, deadline, _MIN_GAIN),
             validate=validate,
-            averager=self.new_averager(network, len(batches), memory),
+            averager=averager,
             callbacks=[lambda epoch: record("epoch", epoch.number, epoch.train_loss, epoch.score)],
+            keeper=Resumer(checkpoint, optimizer, averager, batches.rng, generator)
+            if checkpoint
+            else None,
         )
+
+    def train_bag(
+        self,
+        network: nn.Module,
+        rows: BagRows,
+        job: Job,
+        groups: list[dict[str, Any]],
+        *,
+        loss: Callable[[Any, Batch], Tensor],
+        memory: float,
+        predict: Callable[[Tensor], Tensor] | None = None,
+        rows_at_once: int = 4096,
+    ) -> int:
+        """`train`, as the job asks. `predict` gives raw outputs where the network gives more."""
+        validate = None
+        if job.valid is not None:
+            inputs = torch.from_numpy(rows.encoder.transform_rows(job.valid))
+            held_out = [inputs.clamp(-1e6, 1e6).to(rows.device)]
+
+            def validate() -> float:
+                return job.score(loop.forward_in_chunks(predict or network, held_out, rows_at_once))
+
+        return self.train(
+            network, Batches(rows.batch, self.batch_size, rows.rng, in_blocks=job.train.table.is_on_disk),
+            groups, loss=loss, validate=validate, deadline=job.deadline, record=job.record,
+            epochs=(job.effort or {}).get("epochs"), memory=memory, checkpoint=job.checkpoint,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class BagRows:
+    """A job's training rows, as a network with embeddings reads them."""
+
+    encoder: InputEncoder
+    inputs: Floats
+    batch: Batch  # all of them
+    device: torch.device
+    rng: np.random.Generator
+
+    @classmethod
+    def of(cls, schedule: Schedule, job: Job, start: Any) -> BagRows:
+        """`start` is a member to go on from, or None."""
+        encoder = (
+            start.encoder if start else InputEncoder.fit(job.train, schedule.scaling, as_codes=True)
+        )
+        inputs, device = encoder.transform_rows(job.train), resolve_device(schedule.device)
+        batch = Batch.of((inputs,), job.train, device)
+        return cls(encoder, inputs, batch, device, np.random.default_rng(job.seed))
+
+
+class _InBfloat16(nn.Module):
+    """bfloat16 has the range of float32, so the loss needs no scaling."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *inputs: Tensor) -> Any:
+        with torch.autocast(inputs[0].device.type, torch.bfloat16):
+            out = self.network(*inputs)
+        return tuple(each.float() for each in out) if isinstance(out, tuple) else out.float()
 
 
 def arrays_of(network: nn.Module) -> dict[str, Floats]:

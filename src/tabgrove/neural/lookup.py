@@ -49,6 +49,13 @@ class Lookups:
     def n_entries(self) -> int:
         return int(self.is_curve.sum() * KNOTS + self.n_levels @ self.widths + 1)
 
+    @property
+    def embedding_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the tensors of an `Embeddings`."""
+        n_curves = int(self.is_curve.sum())
+        curves = dict.fromkeys(("start", "knots", "steps"), (n_curves, KNOTS))
+        return {"slopes": (n_curves, 1), "levels": (self.n_entries - n_curves * KNOTS,), **curves}
+
     @cached_property
     def places(self) -> Places:
         levels, curve = self.n_levels[self.sources], self.is_curve
@@ -80,6 +87,7 @@ class Lookups:
         n_levels, widths = (checked(state[k], np.int64, n_inputs) for k in ("n_levels", "widths"))
         require(((n_levels >= 0) & (n_levels <= 2**24)).all(), "a category has too many levels")
         require(((widths >= (n_levels > 0)) & (widths < 2**16)).all(), "a width is out of range")
+        require(widths.sum() <= 2**24, "a width is out of range")
         return cls(n_levels, widths, checked(state["ranges"], np.float32, n_inputs, 2))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Protocol
 
 import torch
@@ -49,6 +50,31 @@ class Stopping:
     min_gain: float = 0.0  # a share of the score; smaller gains are kept but renew no patience
 
 
+@dataclass
+class Progress:
+    epochs: list[Epoch]
+    best: list[Tensor]
+    best_score: float
+    best_epoch: int
+    score_to_beat: float
+
+    def add(self, train_loss: float, score: float, weights: list[Tensor], min_gain: float) -> Epoch:
+        number, since_best = len(self.epochs), self.epochs[-1].since_best + 1
+        if score > self.best_score or math.isnan(self.best_score):
+            self.best_score, self.best_epoch, self.best = score, number, weights
+        if score > self.score_to_beat + min_gain * abs(score) or math.isnan(self.score_to_beat):
+            self.score_to_beat, since_best = score, 0
+        self.epochs.append(Epoch(number, train_loss, score, since_best))
+        return self.epochs[-1]
+
+
+class Keeper(Protocol):
+    """Of the loop's state between epochs."""
+
+    def save(self, progress: Progress) -> None: ...
+    def load(self) -> Progress | None: ...
+
+
 def train(
     network: nn.Module,
     batches: Iterable[Batch],
@@ -60,6 +86,7 @@ def train(
     averager: Averager | None = None,
     scheduler: Scheduler | None = None,
     callbacks: Sequence[Callback] = (),
+    keeper: Keeper | None = None,
 ) -> int:
     """Leave the network with its best averaged weights, and return their epoch.
 
@@ -67,13 +94,17 @@ def train(
     a score, the last epoch counts as the best.
     """
     averager = averager or Averager(network)
-    best_score, best_epoch, best = _score(network, validate), 0, averager.latest()
-    score_to_beat, since_best = best_score, 0
-    for callback in callbacks:
-        callback(Epoch(0, math.nan, best_score, 0))
+    if (progress := keeper.load() if keeper else None) is None:
+        score = _score(network, validate)
+        progress = Progress([Epoch(0, math.nan, score, 0)], averager.latest(), score, 0, score)
+    for epoch, callback in product(progress.epochs, callbacks):
+        callback(epoch)
 
-    for number in range(1, stopping.max_epochs + 1):
-        if stopping.deadline.passed:
+    for number in range(len(progress.epochs), stopping.max_epochs + 1):
+        if (
+            progress.epochs[-1].since_best >= (stopping.patience or math.inf)
+            or stopping.deadline.passed
+        ):
             break
         train_loss = _run_epoch(network, batches, loss, optimizer, averager, scheduler, stopping)
         latest, average = averager.latest(), averager.average()
@@ -86,18 +117,15 @@ def train(
         score = _score(network, validate)
         averager.install(latest)
 
-        if score > best_score or math.isnan(best_score):
-            best_score, best_epoch, best = score, number, average
-        since_best += 1
-        if score > score_to_beat + stopping.min_gain * abs(score) or math.isnan(score_to_beat):
-            score_to_beat, since_best = score, 0
-        stops = [callback(Epoch(number, train_loss, score, since_best)) for callback in callbacks]
-        if any(stops) or (stopping.patience is not None and since_best >= stopping.patience):
+        epoch = progress.add(train_loss, score, average, stopping.min_gain)
+        if keeper and not stopping.deadline.is_over:  # or the epoch may have been cut short
+            keeper.save(progress)
+        if True in [callback(epoch) for callback in callbacks]:
             break
 
-    averager.install(best)
+    averager.install(progress.best)
     network.eval()
-    return best_epoch
+    return progress.best_epoch
 
 
 @torch.no_grad()

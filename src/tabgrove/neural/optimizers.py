@@ -34,7 +34,7 @@ class QHAdam:
     ) -> None:
         self.param_groups = [{"eps": eps, "weight_decay": 0.0, **group} for group in groups]
         self.nus, self.betas = nus, betas
-        self._steps = 0
+        self.steps = 0
         self._moments = {
             weights: (torch.zeros_like(weights), torch.zeros_like(weights))
             for group in self.param_groups
@@ -46,6 +46,10 @@ class QHAdam:
             if fused and runs_kernels(weights) and weights.is_contiguous()
         }
 
+    @property
+    def moments(self) -> list[Tensor]:
+        return [moment for pair in self._moments.values() for moment in pair]
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_views": {}}  # copies would no longer be views
 
@@ -55,10 +59,10 @@ class QHAdam:
 
     @torch.no_grad()
     def step(self) -> None:
-        self._steps += 1
+        self.steps += 1
         (nu1, nu2), (beta1, beta2) = self.nus, self.betas
         # The shares of g and m above the line, then of g^2 and v below it, with bias correction.
-        mix = (1 - nu1, nu1 / (1 - beta1**self._steps), 1 - nu2, nu2 / (1 - beta2**self._steps))
+        mix = (1 - nu1, nu1 / (1 - beta1**self.steps), 1 - nu2, nu2 / (1 - beta2**self.steps))
         for group in self.param_groups:
             kept = 1 - group["lr"] * group["weight_decay"]
             constants = (group["lr"], kept, group["eps"], beta1, beta2, *mix)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import predict_raw
+from tabgrove.core.members import predict_raw
 from tabgrove.core.threads import map_tasks
 from tabgrove.node.buffers import packed_rows, unpacked_rows
 from tabgrove.node.sparse import SparseNODE

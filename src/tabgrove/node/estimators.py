@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import FitMember, Member, predict_raw
-from tabgrove.core.estimator import Given, Plan, fit_tiny
+from tabgrove.core.estimator import fit_tiny
+from tabgrove.core.intake import Given
+from tabgrove.core.members import FitMember, Member, Plan, predict_raw
 from tabgrove.core.predictors import Classifier, Ranker, Regressor
 from tabgrove.core.settings import (
     AUTO,
@@ -27,7 +28,7 @@ from tabgrove.core.settings import (
 )
 from tabgrove.errors import InputError
 from tabgrove.neural.estimator import NeuralEstimator
-from tabgrove.node import analysis
+from tabgrove.node import analysis, views
 from tabgrove.node.sparse import MAX_ALPHA, MAX_DEPTH, SparseNODE
 from tabgrove.table.table import Layout, Table
 
@@ -64,8 +65,6 @@ class _NODE(NeuralEstimator):
         A layer reads at most this many outputs of earlier layers: the newest.
     input_dropout : float, default=0.0
         The share of a layer's inputs that is zeroed in training.
-    fused : bool, default=True
-        Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
     """
 
     n_trees: int | Literal["auto"] = "auto"
@@ -79,7 +78,6 @@ class _NODE(NeuralEstimator):
     extra_outputs: int = 0
     max_layer_inputs: int | None = None
     input_dropout: float = 0.0
-    fused: bool = True
 
     _rules: ClassVar[dict[str, Rule]] = {
         "n_trees": whole(1) | AUTO,
@@ -93,7 +91,6 @@ class _NODE(NeuralEstimator):
         "extra_outputs": whole(0),
         "max_layer_inputs": whole(0) | NONE,
         "input_dropout": BELOW_ONE,
-        "fused": FLAG,
     }
     _presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {
@@ -148,6 +145,24 @@ class _NODE(NeuralEstimator):
         with self._threads():
             sizes = analysis.layer_contributions(self._bags, table)
         return pd.Series(sizes / (sizes.sum() or 1), name="contribution").rename_axis("layer")
+
+    def selectors(self, *, bag: int = 0) -> pd.DataFrame:
+        """The weight that each question gives to each original column, and to earlier layers.
+
+        One line per layer, tree and level.
+        """
+        return views.selectors(self._bag(bag), self._model.schema)
+
+    def tree_rules(self, tree: int = 0, *, layer: int = 0, bag: int = 0) -> views.TreeRules:
+        """One tree's questions in words, and what each leaf adds to the raw output."""
+        return views.tree_rules(self._bag(bag), self._model, layer, tree)
+
+    def _module_of(self, member: Any) -> Any:
+        from tabgrove.node.recipe import Recipe
+        from tabgrove.node.start import warm_start
+
+        recipe = Recipe.of(self, n_rows=1, n_columns=self.n_features_in_, validated=False)
+        return warm_start(recipe, member)
 
     @property
     def _bags(self) -> list[SparseNODE]:

@@ -1,5 +1,6 @@
 """NODE's network in torch: layers of soft oblivious trees, densely stacked."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -16,6 +17,21 @@ def trees_plain(gates: Tensor, leaves: Tensor) -> Tensor:
     for gate in gates.split(1, dim=-1):  # each level doubles the paths
         weights = torch.cat([weights * (1 - gate), weights * gate], dim=-1)
     return torch.einsum("rtl,tlo->rto", weights, leaves)  # [rows, trees, outputs]
+
+
+def trees_folded(gates: Tensor, leaves: Tensor) -> Tensor:
+    """The same in far less memory, for a GPU: no row ever has a weight for every leaf.
+
+    One matrix product folds the lower levels, and the few upper ones are folded one by one.
+    """
+    depth, (n_trees, _, n_outputs) = gates.shape[-1], leaves.shape
+    n_upper = max(0, round((depth - math.log2(n_outputs)) / 2))
+    n_lower = depth - n_upper
+    tables = leaves.view(n_trees, 2**n_upper, 2**n_lower, n_outputs).transpose(1, 2).flatten(2)
+    out = trees_plain(gates[..., :n_lower], tables)  # [rows, trees, upper paths * outputs]
+    for level in range(depth - 1, n_lower - 1, -1):
+        out = torch.lerp(*out.chunk(2, dim=-1), gates[..., level, None])
+    return out
 
 
 class ObliviousTrees(nn.Module):
@@ -57,10 +73,11 @@ class ObliviousTrees(nn.Module):
             parts = (entmax(logits, self.alpha, 0), self.thresholds, self.log_temperatures)
             return fused_trees(x, *parts, self.leaves, alpha=self.alpha, summed=summed, noise=noise)
 
-        choices = x @ entmax_plain(logits, self.alpha, 0)
-        z = (choices - self.thresholds) / self.log_temperatures.exp()
-        gates = entmax_gate(z if noise is None else z + noise, self.alpha)
-        out = trees_plain(gates.unflatten(1, (-1, self.depth)), self.leaves)
+        with torch.autocast(x.device.type, enabled=False):  # bfloat16 would blur the cuts
+            choices = x.to(logits.dtype) @ entmax_plain(logits, self.alpha, 0)
+            z = (choices - self.thresholds) / self.log_temperatures.exp()
+            gates = entmax_gate(z if noise is None else z + noise, self.alpha)
+            out = trees_folded(gates.unflatten(1, (-1, self.depth)), self.leaves)
         return out.sum(1) if summed else out
 
 

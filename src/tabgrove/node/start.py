@@ -24,20 +24,21 @@ def random_start(
     """Each cut sits at a random row of the batch, and each gate slopes over the whole batch."""
     n_trees = [recipe.n_trees] * recipe.n_layers
     stack = _empty_stack(recipe, first_batch.shape[1], n_trees, bias, 1 / sum(n_trees))
-    reach = min(float(gate_input(np.array(1 - 1e-12), recipe.alpha)), 4.0)
-
-    def initialise(layer: ObliviousTrees, inputs: Tensor) -> None:
-        _fill(layer.logits, rng.random(layer.logits.shape))
-        _fill(layer.leaves, rng.standard_normal(layer.leaves.shape))
-        choices = inputs @ entmax(layer.logits, layer.alpha, 0)
-        rows = torch.from_numpy(rng.integers(len(inputs), size=(1, choices.shape[1])))
-        layer.thresholds.copy_(choices.gather(0, rows)[0])
-        widest = (choices - layer.thresholds).abs().amax(0)
-        layer.log_temperatures.copy_(torch.where(widest > 1e-6, widest / reach, 1).log())
-
     with torch.no_grad():
-        stack.eval()(first_batch, before_layer=initialise)
+        stack.eval()(first_batch, before_layer=lambda layer, x: start_at_random(layer, x, rng))
     return stack
+
+
+@torch.no_grad()
+def start_at_random(layer: ObliviousTrees, inputs: Tensor, rng: np.random.Generator) -> None:
+    reach = min(float(gate_input(np.array(1 - 1e-12), layer.alpha)), 4.0)
+    _fill(layer.logits, rng.random(layer.logits.shape))
+    _fill(layer.leaves, rng.standard_normal(layer.leaves.shape))
+    choices = inputs @ entmax(layer.logits, layer.alpha, 0)
+    rows = torch.from_numpy(rng.integers(len(inputs), size=(1, choices.shape[1])))
+    layer.thresholds.copy_(choices.gather(0, rows.to(choices.device))[0])
+    widest = (choices - layer.thresholds).abs().amax(0)
+    layer.log_temperatures.copy_(torch.where(widest > 1e-6, widest / reach, 1).log())
 
 
 def boosted_start(
@@ -168,4 +169,4 @@ def _logits_of(selectors: Floats, alpha: float) -> Floats:
 
 
 def _fill(parameter: Tensor, values: Floats) -> None:
-    parameter.detach().copy_(torch.tensor(values))
+    parameter.detach().copy_(torch.tensor(values, dtype=parameter.dtype))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import Job
+from tabgrove.core.members import Job
 from tabgrove.neural import loop
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
@@ -21,6 +21,7 @@ from tabgrove.node.recipe import Recipe
 from tabgrove.node.sparse import SparseNODE
 
 _BOOSTING_TIME_SHARE = 0.5
+_MOST_BOOSTED_ROWS = 500_000
 _FIRST_BATCH = 1024
 _TEMPERATURES = (0.02, 0.04, 0.08, 0.16, 0.32)
 _USUAL_TEMPERATURE = 0.1
@@ -48,12 +49,13 @@ class _Fit:
             recipe.batch_size,
             self.rng,
             whole_queries=job.task.loss == "listwise",
+            in_blocks=job.train.table.is_on_disk,
         )
         self.effort: dict[str, Any] = dict(job.effort or {})
 
     def run(self) -> SparseNODE:
-        job, first_rows = self.job, self.x[self.rng.permutation(len(self.x))[:_FIRST_BATCH]]
-        rows = Batch.of((self.x,), job.train, torch.device("cpu"))
+        job, rows = self.job, self._starting_rows()
+        first_rows = rows.inputs[0].numpy()[self.rng.permutation(len(rows))[:_FIRST_BATCH]]
         bias = self.loss.best_constant(rows, job.task.n_outputs).numpy()
         if job.previous is not None:
             stack = start.warm_start(self.recipe, job.previous)
@@ -65,6 +67,17 @@ class _Fit:
         self._train(stack)
         layers = start.to_sparse(stack, first_rows)
         return SparseNODE(self.encoder, layers, stack.bias.numpy(), stack.scale, self.effort)
+
+    def _starting_rows(self) -> Batch:
+        """Boosting works in memory, so of very many rows it gets a sample, with queries whole."""
+        train = self.job.train
+        rows = Batch.of((self.x,), train, torch.device("cpu"))
+        if len(rows) <= _MOST_BOOSTED_ROWS:
+            return rows
+        n_units = len(rows) if train.query is None else train.query.max() + 1
+        kept = self.rng.random(n_units, np.float32) < _MOST_BOOSTED_ROWS / len(rows)
+        kept = kept if train.query is None else kept[train.query] | (train.query == train.query[0])
+        return rows.take(torch.from_numpy(np.flatnonzero(kept)))
 
     def _boosted_start(self, rows: Batch, bias: Floats) -> TreeStack:
         recipe, job = self.recipe, self.job
@@ -106,7 +119,7 @@ class _Fit:
         self.effort["epochs"] = self.recipe.train(
             stack, self.batches, _parameter_groups(stack, self.recipe), loss=self.loss,
             validate=self._validation(stack), deadline=self.job.deadline, record=self.job.record,
-            epochs=self.effort.get("epochs"),
+            epochs=self.effort.get("epochs"), checkpoint=self.job.checkpoint,
         )  # fmt: skip
 
     def _validation(self, stack: TreeStack) -> Callable[[], float] | None:

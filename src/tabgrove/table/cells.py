@@ -2,7 +2,9 @@
 
 import math
 import re
-from datetime import UTC, date, datetime, timedelta
+import unicodedata
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -10,9 +12,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tabgrove.table import notation
+
 # These mean "missing" among numbers and dates only. Among categories, "NA" may be Namibia.
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "?", "-", "."})
-TRUTH_WORDS = {"true": 1.0, "false": 0.0}
+MISSING_WORDS = frozenset(
+    {
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "n.a",
+        "nan",
+        "nat",
+        "<na>",
+        "null",
+        "(null)",
+        "none",
+        "nil",
+        "missing",
+    }
+    | {"?", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", "\\n"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+# In a file, these are missing among categories too.
+NEVER_A_LEVEL = (
+    "?",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "<NA>",
+    "\\N",
+    "#DIV/0!",
+    "#VALUE!",
+    "#REF!",
+)
+TRUTH_WORDS = dict.fromkeys(
+    ["true", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"], 1.0
+)
+TRUTH_WORDS |= dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], 0.0)
+# These stay the user's words, but match each other where a column holds nothing else.
+ANSWERS = TRUTH_WORDS | dict.fromkeys(["yes", "y", "t", "1", "ja", "oui", "sí", "是"], 1.0)
+ANSWERS |= dict.fromkeys(["no", "n", "f", "0", "nein", "non", "否"], 0.0)
 
 _EPOCH = datetime(1970, 1, 1)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -53,23 +97,40 @@ def to_number(cell: Any) -> float:
     raise ValueError(cell)
 
 
+def to_written_number(cell: Any, mark: str | None = None) -> float:
+    """Like `to_number`, in any notation. `mark` settles such as "1,234"."""
+    if not isinstance(cell, str) or is_missing_word(cell):
+        return to_number(cell)
+    if mark != ",":
+        with suppress(ValueError):
+            return to_number(cell)
+    found = notation.readings([cell], notation.written_number, notation.DECIMAL_MARKS)
+    if len(found) == 1 or mark in found:
+        return float((found.get(mark or "") or next(iter(found.values())))[0])
+    if (answer := ANSWERS.get(level_key(cell))) is not None:
+        return answer
+    return notation.clock_seconds(cell) if ":" in cell else to_number(cell)
+
+
 def to_seconds(cell: Any, text_format: str | None = None) -> float:
-    """Seconds since 1970. A moment with a time zone is moved to UTC. ISO text always reads."""
+    """Seconds since 1970. `text_format` is one of `strptime`, "dmy" or "mdy"; ISO always reads."""
     if is_missing_word(cell):
         return math.nan
     if isinstance(cell, str):
-        text = cell.strip()
-        if _ISO_DATE.match(text) and not (text_format or "").startswith("%Y-"):
-            cell = datetime.fromisoformat(text)
-        elif text_format is not None:
-            cell = datetime.strptime(text, text_format)
+        text, form = cell.strip(), text_format or ""
+        if "%" in form and (form.startswith("%Y-") or not _ISO_DATE.match(text)):
+            cell = datetime.strptime(text, form)
+        else:
+            orders = [form] if form in notation.DATE_ORDERS else notation.DATE_ORDERS
+            if len(found := notation.readings([text], notation.written_date, orders)) != 1:
+                raise ValueError(cell)
+            cell = found.popitem()[1][0]
     elif isinstance(cell, np.datetime64):
         cell = pd.Timestamp(cell)
     if isinstance(cell, pd.Timestamp):
         cell = cell.to_pydatetime(warn=False)
     if isinstance(cell, datetime):
-        moment = cell.astimezone(UTC).replace(tzinfo=None) if cell.tzinfo else cell
-        return (moment - _EPOCH).total_seconds()
+        return (notation.in_utc(cell) - _EPOCH).total_seconds()
     if isinstance(cell, date):
         return (cell - _EPOCH.date()).total_seconds()
     raise ValueError(cell)
@@ -86,3 +147,8 @@ def to_level(cell: Any) -> str | None:
     if isinstance(cell, bytes):
         return to_level(cell.decode(errors="backslashreplace"))
     return str(cell)
+
+
+def level_key(text: str) -> str:
+    """What spellings share if they differ only in case, spaces or the form of their letters."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -45,6 +45,7 @@ class Frame:
     n_columns: int
     values: Callable[[int], Any]  # a column as a pandas series or a NumPy array
     matrix: Any = None  # all the cells, if they came as one array or sparse matrix
+    notations: Mapping[str, str] = field(default_factory=dict)  # how a file wrote its columns
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
@@ -82,6 +83,10 @@ def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
         return as_frame(_columns_to_pandas(X), keep_dtypes=keep_dtypes)
     if X is None or isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise InputError(f"X must be a table; got {X!r}. To read a file, use read_table(path).")
+    if hasattr(X, "parts") and hasattr(X, "sample"):
+        raise InputError(
+            "This needs rows in memory. Give the table's .sample, or each of its .parts()."
+        )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
     matrix = _rows_to_matrix(X) if isinstance(X, list | tuple) else np.asarray(X)
@@ -163,7 +168,8 @@ def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
     names = _names(frame.columns.tolist())
     if not keep_dtypes and len(frame) <= _FEW_ROWS:
         return _from_matrix(frame.to_numpy(dtype=object), names)
-    return Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i])
+    notations = frame.attrs.get("tabgrove", {}).get("notations", {})
+    return Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i], None, notations)
 
 
 def _from_matrix(matrix: Array, names: list[str] | None) -> Frame:

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,26 @@ from tabgrove.table.columns import (
     DateColumn,
     IgnoredColumn,
     NumberColumn,
+    number_or_nan,
 )
 from tabgrove.table.frames import Cells, Frame, RawColumn
+from tabgrove.table.notation import (
+    DATE_ORDERS,
+    DECIMAL_MARKS,
+    clock_seconds,
+    has_one_unit,
+    readings,
+    written_date,
+    written_number,
+)
+from tabgrove.table.text import TextColumn
 
-_WRITTEN_DATE = re.compile(r"\s*\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b")
-_DAY_FORMATS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y")
-_TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_DECORATION = re.compile(r"[\s,'%$€£¥()]")
 _MANY_DISTINCT = 20
+_FEWEST_IDENTIFIERS = 30
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\.?$|^id[\W_]|^unnamed: 0$)|[a-z]I[dD]$"
+)
+_WORDS = re.compile(r"[^\W\d]{2}\S* +\S*[^\W\d]{2}|[\u2e80-\ud7ff]{4}")
 
 
 def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
@@ -31,25 +42,37 @@ def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
     name = frame.name(position)
     if kind == "ignore":
         return IgnoredColumn(name)
-    raw = frame.column(position)
+    raw, written = frame.column(position), frame.notations.get(name)
+    known = (
+        [cell for cell in raw.distinct if not is_missing_word(cell)]
+        if isinstance(raw, Cells)
+        else []
+    )
     if kind is None:
-        kind = _guess_kind(name, raw)
+        kind = _guess_kind(name, raw, known)
+    if kind == "identifier":
+        return IgnoredColumn(name, is_identifier=True)
     if kind == "number":
-        return NumberColumn.learn(name, raw)
+        return NumberColumn.learn(
+            name, raw, _decimal_mark(name, known) or (written if written in DECIMAL_MARKS else None)
+        )
     if kind == "category":
         return CategoryColumn.learn(name, raw)
+    if kind == "text":
+        return TextColumn.learn(name, raw)
     if kind == "date":
-        formats = _date_formats(_known(raw)) if isinstance(raw, Cells) else []
-        return DateColumn.learn(name, raw, formats[0] if len(formats) == 1 else None)
-    if isinstance(kind, str) and "%" in kind:
+        orders = list(readings(_texts(known), written_date, DATE_ORDERS))
+        order = orders[0] if len(orders) == 1 else None
+        return DateColumn.learn(name, raw, order or (written if written in DATE_ORDERS else None))
+    if isinstance(kind, str) and ("%" in kind or kind in DATE_ORDERS):
         return DateColumn.learn(name, raw, kind)
     raise InputError(
-        f"column_kinds gives {kind!r} for {name!r}. Use 'number', 'category', 'date', 'ignore' "
-        "or a date format such as '%d/%m/%Y'."
+        f"column_kinds gives {kind!r} for {name!r}. Use 'number', 'category', 'text', 'date', "
+        "'ignore', or a date format such as 'dmy' or '%d/%m/%Y'."
     )
 
 
-def all_readable(cells: Sequence[Any], read: Callable[[Any], float]) -> bool:
+def all_readable(cells: Sequence[Any], read: Callable[[Any], Any]) -> bool:
     try:
         for cell in cells:
             read(cell)
@@ -62,56 +85,118 @@ def are_numbers(cells: Sequence[Any]) -> bool:
     return all_readable(cells, to_number) and not any(map(looks_like_code, cells))
 
 
-def _guess_kind(name: str, raw: RawColumn) -> str:
+def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
     if not isinstance(raw, Cells):
-        return "date" if raw.dtype.kind == "M" else "number"
-    known = _known(raw)
+        return (
+            "date"
+            if raw.dtype.kind == "M"
+            else "identifier"
+            if _numbers_rows(name, raw)
+            else "number"
+        )
     if raw.declared_category or not known:
         return "category"
     if are_numbers(known):
-        return "number"
-    if all_readable(known, to_seconds):
-        return "date"
-    formats = _date_formats(known)
-    if len(formats) == 1:
-        return formats[0]
-    if formats:
-        _warn(name, f"could be dates written as {' or '.join(formats)}", repr(formats[0]))
-    elif len(known) > _MANY_DISTINCT:
-        _warn_of_near_misses(name, known[:: 1 + len(known) // 2000], known)
-    return "category"
+        is_identifier = _IDENTIFIER_NAME.search(name) and _numbers_rows(
+            name, raw.map(to_number, float)
+        )
+        return "identifier" if is_identifier else "number"
+    texts, others = _texts(known), [cell for cell in known if not isinstance(cell, str)]
+    if all_readable(others, to_number) and not any(map(looks_like_code, texts)):
+        is_written = readings(texts, written_number, DECIMAL_MARKS) and has_one_unit(texts)
+        if is_written or (len(known) > _MANY_DISTINCT and all_readable(texts, clock_seconds)):
+            return "number"
+    if all_readable(others, to_seconds) and (orders := readings(texts, written_date, DATE_ORDERS)):
+        if len(orders) == 1:
+            return "date"
+        _warn(
+            name,
+            f"could be dates with the day or the month first, as in {texts[0]!r}",
+            "'dmy'",
+            " or --dates dmy",
+        )
+        return "category"
+    if len(known) > _MANY_DISTINCT and _warn_of_near_misses(
+        name, known[:: 1 + len(known) // 1000], known
+    ):
+        return "category"
+    return _kind_of_words(raw, known)
 
 
-def _known(raw: Cells) -> list[Any]:
-    return [cell for cell in raw.distinct if not is_missing_word(cell)]
+def _kind_of_words(raw: Cells, known: list[Any]) -> str:
+    """Cells that hardly repeat are text if they have words, and otherwise name their rows."""
+    counts = np.bincount(raw.index)[: len(raw.distinct)]
+    n_known = sum(
+        count
+        for cell, count in zip(raw.distinct, counts.tolist(), strict=False)
+        if not is_missing_word(cell)
+    )
+    if len(known) < _FEWEST_IDENTIFIERS or len(known) < n_known / 2:
+        return "category"
+    some = _texts(known[:: 1 + len(known) // 500])
+    if sum(_WORDS.search(cell) is not None for cell in some) > len(some) / 2:
+        return "text"
+    return "identifier" if len(known) > 0.95 * n_known else "category"
 
 
-def _date_formats(cells: list[Any]) -> list[str]:
-    """The usual formats that fit every cell."""
-    match = _WRITTEN_DATE.match(cells[0]) if cells and isinstance(cells[0], str) else None
-    if match is None or all_readable(cells, to_seconds):
-        return []
-    formats = [day.replace("/", match[1]) + time for day in _DAY_FORMATS for time in _TIME_FORMATS]
-    return [form for form in formats if all_readable(cells, partial(to_seconds, text_format=form))]
+def _numbers_rows(name: str, values: Any) -> bool:
+    """Whole numbers that all differ may well be prices, so the name must say so too."""
+    if (
+        len(values) < _FEWEST_IDENTIFIERS
+        or values.dtype.kind not in "iuf"
+        or not _IDENTIFIER_NAME.search(name)
+    ):
+        return False
+    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
 
 
-def _warn_of_near_misses(name: str, sample: list[Any], cells: list[Any]) -> None:
-    """Numbers or dates with a few stray words, or with signs around them, are rarely categories."""
-    bare = [_DECORATION.sub("", cell) if isinstance(cell, str) else cell for cell in sample]
-    for kind, read, tried in (("number", to_number, bare), ("date", to_seconds, sample)):
-        if np.mean([all_readable([cell], read) for cell in tried]) >= 0.9:
-            stray = next((cell for cell in cells if not all_readable([cell], read)), None)
-            if stray is not None:
-                _warn(
-                    name, f"looks like {kind}s, but {stray!r} is not a plain {kind}", "'category'"
-                )
-            return
+def _texts(cells: list[Any]) -> list[str]:
+    return [cell.strip() for cell in cells if isinstance(cell, str)]
 
 
-def _warn(name: str, finding: str, kind: str) -> None:
+def _decimal_mark(name: str, known: list[Any]) -> str | None:
+    if all_readable(known, to_number):
+        return None
+    marks = list(readings(_texts(known), written_number, DECIMAL_MARKS))
+    if len(marks) > 1:
+        warnings.warn(
+            f"In column {name!r}, the comma or point of {known[0]!r} is read as in English. If "
+            "that is wrong, convert the column, or read the file with decimal=','.",
+            InputWarning,
+            stacklevel=2,
+        )
+    return (marks[0] or None) if marks else None
+
+
+def _warn_of_near_misses(name: str, sample: list[Any], cells: list[Any]) -> bool:
+    """Numbers or dates with a few stray words, or with mixed units, are rarely categories."""
+
+    def is_number(cell: Any) -> bool:
+        return not np.isnan(number_or_nan(cell, "."))
+
+    def is_date(cell: Any) -> bool:
+        return bool(readings([str(cell).strip()], written_date, DATE_ORDERS))
+
+    def has_unit(cell: Any) -> bool:
+        return is_number(re.sub(r"^[<>~]\s*|\s?[^\W\d]{1,4}$", "", str(cell)))
+
+    if any(map(looks_like_code, sample)):
+        return False
+    for kind, fits, nearly in (("number", is_number, has_unit), ("date", is_date, is_date)):
+        if np.mean([nearly(cell) for cell in sample]) >= 0.9:
+            stray = next((cell for cell in cells if not fits(cell)), None)
+            finding = (
+                "they are not all written alike" if stray is None else f"{stray!r} is not a {kind}"
+            )
+            _warn(name, f"looks like {kind}s, but {finding}", "'category'")
+            return True
+    return False
+
+
+def _warn(name: str, finding: str, kind: str, more: str = "") -> None:
     warnings.warn(
         f"Column {name!r} {finding}, so it is read as categories. Correct the cells, or settle "
-        f"it with column_kinds={{{name!r}: {kind}}}.",
+        f"it with column_kinds={{{name!r}: {kind}}}{more}.",
         InputWarning,
         stacklevel=2,
     )

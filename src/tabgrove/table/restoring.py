@@ -13,6 +13,8 @@ from tabgrove.table.frames import as_frame, to_pandas
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, Table
 
+_FORMATS = {None: "%Y-%m-%d %H:%M:%S", "dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}
+
 
 def with_gaps_filled(X: Any, schema: Schema, table: Table, filled: Table) -> pd.DataFrame:
     """A copy of X, with the cells of `filled` where it has one that `table` lacks."""
@@ -25,6 +27,8 @@ def with_gaps_filled(X: Any, schema: Schema, table: Table, filled: Table) -> pd.
     positions = schema.locate(frame)
     for number, slot in schema.slots.items():
         column, cells = schema.columns[number], result.iloc[:, positions[number]]
+        if column.kind == "text":
+            continue
         if isinstance(column, CategoryColumn):
             gaps = table.codes[:, slot] != filled.codes[:, slot]
             known = cells.cat.categories if cells.dtype == "category" else cells.dropna().unique()
@@ -43,7 +47,7 @@ def _restored(column: Any, numbers: Any, like: pd.Series) -> Any:
     if isinstance(column, DateColumn):
         times = pd.to_datetime(np.round(column.centre + numbers * 86_400), unit="s")
         if like.dtype.kind != "M":
-            return times.strftime(column.text_format or "%Y-%m-%d %H:%M:%S")
+            return times.strftime(_FORMATS.get(column.text_format, column.text_format))
         zone = getattr(like.dtype, "tz", None)
         return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
     assert isinstance(column, NumberColumn)

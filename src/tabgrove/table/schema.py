@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
@@ -12,14 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, InputWarning
+from tabgrove.table.cells import level_key
 from tabgrove.table.columns import (
     KINDS,
     CategoryColumn,
     Column,
-    DateColumn,
     NumberColumn,
+    Numeric,
     to_float32_range,
 )
 from tabgrove.table.frames import Frame
@@ -49,19 +52,45 @@ class Schema:
         return cls([NumberColumn(frame.name(i)) for i in range(frame.n_columns)], False, True)
 
     @classmethod
-    def learn(cls, frame: Frame, kinds: Mapping[str | int, str] | None = None) -> Schema:
+    def learn(
+        cls,
+        frame: Frame,
+        kinds: Mapping[str | int, str] | None = None,
+        *,
+        needs_inputs: bool = True,
+    ) -> Schema:
         shape = (frame.n_rows, frame.n_columns)
         if frame.n_columns == 0 or frame.n_rows == 0:
             lacking = "sample" if frame.n_rows == 0 else "feature"
             raise InputError(
                 f"Found 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required."
             )
+        if frame.n_columns > limits.MOST_COLUMNS:
+            raise InputError(
+                f"X has {frame.n_columns:,} columns, over {limits.MOST_COLUMNS:,}. Select some, or "
+                "give Deep Forest a sparse matrix."
+            )
         names = [frame.name(position) for position in range(frame.n_columns)]
         given = {
             find_column(key, names, "column_kinds"): kind for key, kind in (kinds or {}).items()
         }
         columns = [learn_column(frame, i, given.get(i)) for i in range(frame.n_columns)]
-        if all(column.kind == "ignore" for column in columns):
+        is_empty = needs_inputs and all(column.kind == "ignore" for column in columns)
+        identifiers = [i for i, each in enumerate(columns) if getattr(each, "is_identifier", False)]
+        if identifiers:
+            found = [names[i] for i in identifiers]
+            if is_empty:
+                raise InputError(
+                    f"Only {listing(found)} is left to learn from, and it differs in every row. Add "
+                    f"columns, or set column_kinds={{{found[0]!r}: 'text'}}."
+                )
+            warnings.warn(
+                f"Left out {listing(found)}: an identifier, as it differs in every row. To use one, "
+                f"set column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'.",
+                InputWarning,
+                stacklevel=2,
+            )
+        if is_empty:
             raise InputError("column_kinds ignores every column. Leave at least one to learn from.")
         return cls(columns, named=frame.names is not None)
 
@@ -73,7 +102,7 @@ class Schema:
     def layout(self) -> Layout:
         number_sources, code_sources, n_codes = [], [], []
         for position, column in enumerate(self.columns):
-            if isinstance(column, NumberColumn | DateColumn):
+            if isinstance(column, Numeric):
                 number_sources += [position] * column.width
             elif isinstance(column, CategoryColumn):
                 code_sources.append(position)
@@ -115,7 +144,7 @@ class Schema:
             remaining = plain.others
         for number, slot in remaining.items():
             column, raw = self.columns[number], frame.column(int(positions[number]))
-            if isinstance(column, NumberColumn | DateColumn):
+            if isinstance(column, Numeric):
                 numbers[:, slot : slot + column.width] = column.encode(raw)
             elif isinstance(column, CategoryColumn):
                 codes[:, slot] = column.encode(raw)
@@ -154,6 +183,8 @@ class Schema:
         if frame.names is not None:
             positions = {name: position for position, name in enumerate(frame.names)}
             keys = self.names if self.named else [str(i) for i in range(len(self.columns))]
+            if not positions.keys() >= set(keys):
+                positions |= {k: positions[v] for k, v in loose_matches(keys, frame.names).items()}
             pairs = zip(keys, self.columns, strict=True)
             absent = [
                 key for key, column in pairs if key not in positions and column.kind != "ignore"
@@ -188,6 +219,17 @@ class Schema:
     def from_state(cls, state: dict[str, Any]) -> Schema:
         fields = [dict(column) for column in state["columns"]]
         columns = [KINDS[column.pop("kind")](**column) for column in fields]
+        for column in columns:
+            numbers = [getattr(column, name, 1.0) for name in ("centre", "scale")]
+            words = [
+                column.name,
+                *getattr(column, "levels", []),
+                getattr(column, "text_format", "") or "",
+            ]
+            if not (
+                np.isfinite(numbers).all() and numbers[1] and all(type(x) is str for x in words)
+            ):
+                raise ValueError("a column is wrong")
         return cls(columns, state["named"], state.get("sparse", False))
 
 
@@ -195,12 +237,27 @@ def find_column(key: str | int, names: Sequence[str], setting: str) -> int:
     """The position of a column that `setting` gives by name or position."""
     if isinstance(key, int | np.integer) and 0 <= key < len(names):
         return int(key)
+    key = key if key in names else loose_matches([str(key)], names).get(str(key), key)
     if key not in names:
         raise InputError(
             f"{setting} names the column {key!r}, which the table lacks."
             f"{_suggestion(str(key), names)} The columns are {listing(names)}."
         )
     return names.index(key)
+
+
+def loose_matches(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]:
+    """For absent names, the one other name that differs only in case, spaces or underscores."""
+    by_key: dict[str, list[str]] = {}
+    for name in set(present) - set(wanted):
+        by_key.setdefault(_name_key(name), []).append(name)
+    found = {name: by_key.get(_name_key(name), []) for name in set(wanted) - set(present)}
+    keys = Counter(map(_name_key, found))
+    return {k: v[0] for k, v in found.items() if len(v) == keys[_name_key(k)] == 1}
+
+
+def _name_key(name: str) -> str:
+    return level_key(name.replace("_", " "))
 
 
 def listing(names: Sequence[Any], most: int = 25) -> str:

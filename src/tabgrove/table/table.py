@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +36,12 @@ class Table:
     codes: Ints  # [rows, code slots] int32
     layout: Layout
 
+    is_shared: ClassVar[bool] = True  # a cluster gets it once
+
+    @property
+    def is_on_disk(self) -> bool:
+        return any(isinstance(part, np.memmap) for part in (self.numbers, self.codes))
+
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -45,7 +51,10 @@ class Table:
         return self.layout.n_columns
 
     def take(self, rows: Ints | slice) -> Table:
-        return type(self)(self.numbers[rows], self.codes[rows], self.layout)
+        numbers, codes = self.numbers[rows], self.codes[rows]
+        if self.is_on_disk:  # kernels and model files take plain arrays
+            numbers, codes = np.asarray(numbers), np.asarray(codes)
+        return type(self)(numbers, codes, self.layout)
 
     def mixed_with(self, other: Table, keeps: Choice) -> Table:
         """Own cells where `keeps` is true, and the other's elsewhere."""

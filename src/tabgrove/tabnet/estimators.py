@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import FitMember, Member, in_chunks
-from tabgrove.core.estimator import Plan, fit_tiny
+from tabgrove.core.estimator import fit_tiny
+from tabgrove.core.members import FitMember, Member, Plan, in_chunks
 from tabgrove.core.predictors import Classifier, Regressor
 from tabgrove.core.settings import NONE, NOT_NEGATIVE, Rule
 from tabgrove.errors import InputError
@@ -128,6 +128,17 @@ class _TabNet(Architecture, NeuralEstimator):
             resolved |= {name: settled[name] for name in ("n_d", "n_a", "number_width")}
         entries = mask_entries(self.column_groups, names)
         return Trainer(recipe, entries, self.lambda_sparse, start), resolved
+
+    def _module_of(self, member: Any) -> Any:
+        from tabgrove.tabnet.layers import TabNet
+        from tabgrove.tabnet.recipe import Recipe
+
+        recipe = Recipe.of(self, 10_000, self.n_features_in_, validated=False)
+        body, arrays = (
+            recipe.body_of(member.network, np.random.default_rng(0)),
+            member.network.arrays,
+        )
+        return TabNet(body, arrays["head"], arrays["bias"])
 
     @classmethod
     def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:

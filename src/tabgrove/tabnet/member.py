@@ -12,7 +12,7 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.core.state import checked
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.lookup import KNOTS, Lookups
+from tabgrove.neural.lookup import Lookups
 from tabgrove.table.table import Layout, Table
 from tabgrove.tabnet import kernels
 from tabgrove.tabnet.design import Design, fold
@@ -30,25 +30,25 @@ class Network:
     arrays: dict[str, Floats]
     table: Floats  # of the embeddings, as `Embeddings.table` makes it from `arrays`
 
-    def _folded(self, norm: str) -> tuple[Floats, Floats]:
+    def folded(self, norm: str) -> tuple[Floats, Floats]:
         return fold(*(self.arrays[f"body.{norm}.{part}"] for part in _NORM))
 
     @cached_property
-    def _weights(self) -> Weights:
+    def weights(self) -> Weights:
         return Weights(
             self.arrays["body.encoder.transformers.linear"],
-            *self._folded("encoder.transformers.norms"),
+            *self.folded("encoder.transformers.norms"),
             self.arrays["body.encoder.attention"],
-            *self._folded("encoder.attention_norms"),
+            *self.folded("encoder.attention_norms"),
         )
 
     def steps(self, inputs: Floats, *, with_masks: bool = False) -> tuple[Floats, Floats]:
         """Decisions [steps, n_d, rows] and masks [steps, groups, rows]."""
-        features, (scale, shift) = self.lookups.apply(inputs, self.table), self._folded("norm")
+        features, (scale, shift) = self.lookups.apply(inputs, self.table), self.folded("norm")
         features *= scale[:, None]
         features += shift[:, None]
         np.clip(features, -1e6, 1e6, out=features)  # unscaled inputs could overflow float32
-        return self.design.predict(self._weights, features, with_masks=with_masks)
+        return self.design.predict(self.weights, features, with_masks=with_masks)
 
     def raw(self, inputs: Floats) -> Floats:
         out = np.empty((len(self.arrays["bias"]), len(inputs)), np.float32)
@@ -78,14 +78,8 @@ class Network:
         table = checked(state["table"], np.float32, lookups.n_entries)
         design = Design.from_state(state["design"], len(lookups.sources))
         linear, units, _, attention, masks, _ = design.weight_shapes
-        n_curves = int(lookups.is_curve.sum())
-        shapes = {
-            "encoder.transformers.linear": linear,
-            "encoder.attention": attention,
-            "embeddings.slopes": (n_curves, 1),
-            "embeddings.levels": (len(table) - n_curves * KNOTS,),
-        }
-        shapes |= {f"embeddings.{name}": (n_curves, KNOTS) for name in ("start", "knots", "steps")}
+        shapes = {"encoder.transformers.linear": linear, "encoder.attention": attention}
+        shapes |= {f"embeddings.{name}": shape for name, shape in lookups.embedding_shapes.items()}
         for part in _NORM:
             shapes[f"norm.{part}"] = (len(design.groups),)
             shapes[f"encoder.transformers.norms.{part}"] = units

@@ -15,13 +15,14 @@ from sklearn.utils import check_random_state
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.core import settings, splits
-from tabgrove.core.bagging import in_chunks
 from tabgrove.core.clock import Deadline
 from tabgrove.core.common import CommonSettings
 from tabgrove.core.fitted import save_state
+from tabgrove.core.members import in_chunks
 from tabgrove.core.progress import monitoring
 from tabgrove.core.samples import Sample
 from tabgrove.core.settings import FRACTION, NONE, Rule
+from tabgrove.errors import InputError
 from tabgrove.neural.estimator import TrainingSettings
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
@@ -72,6 +73,8 @@ class TabNetPretrainer(_Pretrainer):
         from tabgrove.tabnet.recipe import RESOLVED, Recipe
 
         settings.check_settings(self)
+        if self.data_parallel:
+            raise InputError("Pretraining runs in one process. Set data_parallel=False.")
         deadline, frame = Deadline.after(self.time_limit), as_frame(X)
         schema, n_rows = Schema.learn(frame, self.column_kinds), frame.n_rows
         rows = Sample(

@@ -11,7 +11,6 @@ import numpy as np
 from tabgrove.arrays import Ints
 from tabgrove.core.settings import (
     AUTO,
-    FLAG,
     NONE,
     NOT_NEGATIVE,
     UP_TO_ONE,
@@ -56,8 +55,6 @@ class Architecture:
         this. "auto" remembers about half an epoch, within 0.02 to 0.5.
     weight_decay : float, default=0.3
         Decoupled, on the linear weights.
-    fused : bool, default=True
-        Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
     """
 
     n_d: int | Literal["auto"] = "auto"
@@ -73,7 +70,6 @@ class Architecture:
     virtual_batch_size: int = 128
     momentum: float | Literal["auto"] = "auto"
     weight_decay: float = 0.3
-    fused: bool = True
 
     _rules: ClassVar[dict[str, Rule]] = {
         "n_d": whole(1, 4096) | AUTO,
@@ -90,7 +86,6 @@ class Architecture:
         "virtual_batch_size": whole(2),
         "momentum": UP_TO_ONE | AUTO,
         "weight_decay": NOT_NEGATIVE,
-        "fused": FLAG,
     }
 
 

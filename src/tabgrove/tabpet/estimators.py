@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -10,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import FitMember, Member, in_chunks
-from tabgrove.core.estimator import Plan, fit_tiny
+from tabgrove.core.estimator import fit_tiny
 from tabgrove.core.fitted import Fitted
-from tabgrove.core.memory import require_memory
+from tabgrove.core.members import FitMember, Member, Plan, in_chunks
 from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import AUTO, BELOW_ONE, FLAG, NOT_NEGATIVE, Rule, one_of, whole
+from tabgrove.core.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, one_of, whole
 from tabgrove.core.threads import count_threads
 from tabgrove.errors import InputError
+from tabgrove.memory import require_memory
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.table.table import Layout
 from tabgrove.tabpet.design import BACKBONES, NUMBER_EMBEDDINGS
@@ -83,8 +84,6 @@ class _TabPET(NeuralEstimator):
         Of the attention weights, and in the feed-forward layers.
     weight_decay : float, default=0.1
         Decoupled, on the linear weights.
-    fused : bool, default=True
-        Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
     """
 
     backbone: Literal["ft-transformer", "saint", "tabtransformer"] = "ft-transformer"
@@ -100,7 +99,6 @@ class _TabPET(NeuralEstimator):
     attention_dropout: float = 0.1
     dropout: float = 0.1
     weight_decay: float = 0.1
-    fused: bool = True
 
     _rules: ClassVar[dict[str, Rule]] = {
         "backbone": one_of(*BACKBONES),
@@ -117,7 +115,6 @@ class _TabPET(NeuralEstimator):
         "attention_dropout": BELOW_ONE,
         "dropout": BELOW_ONE,
         "weight_decay": NOT_NEGATIVE,
-        "fused": FLAG,
     }
     _presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _PAPER}
 
@@ -174,6 +171,9 @@ class _TabPET(NeuralEstimator):
             unit = int(np.clip(plan.n_bags * epochs // 24, 1, 8))
             resolved["alpha"], resolved["alpha_scores"] = choose_alpha(fit, plan.pilot, unit)
         return partial(fit, resolved["alpha"]), resolved
+
+    def _module_of(self, member: Any) -> Any:
+        return copy.deepcopy(member.network)
 
     @classmethod
     def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:

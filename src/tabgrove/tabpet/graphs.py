@@ -13,8 +13,8 @@ from scipy.special import entr, xlogy
 from scipy.stats import rankdata
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.memory import require_memory
 from tabgrove.errors import InputError
+from tabgrove.memory import require_memory
 from tabgrove.table.columns import CategoryColumn, DateColumn
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema, listing
@@ -24,7 +24,6 @@ from tabgrove.tabpet.causal import lingam, notears
 MOST_ROWS = 5000
 _MOST_LEVELS = 16  # the commonest of a category become nodes
 _BINS = 10
-_DATE_PARTS = ("elapsed", "day of year", "day of month", "weekday", "hour")
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,7 +124,7 @@ def _nodes(schema: Schema, table: Table) -> tuple[Floats, list[str], Ints]:
             levels = ["(rare)", "(missing)", *column.levels]
             parts = {f"={levels[c]}": table.codes[:, slot] == c for c in np.sort(common)}
         else:
-            labels = [f": {p}" for p in _DATE_PARTS] if isinstance(column, DateColumn) else [""]
+            labels = [f": {p}" for p in column.parts] if isinstance(column, DateColumn) else [""]
             parts = dict(zip(labels, table.numbers[:, slot:].T, strict=False))
         for label, cells in parts.items():
             known = cells[~np.isnan(cells)].astype(np.float64)

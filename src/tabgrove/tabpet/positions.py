@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import Job, predict_raw
+from tabgrove.core.members import Job, predict_raw
 from tabgrove.core.threads import map_tasks
 from tabgrove.errors import InputError
 from tabgrove.table.schema import Schema
@@ -67,9 +67,10 @@ def choose_alpha(
     scores: dict[float, float] = {}
 
     def train_on(alpha: float, epochs: int) -> None:
-        if not pilot.deadline.passed:
+        job = replace(pilot, deadline=pilot.deadline.branch(f"{alpha} {epochs}"))
+        if not job.deadline.passed:
             members[alpha] = fit(
-                alpha, replace(pilot, previous=members[alpha], effort={"epochs": epochs})
+                alpha, replace(job, previous=members[alpha], effort={"epochs": epochs})
             )
             scores[alpha] = pilot.score(predict_raw([members[alpha]], valid.table, valid.rows))
 

@@ -9,14 +9,12 @@ import numpy as np
 import torch
 
 from tabgrove.arrays import Floats
-from tabgrove.core.bagging import Job
-from tabgrove.core.memory import keep_freed_memory, require_memory
+from tabgrove.core.members import Job
 from tabgrove.errors import InputError
-from tabgrove.neural import loop
-from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.devices import resolve_device, serial_torch
+from tabgrove.memory import keep_freed_memory, require_memory
+from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import Schedule, arrays_of, load_arrays
+from tabgrove.neural.fitting import BagRows, Schedule, arrays_of, load_arrays
 from tabgrove.neural.losses import loss_for
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
@@ -64,16 +62,8 @@ class Recipe(Schedule):
             return self._fit(alpha * encodings, side_by_side, job)
 
     def _fit(self, encodings: Floats, side_by_side: int, job: Job) -> TabPETMember:
-        rng, device, loss = (
-            np.random.default_rng(job.seed),
-            resolve_device(self.device),
-            loss_for(job.task),
-        )
-        start = job.previous
-        encoder = (
-            start.encoder if start else InputEncoder.fit(job.train, self.scaling, as_codes=True)
-        )
-        inputs = encoder.transform_rows(job.train)
+        start, loss, rows = job.previous, loss_for(job.task), BagRows.of(self, job, job.previous)
+        encoder, inputs, device, rng = rows.encoder, rows.inputs, rows.device, rows.rng
         design = start.design if start else self._design(encoder, inputs, encodings, job)
         fused = self.fused and device.type == "cpu"
         if device.type == "cpu":
@@ -81,7 +71,6 @@ class Recipe(Schedule):
                 side_by_side * min(self.batch_size, len(inputs)) * design.bytes_per_row(fused=fused)
             )
             require_memory(needed, "A training step", "Lower batch_size, width or n_blocks.")
-        rows = Batch.of((inputs,), job.train, device)
         network = Transformer(
             design, job.task.n_outputs, rng, attention_dropout=self.attention_dropout,
             dropout=self.dropout, fused=self.fused,
@@ -89,24 +78,13 @@ class Recipe(Schedule):
         if start:
             load_arrays(network, start.arrays)
         else:
-            network.head.bias.data.copy_(loss.best_constant(rows, job.task.n_outputs))
+            network.head.bias.data.copy_(loss.best_constant(rows.batch, job.task.n_outputs))
             chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
             network.references.copy_(torch.from_numpy(inputs[chosen]))
 
-        validate = None
-        if job.valid is not None:
-            held_out = [
-                torch.from_numpy(encoder.transform_rows(job.valid)).clamp(-1e6, 1e6).to(device)
-            ]
-            size = rows_at_once(design, fused=fused)
-
-            def validate() -> float:
-                return job.score(loop.forward_in_chunks(network, held_out, size))
-
-        epochs = self.train(
-            network, Batches(rows, self.batch_size, rng), self._parameter_groups(network),
-            loss=loss, validate=validate, deadline=job.deadline, record=job.record,
-            epochs=(job.effort or {}).get("epochs"), memory=_EPOCHS_AVERAGED,
+        epochs = self.train_bag(
+            network, rows, job, self._parameter_groups(network), loss=loss,
+            memory=_EPOCHS_AVERAGED, rows_at_once=rows_at_once(design, fused=fused),
         )  # fmt: skip
         return TabPETMember(encoder, design, arrays_of(network), {"epochs": epochs})
 

@@ -1,0 +1,1 @@
+"""A blend of the families, chosen against the clock."""

@@ -1,0 +1,100 @@
+"""Which members a blend tries, in what order and at what size. `docs/auto.md` lists the rules."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+_SECONDS_PER_TREE_ROW = 8e-7  # on one core, for 13 columns
+_TREES_IN_ALL = 160  # per forest, over the folds
+_FORESTS_GROWN = 12  # three levels of four
+
+
+@dataclass(frozen=True)
+class Candidate:
+    family: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    cost: float = 1.0  # its time, roughly, over that of a default NODE
+    name: str = ""
+
+    def seed_for(self, fold_seed: int) -> int:
+        return int(
+            np.random.SeedSequence([fold_seed, zlib.crc32(self.name.encode())]).generate_state(1)[0]
+        )
+
+    def sized(
+        self, core_seconds: float, n_rows: int, n_columns: int, n_folds: int
+    ) -> dict[str, Any]:
+        """Its settings. A network just stops when time is up, but a cascade must plan its levels."""
+        if self.family != "deep-forest":
+            return dict(self.settings)
+        per_tree = _SECONDS_PER_TREE_ROW * n_rows * math.sqrt(n_columns / 13)
+        in_all = min(_TREES_IN_ALL, core_seconds / (_FORESTS_GROWN * per_tree))
+        return {"n_trees": max(8, round(in_all / n_folds)), "n_folds": None, **self.settings}
+
+
+@dataclass(frozen=True)
+class Portfolio:
+    first: list[Candidate]  # these share the time
+    later: list[Candidate]  # and these get what is left
+
+    @classmethod
+    def given(cls, members: Sequence[str | Mapping[str, Any]]) -> Portfolio:
+        each = [
+            {"family": member} if isinstance(member, str) else dict(member) for member in members
+        ]
+        return cls(_named([Candidate(own.pop("family"), own) for own in each]), [])
+
+    @classmethod
+    def automatic(cls, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:
+        first, later = list(_FIRST), list(_LATER)
+        if core_seconds == math.inf:
+            later = later[:2] if n_rows * n_columns < 50_000 else []
+        if core_seconds < 2e-3 * n_rows:
+            first.pop()
+        named = _named(first + later)
+        return cls(named[: len(first)], named[len(first) :])
+
+
+_FIRST = (
+    Candidate("node"),
+    Candidate("deep-forest", cost=0.6),
+    Candidate("mlp"),
+    Candidate("tabnet"),
+)
+_LATER = (
+    Candidate("node", {"depth": 4, "n_trees": 500}),
+    Candidate("mlp", {"number_width": 0}),
+    Candidate("deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.4),
+    Candidate("node", {"depth": 7, "n_trees": 200}, cost=1.5),
+    Candidate("mlp", {"number_width": 8, "n_layers": 2}),
+    Candidate("tab-pet", cost=6),
+)
+
+
+def count_folds(n_rows: int, core_seconds: float, n_cores: int) -> tuple[int, float | None]:
+    """And the share that each holds out, unless it is a whole fold.
+
+    Short of time, a few long trainings on nearly all rows beat many short ones.
+    """
+    n_folds = 8 if n_rows < 3000 else 6 if n_rows < 10_000 else 4 if n_rows < 50_000 else 2
+    if core_seconds < math.inf:
+        affordable = int(core_seconds / (2e-3 * n_rows))
+        n_folds = int(np.clip(affordable // 2 * 2, max(2, min(n_cores, 8)), 8))
+    return n_folds, None if n_folds >= 6 else 0.15 if n_rows < 10_000 else 0.1
+
+
+def _named(candidates: list[Candidate]) -> list[Candidate]:
+    """node, mlp, node-2 and so on."""
+    seen, named = Counter[str](), []
+    for candidate in candidates:
+        seen[candidate.family] += 1
+        suffix = f"-{seen[candidate.family]}" if seen[candidate.family] > 1 else ""
+        named.append(replace(candidate, name=candidate.family + suffix))
+    return named

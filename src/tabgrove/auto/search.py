@@ -1,0 +1,203 @@
+"""Training the portfolio on shared folds, one member after another, and blending the best."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.auto.blend import Blend, Part
+from tabgrove.auto.portfolio import Candidate, Portfolio
+from tabgrove.auto.selection import greedy_weights
+from tabgrove.core import bagging, cluster
+from tabgrove.core.bagging import Bag, Run
+from tabgrove.core.calibration import fit_temperature
+from tabgrove.core.members import FitMember, Job, Plan
+from tabgrove.core.samples import Sample
+from tabgrove.core.scoring import make_score
+from tabgrove.core.tasks import Classification
+from tabgrove.errors import InputWarning, TrainingError
+
+_MOST_JUDGED_CELLS = 60_000  # a handful of weights needs no more
+
+
+@dataclass
+class Entry:
+    """One line of the leaderboard."""
+
+    candidate: Candidate
+    status: str = "out of time"
+    seconds: float = 0.0
+    score: float = math.nan
+    weight: float = 0.0
+    temperature: float = 1.0
+    bags: list[Bag] = field(default_factory=list)
+    raw: Floats | None = None  # calibrated, for the judged rows
+    fitter: FitMember | None = None
+    resolved: dict[str, Any] = field(default_factory=dict)
+    error: Exception | None = None
+
+
+class Search:
+    def __init__(self, settings: Any, plan: Plan, jobs: list[Job], run: Run) -> None:
+        self.settings, self.plan, self.jobs, self.run = settings, plan, jobs, run
+        self.task, self.entries = plan.pilot.task, list[Entry]()
+        self.judged = _held_out_rows(jobs).thinned(
+            max(4000, _MOST_JUDGED_CELLS // self.task.n_outputs)
+        )
+        self.score = make_score(settings.scoring, self.task, self.judged)
+
+    def train(self, portfolio: Portfolio) -> None:
+        self.run.monitor.expect(len(portfolio.first) + len(portfolio.later) - len(self.jobs))
+        if self.run.deadline.seconds_left() == math.inf:
+            # Members do not wait for each other where a cluster has the room.
+            members = [*portfolio.first, *portfolio.later]
+            for entry in cluster.in_order(lambda each: self._try(each, 1), members):
+                self.entries.append(entry)
+            return
+        for number, candidate in enumerate(portfolio.first):
+            share = candidate.cost / sum(each.cost for each in portfolio.first[number:])
+            self.entries.append(self._try(candidate, share))
+        waiting = list(portfolio.later)
+        while waiting:
+            waiting.remove(candidate := self._most_promising(waiting))
+            if self.run.deadline.seconds_left() < 0.6 * self._expected_seconds(candidate):
+                self.entries.append(Entry(candidate))
+                self.run.monitor.expect(-1)
+            else:
+                self.entries.append(self._try(candidate, 1))
+
+    def blend(self) -> tuple[list[Bag], FitMember]:
+        """A blend per fold, and what would fit one again on other rows."""
+        if not self._weigh():
+            self._give_up()
+        for entry in self.entries:
+            if entry.error is not None:
+                message = f"{entry.candidate.name} {entry.status} It was left out."
+                warnings.warn(message, InputWarning, stacklevel=2)
+        kept = [entry for entry in self.entries if entry.weight]
+        bags = [_blended(kept, fold) for fold in range(len(kept[0].bags))]
+        fitters = {entry.candidate.name: entry.fitter for entry in kept if entry.fitter}
+        outline = Blend([replace(part, member=None) for part in bags[0].member.parts])  # type: ignore[attr-defined]
+        return bags, partial(outline.refitted, fitters)
+
+    def _try(self, candidate: Candidate, share: float) -> Entry:
+        entry, run = Entry(candidate), self.run.part(candidate.name, share)
+        if run.deadline.passed and any(each.bags for each in self.entries):
+            return entry
+        started = time.monotonic()
+        try:
+            bags = self._fit(entry, run)
+        except Exception as error:  # whatever it is, the other members may still serve
+            entry.status, entry.error = f"failed: {error}", error
+        else:
+            if len(bags) == len(self.jobs) or not any(each.bags for each in self.entries):
+                self._judge(entry, bags)
+        entry.seconds = run.deadline.settle(round(1000 * (time.monotonic() - started))) / 1000
+        self.run.monitor.finish_job(candidate.name)
+        return entry
+
+    def _fit(self, entry: Entry, run: Run) -> list[Bag]:
+        candidate, plan = entry.candidate, self.plan
+        model = self.settings._member_estimator(
+            candidate, run.deadline.seconds_left() * run.n_cores, plan
+        )
+        run = replace(
+            run,
+            deadline=run.deadline.apart(),
+            monitor=run.monitor.of_member(candidate.name),
+            restore=partial(
+                model._member_from_state, layout=plan.schema.layout, n_outputs=self.task.n_outputs
+            ),
+        )
+        jobs = [replace(job, seed=candidate.seed_for(job.seed)) for job in self.jobs]
+        pilot = replace(jobs[0], deadline=run.deadline.share(0.4).branch("pilot"))
+        bags, entry.fitter, resolved = model._fit_members(replace(plan, pilot=pilot), jobs, run)
+        entry.resolved = resolved
+        return bags
+
+    def _judge(self, entry: Entry, bags: list[Bag]) -> None:
+        if any(bag.raw is not None and not np.isfinite(bag.raw).all() for bag in bags):
+            entry.error = TrainingError("its predictions are not finite.")
+            entry.status = f"failed: {entry.error}"
+            return
+        entry.bags, entry.status = bags, "trained"
+        if len(bags) < len(self.jobs) or not self.plan.validated:
+            return
+        raw = bagging.out_of_fold(bags, len(self.judged.table), self.task.n_outputs)[
+            self.judged.rows
+        ]
+        if isinstance(self.task, Classification) and self.settings.calibrate:
+            entry.temperature = fit_temperature(self.task, raw, self.judged)
+        entry.raw = raw / entry.temperature
+        entry.score = self.score(entry.raw)
+
+    def _weigh(self) -> bool:
+        """Whether there is any member. Without held-out rows, all count alike."""
+        trained = [entry for entry in self.entries if entry.bags]
+        whole = [entry for entry in trained if len(entry.bags) == len(self.jobs)] or trained[:1]
+        outputs = [entry.raw for entry in whole if entry.raw is not None]
+        weights = greedy_weights(outputs, self.score) if outputs else np.ones(len(whole))
+        for entry in trained:
+            entry.weight, entry.status = 0.0, "out of time"
+        for entry, weight in zip(whole, weights, strict=True):
+            entry.weight, entry.status = float(weight / weights.sum()), "trained"
+        return bool(whole)
+
+    def _most_promising(self, waiting: Sequence[Candidate]) -> Candidate:
+        """A family earns more members with its weight; one that is new gets a chance last."""
+        self._weigh()
+
+        def promise(candidate: Candidate) -> float:
+            kin = [e for e in self.entries if e.candidate.family == candidate.family and e.bags]
+            return (0.05 + sum(each.weight for each in kin)) / (len(kin) or 2)
+
+        return max(waiting, key=promise)
+
+    def _expected_seconds(self, candidate: Candidate) -> float:
+        trained = [entry for entry in self.entries if entry.bags]
+        known = [e for e in trained if e.candidate.family == candidate.family] or trained
+        rates = [entry.seconds / entry.candidate.cost for entry in known]
+        return candidate.cost * float(np.mean(rates)) if rates else 0.0
+
+    def _give_up(self) -> None:
+        raise next(entry.error for entry in self.entries if entry.error is not None)
+
+    def leaderboard(self) -> dict[str, list[Any]]:
+        ordered = sorted(self.entries, key=lambda e: math.inf if math.isnan(e.score) else -e.score)
+        return {
+            "member": [entry.candidate.name for entry in ordered],
+            "family": [entry.candidate.family for entry in ordered],
+            "score": [entry.score for entry in ordered],
+            "seconds": [entry.seconds for entry in ordered],
+            "weight": [entry.weight for entry in ordered],
+            "status": [entry.status for entry in ordered],
+        }
+
+
+def _held_out_rows(jobs: list[Job]) -> Sample:
+    """Each once, or the training rows if there are none."""
+    parts = [job.valid for job in jobs if job.valid is not None] or [jobs[0].train]
+    rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
+    y, weight = (
+        np.concatenate([getattr(p, name) for p in parts])[first] for name in ("y", "weight")
+    )
+    return Sample(parts[0].table, rows, y, weight)
+
+
+def _blended(entries: list[Entry], fold: int) -> Bag:
+    parts, raw, effects = [], None, np.zeros_like(entries[0].bags[fold].effects)
+    for entry in entries:
+        bag, factor = entry.bags[fold], entry.weight / entry.temperature
+        parts.append(Part(entry.candidate.name, entry.candidate.family, factor, bag.member))
+        effects += entry.weight * bag.effects / (bag.effects.sum() or 1)
+        if bag.job.valid is not None and bag.raw is not None:
+            raw = factor * bag.raw + (0 if raw is None else raw)
+    return Bag(entries[0].bags[fold].job, Blend(parts), raw, effects)

@@ -1,0 +1,34 @@
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Option
+
+from tabgrove.cli.options import JsonFlag, Report, asks_question
+from tabgrove.cli.output import print_json, print_table, tell
+
+
+@asks_question
+def compare(
+    question: Any,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A family or a booster; repeat it. Default: all there are."),
+    ] = None,
+    folds: Annotated[int, Option(metavar="N", help="All models get the same ones.")] = 3,
+    time_limit: Annotated[
+        float, Option(metavar="SECONDS", help="For each fit of one of ours.")
+    ] = 60,
+    report: Report = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Cross-validate our families beside whichever of CatBoost, XGBoost and LightGBM are installed."""
+    from tabgrove.jobs import tables
+    from tabgrove.jobs.comparison import compare_file
+
+    question = replace(question, settings={"time_limit": time_limit} | question.settings)
+    found = compare_file(question, model or [], folds, report, tell)
+    if as_json:
+        print_json(found)
+    else:
+        print(f"Mean ± standard deviation over {found.folds} folds, and seconds per fold")
+        print_table(tables.comparison(found))

@@ -1,0 +1,28 @@
+from typing import Annotated, Any
+
+from typer import Option
+
+from tabgrove.cli.options import JsonFlag, Keep, ModelFile, TableOut, reads_data
+from tabgrove.cli.output import write_results
+
+
+@reads_data
+def explain(
+    model: ModelFile,
+    data: Any,
+    top: Annotated[int, Option(metavar="N", min=1, help="Reasons per row.")] = 3,
+    label: Annotated[
+        str | None,
+        Option(
+            "--class", metavar="LABEL", help="Default: the positive class, or each row's likeliest."
+        ),
+    ] = None,
+    out: TableOut = None,
+    keep: Keep = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give the main reasons for every row's prediction."""
+    from tabgrove.jobs.prediction import explain_file
+
+    parts = explain_file(model, data, keep or [], top, label)
+    write_results(parts, out, [model, data.path], as_json, "explanations")

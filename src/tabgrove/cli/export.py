@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tabgrove.cli.options import ModelFile
+from tabgrove.cli.output import tell
+
+
+def export(
+    model: ModelFile,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: MODEL's name with .onnx.")
+    ] = None,
+) -> None:
+    """Write a model as ONNX, which predicts from the raw columns without tabgrove."""
+    from tabgrove.jobs.outputs import check_outputs
+    from tabgrove.jobs.prediction import load_predictor
+
+    out = out or model.with_suffix(".onnx")
+    check_outputs({"--out": out}, [model])
+    load_predictor(model).to_onnx(out)
+    tell(f"Wrote {out}.")

@@ -1,0 +1,139 @@
+"""Flags that several commands share. A command takes each group as one argument."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Command = Callable[..., None]
+
+JsonFlag = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` saved.")]
+ModelOut = Annotated[
+    Path | None, Option(metavar="MODEL", help="Default: DATA's name with .tabgrove, here.")
+]
+TableOut = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="CSV, or Parquet or JSON by its suffix. Default: standard output."),
+]
+Keep = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Copy a column, such as an id, to the output.")
+]
+Report = Annotated[Path | None, Option(metavar="HTML", help="Also write a page about it.")]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Work on Ray: 'local' starts it, and an address joins it."),
+]
+
+
+def column(meaning: str) -> Any:
+    return Option(metavar="COLUMN", help=meaning)
+
+
+def data_flags(
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A table's file or folder, or - for standard input.")
+    ],
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
+    table: Annotated[
+        int | None, Option(metavar="N", help="Which of several stacked tables, from 1.")
+    ] = None,
+    header: Annotated[
+        str, Option(metavar="ROW", help="The header's row from 1, or 'none'.")
+    ] = "auto",
+    separator: Annotated[
+        str | None, Option(metavar="S", help="One character, 'tab' or 'space'.")
+    ] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1251.")] = None,
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")] = None,
+    dates: Annotated[
+        str | None, Option(metavar="ORDER", help="How to read 01/02/2024: dmy or mdy.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, Option(metavar="CELL", help="A code for missing, such as -200.")
+    ] = None,
+    stream: Annotated[
+        bool | None,
+        Option(
+            "--stream/--no-stream",
+            help="Read in parts. Default: if it is large.",
+            show_default=False,
+        ),
+    ] = None,
+) -> Any:
+    from tabgrove.jobs.rows import Data
+    from tabgrove.reading.options import Options
+
+    row: Any = False if header.lower() == "none" else int(header) if header.isdecimal() else header
+    return Data(
+        data,
+        Options((), sheet, table, row, separator, encoding, decimal, dates, missing or []),
+        stream,
+    )
+
+
+def question_flags(
+    data: Any,
+    target: Annotated[
+        list[str], column("What to predict, by name or position. Repeat it for several targets.")
+    ],
+    task: Annotated[
+        str | None, Option(metavar="T", help="classification, regression or ranking.")
+    ] = None,
+    drop: Annotated[list[str] | None, column("Leave a column out. May be repeated.")] = None,
+    weight: Annotated[str | None, column("Each row's weight.")] = None,
+    qid: Annotated[str | None, column("Each row's query; this makes the task ranking.")] = None,
+    group: Annotated[str | None, column("Rows of one group are held out together.")] = None,
+    time: Annotated[str | None, column("Hold out the latest rows, then refit on all.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any setting of the estimator."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
+) -> Any:
+    from tabgrove.jobs.problems import Question, parse_settings
+    from tabgrove.jobs.rows import Roles
+
+    given = {"random_state": seed} | parse_settings(settings or [])
+    return Question(data, Roles(target, weight, qid, group), task, drop or [], time, given)
+
+
+def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Put the group's flags in place of the command's argument `name`, which gets its result."""
+
+    def decorate(command: Command) -> Command:
+        own, shared = (
+            inspect.signature(each, eval_str=True).parameters for each in (command, group)
+        )
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            built = group(**{key: given.pop(key) for key in shared})
+            command(**given, **{name: built})
+
+        parameters = [each for key, each in own.items() if key != name] + list(shared.values())
+        parameters.sort(key=lambda each: each.default is not each.empty)  # the required ones first
+        run.__signature__ = inspect.Signature(
+            [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+        )  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+reads_data = with_group("data", data_flags)
+
+
+def asks_question(command: Command) -> Command:
+    return reads_data(with_group("question", question_flags)(command))
+
+
+def default_model_path(question: Any) -> Path:
+    name = question.data.path.resolve().name.split(".")[0]
+    return Path(f"{'model' if name in ('-', '') else question.data.path.resolve().stem}.tabgrove")

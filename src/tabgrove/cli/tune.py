@@ -1,0 +1,52 @@
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, asks_question, default_model_path
+from tabgrove.cli.output import print_json, tell
+
+
+@asks_question
+def tune(
+    question: Any,
+    model: Annotated[str, Option(metavar="FAMILY", help="Any but auto.")] = "node",
+    out: ModelOut = None,
+    trials: Annotated[
+        int | None,
+        Option(metavar="N", help="In all. Default: 30, or as many as a time limit allows."),
+    ] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="For the search and the last fit.")
+    ] = None,
+    folds: Annotated[int, Option(metavar="N", help="Per trial.")] = 3,
+    study: Annotated[
+        Path | None, Option(metavar="FILE", help="A journal, from which the same command goes on.")
+    ] = None,
+    cluster: Cluster = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search one family's settings with Optuna, and save a model with the best."""
+    from tabgrove.jobs.tuning import tune_file
+    from tabgrove.table.showing import show_number
+
+    found = tune_file(
+        question, model, out or default_model_path(question), tell, cv=folds, study=study, cluster=cluster,
+        n_trials=30 if trials is None and time_limit is None else trials, time_limit=time_limit,
+    )  # fmt: skip
+    if as_json:
+        print_json(found)
+        return
+    untuned = (
+        ""
+        if found.default_score is None
+        else f", against {show_number(found.default_score)} untuned"
+    )
+    print(
+        f"Best of {found.trials} trials: {show_number(found.best_score)}{untuned}. Higher is better."
+    )
+    flags = [
+        f"--set {shlex.quote(f'{name}={value!r}')}" for name, value in found.best_settings.items()
+    ]
+    print(" ".join([f"--model {model}", *flags]))

@@ -1,0 +1,97 @@
+"""A cascade. Its sums keep the kernels' order, as the last bit can decide the next level's bin."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabgrove.deepforest.binning import Binner
+from tabgrove.deepforest.cascade import Cascade
+from tabgrove.deepforest.encoding import TableEncoder
+from tabgrove.deepforest.forest import Forest
+from tabgrove.errors import InputError
+from tabgrove.export.columns import Rows, search
+from tabgrove.export.graph import ML, Value
+
+_BRANCH_IF_LESS = 1
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def raw_outputs(cascade: Cascade, rows: Rows) -> Value:
+    graph, encoder = rows.numbers.graph, cascade.encoder
+    assert isinstance(encoder, TableEncoder)
+    assert isinstance(encoder.numbers, Binner)
+    scores = [
+        codes.look_up(each)
+        for codes, each in zip(rows.codes, encoder.scores, strict=True)
+        if each.size
+    ]
+    grain = _bins(graph.join([*scores, rows.zeros]), encoder.categories) + _bins(
+        rows.numbers, encoder.numbers
+    )
+    result, vectors, is_done = rows.zeros, list[Value](), None
+    for level in cascade.levels:
+        before = [] if level.binner is None else _bins(graph.join(vectors), level.binner)
+        features = graph.join([*before, *grain, rows.zeros])
+        vectors = [_forest(each, features) for each in level.learners if isinstance(each, Forest)]
+        vectors = [each + result for each in vectors] if level.corrects else vectors
+        weighted = [each * weight for each, weight in zip(vectors, level.weights, strict=True)]
+        if level.screen is not None:
+            is_sure = result.reduce("Max", 1, keep=True) >= level.screen
+            is_done = is_sure if is_done is None else is_done("Or", is_sure)
+        found = sum(weighted[1:], weighted[0])
+        result = found if is_done is None else found.unless(is_done, result)
+    if cascade.link == "log":
+        return (result.at_least(0) + cascade.floor)("Log")
+    if cascade.link == "logit":
+        of_true = result.part(-cascade.n_outputs, None).clip(0, 1)
+        return ((of_true + cascade.floor) / (1 - of_true + cascade.floor))("Log")
+    return result
+
+
+def _bins(values: Value, binner: Binner) -> list[Value]:
+    if not len(binner):
+        return []
+    cuts = np.full((len(binner), 256), np.inf, np.float32)
+    for own, start, stop in zip(cuts, binner.starts, binner.starts[1:], strict=False):
+        own[: stop - start] = binner.cuts[start:stop]
+    x = values.take(binner.columns)
+    found = (search(x, cuts, or_equal=True) % 256).to(np.float32)
+    return [found.unless(x.is_nan(), binner.missing_bins)]
+
+
+def _forest(forest: Forest, features: Value) -> Value:
+    values = np.concatenate(
+        [np.eye(len(forest.prior), dtype=np.float32)[: forest.n_pure], forest.values]
+    )
+    if len(values) > _EXACT_IN_FLOAT32:
+        raise InputError("A forest has too many leaves for ONNX. Lower n_trees.")
+    leaves, n_trees = _leaf_numbers(forest, features).look_up(values), len(forest.roots)
+    if forest.quantile is not None:
+        return leaves.sorted(n_trees, 1, falling=False).take(int(forest.quantile * n_trees))
+    return leaves.cumsum(1).take(-1) / n_trees
+
+
+def _leaf_numbers(forest: Forest, features: Value) -> Value:
+    """[rows, trees]. ONNX gives a leaf one number, so that is its line in the table of values."""
+    is_bare = forest.roots < 0  # such a tree gets a split that decides nothing
+    stubs = np.c_[0 * forest.roots, forest.roots, forest.roots][is_bare]
+    splits = np.r_[forest.splits, stubs]
+    roots = np.where(is_bare, len(forest.splits) + np.cumsum(is_bare) - 1, forest.roots)
+    owners, nodes, trees = np.zeros(len(splits), np.int64), roots, np.arange(len(roots))
+    while len(nodes):
+        owners[nodes] = trees
+        nodes, trees = splits[nodes, 1:].ravel(), trees.repeat(2)
+        nodes, trees = nodes[nodes >= 0], trees[nodes >= 0]
+    children = splits[:, 1:]
+    is_leaf = children < 0
+    numbers = np.where(is_leaf, np.cumsum(is_leaf).reshape(-1, 2) - 1, children)
+    return features(
+        "TreeEnsemble", domain=ML, n_targets=len(roots), tree_roots=roots.tolist(),
+        nodes_featureids=(splits[:, 0] >> 8).tolist(),
+        nodes_splits=(splits[:, 0] & 255).astype(np.float32),
+        nodes_modes=np.full(len(splits), _BRANCH_IF_LESS, np.uint8),
+        nodes_truenodeids=numbers[:, 0].tolist(), nodes_trueleafs=(1 * is_leaf[:, 0]).tolist(),
+        nodes_falsenodeids=numbers[:, 1].tolist(), nodes_falseleafs=(1 * is_leaf[:, 1]).tolist(),
+        leaf_targetids=owners[np.nonzero(is_leaf)[0]].tolist(),
+        leaf_weights=(~children[is_leaf]).astype(np.float32),
+    ).to(np.int64)  # fmt: skip

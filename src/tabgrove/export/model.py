@@ -1,0 +1,86 @@
+"""A whole model: its columns, its bags, and its task's predictions."""
+
+from __future__ import annotations
+
+import json
+import os
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from tabgrove.atomic import write_atomically
+from tabgrove.auto.blend import Blend
+from tabgrove.core.fitted import Fitted
+from tabgrove.core.tasks import Classification, Regression
+from tabgrove.errors import InputError
+from tabgrove.export.columns import Rows
+from tabgrove.export.graph import Graph, Value
+
+_OUTPUTS = ("prediction", "probabilities")
+_MOST_BYTES = 2**31 - 1  # of a protocol buffer
+
+Outputs = dict[str, tuple[Value, list[int]]]
+
+
+def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+    if obstacles := fitted.export_obstacles:
+        raise InputError(
+            f"ONNX cannot hold {' or '.join(obstacles)}. Fit without that, or use `save`."
+        )
+    names = [f"{name}_input" if name in (*_OUTPUTS, "") else name for name in fitted.schema.names]
+    graph, task = Graph(names), fitted.task
+    rows = Rows.read(graph, fitted.schema, names)
+    bags = [_raw_outputs(member, rows).to(np.float64) for member in fitted.members]
+    raw = sum(bags[1:], bags[0]) / (len(bags) * fitted.temperature)
+    if isinstance(task, Classification):
+        outputs = _classified(raw, task)
+    else:
+        assert isinstance(task, Regression)
+        values = (raw("Exp") if task.loss == "poisson" else raw) * task.scale + task.centre
+        outputs = {
+            "prediction": (values.take(0), [])
+            if task.n_outputs == 1
+            else (values, [task.n_outputs])
+        }
+    model = graph.to_model(outputs, {"outputs": json.dumps(task.output_names, default=str)})
+    try:
+        content = model.SerializeToString()
+    except Exception as error:  # protobuf's class for this depends on its build
+        raise InputError(
+            f"The model exceeds the 2 GB of an ONNX file ({error}). Use fewer trees or bags."
+        ) from error
+    with write_atomically(path) as file:
+        file.write(content)
+
+
+def _raw_outputs(member: Any, rows: Rows) -> Value:
+    if isinstance(member, Blend):
+        parts = [_raw_outputs(part.member, rows) * part.factor for part in member.parts]
+        return sum(parts[1:], parts[0])
+    family = type(member).__module__.split(".")[1]  # each has a module of its name here
+    return import_module(f"tabgrove.export.{family}").raw_outputs(member, rows)
+
+
+def _classified(raw: Value, task: Classification) -> Outputs:
+    n_classes = len(task.classes)
+    if task.loss == "softmax":
+        chances = raw("Softmax", axis=1)
+    else:
+        odds_against = (raw * (-1 if task.multilabel else np.array([1, -1]))).clip(-700, 700)("Exp")
+        chances = (odds_against + 1)("Reciprocal")
+    probabilities = chances, [n_classes]
+    if task.multilabel:
+        says_yes = chances >= task.thresholds if task.thresholds else chances > 0.5
+        return {"prediction": (says_yes.to(np.int64), [n_classes]), "probabilities": probabilities}
+    if task.thresholds is not None and task.positive is not None:
+        is_positive = np.arange(n_classes) == task.positive
+        boost = (chances >= task.thresholds[0]).to(np.float64) * 4 - 2
+        chances = chances + boost * is_positive
+    labels = (
+        task.classes
+        if task.classes.dtype.kind in "biuf"
+        else task.classes.astype(str).astype(object)
+    )
+    chosen = chances("ArgMax", axis=1, keepdims=0, dtype=np.int64)
+    return {"prediction": (chosen.look_up(labels), []), "probabilities": probabilities}

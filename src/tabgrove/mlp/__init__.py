@@ -1,0 +1,1 @@
+"""A packed ensemble of MLPs with numeric embeddings."""

@@ -1,0 +1,101 @@
+"""A trained NODE's selectors and trees, in the user's own columns and units."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.core.fitted import Fitted
+from tabgrove.errors import InputError
+from tabgrove.neural.encoding import InputEncoder
+from tabgrove.node.sparse import SparseLayer, SparseNODE
+from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.schema import Schema
+from tabgrove.table.showing import show_cell
+from tabgrove.table.table import FIRST_LEVEL_CODE
+
+EARLIER = "(earlier layers)"
+_MOST_LEVELS_SHOWN = 3
+
+
+class TreeRules(NamedTuple):
+    """A question is soft, and may mix columns. Its words are those of its main one alone."""
+
+    questions: pd.DataFrame  # per level: the question, and its main input's share of the weight
+    leaves: pd.DataFrame  # per leaf: "yes" or "no" to each question, and its raw outputs
+
+
+def selectors(member: SparseNODE, schema: Schema) -> pd.DataFrame:
+    n_columns, frames = len(schema.columns), {}
+    for number, layer in enumerate(member.layers):
+        sources = np.full(layer.n_inputs, n_columns)
+        sources[: member.encoder.n_inputs] = member.encoder.sources(schema.layout)
+        weights = np.zeros((len(layer.thresholds), n_columns + 1))
+        owners = np.repeat(np.arange(len(weights)), np.diff(layer.offsets))
+        np.add.at(weights, (owners, sources[layer.columns]), np.abs(layer.weights))
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+        n_trees = len(layer.leaves)
+        index = pd.MultiIndex.from_product([range(n_trees), range(len(weights) // n_trees)])
+        frames[number] = pd.DataFrame(weights, index, [*schema.names, EARLIER])
+    found = pd.concat(frames, names=["layer", "tree", "level"])
+    return found if len(frames) > 1 else found.iloc[:, :-1]
+
+
+def tree_rules(member: SparseNODE, fitted: Fitted, layer: int, tree: int) -> TreeRules:
+    if not 0 <= layer < len(member.layers):
+        raise InputError(f"layer must be from 0 to {len(member.layers) - 1}; got {layer!r}.")
+    own = member.layers[layer]
+    if not 0 <= tree < len(own.leaves):
+        raise InputError(f"tree must be from 0 to {len(own.leaves) - 1}; got {tree!r}.")
+    depth = len(own.thresholds) // len(own.leaves)
+    asked = [_question(own, tree * depth + i, member.encoder, fitted.schema) for i in range(depth)]
+    bits = np.arange(2**depth)[:, None] >> np.arange(depth) & 1
+    says_yes = bits == [is_upright for _, _, is_upright in asked]
+    leaves = pd.DataFrame(np.where(says_yes, "yes", "no")).add_prefix("question ")
+    outputs = member.scale * own.leaves[tree, :, : len(member.bias)]
+    leaves[[str(name) for name in fitted.task.output_names[-outputs.shape[1] :]]] = outputs
+    questions = pd.DataFrame([each[:2] for each in asked], columns=["question", "weight"])
+    return TreeRules(questions.rename_axis("level"), leaves.rename_axis("leaf"))
+
+
+def _question(
+    layer: SparseLayer, selector: int, encoder: InputEncoder, schema: Schema
+) -> tuple[str, float, bool]:
+    """Its words, its main input's share, and whether "yes" opens the gate."""
+    span = slice(*layer.offsets[selector : selector + 2])
+    columns, weights = layer.columns[span], layer.weights[span]
+    if len(weights) == 0:
+        return "always", 0.0, bool(layer.thresholds[selector] < 0)
+    main = np.abs(weights).argmax()
+    words = _above(int(columns[main]), layer.thresholds[selector] / weights[main], encoder, schema)
+    return words, float(np.abs(weights[main]) / np.abs(weights).sum()), bool(weights[main] > 0)
+
+
+def _above(position: int, cut: float, encoder: InputEncoder, schema: Schema) -> str:
+    """What it means for that input to lie above the cut."""
+    if position >= encoder.n_inputs:
+        return f"output {position - encoder.n_inputs} of {EARLIER} > {cut:.3g}"
+    source = int(encoder.sources(schema.layout)[position])
+    column, n_numbers = schema.columns[source], len(encoder.slots) + len(encoder.flagged)
+    if position < len(encoder.slots):
+        if len(encoder.heights):
+            cut = float(np.interp(cut, encoder.heights[position], encoder.knots[position]))
+        part = int(encoder.slots[position]) - schema.slots[source]
+        if isinstance(column, NumberColumn):
+            return f"{column.name} > {show_cell(cut * column.scale + column.centre)}"
+        if isinstance(column, DateColumn) and part == 0:
+            return (
+                f"{column.name} after {pd.Timestamp(column.centre + cut * 86_400, unit='s').date()}"
+            )
+        name = DateColumn.parts[part] if isinstance(column, DateColumn) else f"text feature {part}"
+        return f"{column.name} ({name}) > {cut:.3g}"
+    if position < n_numbers or not isinstance(column, CategoryColumn) or not encoder.widths.any():
+        return f"{column.name} is missing"
+    slot = schema.slots[source]
+    width, at = encoder.widths[slot], position - n_numbers - encoder.widths[:slot].sum()
+    values = encoder.lookups[encoder.offsets[slot] + at :: width][FIRST_LEVEL_CODE:]
+    above = [level for level, value in zip(column.levels, values, strict=False) if value > cut]
+    more = f" or {len(above) - _MOST_LEVELS_SHOWN} more" * (len(above) > _MOST_LEVELS_SHOWN)
+    return f"{column.name} is {', '.join(above[:_MOST_LEVELS_SHOWN]) or 'missing'}{more}"

@@ -1,0 +1,77 @@
+"""Predictions against the truth. Give rows that the model has not seen, or its out-of-fold ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.errors import InputError
+from tabgrove.plot.drawing import BLUE, GREY, Axes, axes, heat, label, largest
+
+_MOST_CLASSES, _MOST_POINTS = 12, 600
+
+
+def calibration(
+    y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
+    """How often it comes true, by tenths of the rows: the second of two classes, or the likeliest."""
+    ax, probabilities, classes = axes(ax), np.asarray(probabilities), np.asarray(classes)
+    if probabilities.shape != (len(y), len(classes)):
+        raise InputError(
+            f"probabilities must be [{len(y)} rows, {len(classes)} classes]; got {probabilities.shape}."
+        )
+    said = np.ones(len(y), int) if len(classes) == 2 else probabilities.argmax(axis=1)
+    chances, is_right = probabilities[np.arange(len(y)), said], np.asarray(y) == classes[said]
+    weight = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+    parts = np.array_split(np.argsort(chances), int(np.clip(len(y) // 20, 1, 10)))
+    ax.plot([0, 1], [0, 1], ":", color=GREY)
+    ax.plot(
+        *([np.average(each[p], weights=weight[p]) for p in parts] for each in (chances, is_right)),
+        "o-",
+        color=BLUE,
+    )
+    about = label(classes[1], 18) if len(classes) == 2 else "the likeliest class"
+    ax.set(xlabel=f"predicted probability of {about}", ylabel="how often it was true")
+    return ax
+
+
+def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
+    """Counts of rows, shaded by their share of the true class. Of many classes, the commonest."""
+    ax, counts = axes(ax), pd.crosstab(np.asarray(y), np.asarray(predicted))
+    classes = counts.index.union(counts.columns)
+    counts = counts.reindex(index=classes, columns=classes, fill_value=0)
+    kept = np.sort(largest(counts.sum(axis=1).to_numpy(), _MOST_CLASSES))
+    shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy()[kept][:, kept]
+    is_long = sum(len(str(name)) for name in classes[kept]) > 24
+    heat(ax, shares, list(classes[kept]), list(classes[kept]), upright=is_long)
+    for (row, column), count in np.ndenumerate(counts.to_numpy()[kept][:, kept]):
+        colour = "white" if shares[row, column] > 0.6 * shares.max() else "black"
+        size = "medium" if len(kept) < 6 else "xx-small"
+        ax.text(
+            column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", color=colour, size=size
+        )
+    ax.set(xlabel="predicted", ylabel="true")
+    return ax
+
+
+def residuals(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
+    """The truth less the prediction, for some hundred rows, with its mean and middle 80% over all."""
+    ax, predicted = axes(ax), np.ravel(predicted).astype(float)
+    errors = np.ravel(y).astype(float) - predicted
+    some = np.random.default_rng(0).permutation(len(errors))[:_MOST_POINTS]
+    parts = np.array_split(np.argsort(predicted), int(np.clip(len(errors) // 30, 1, 12)))
+    middles = [predicted[part].mean() for part in parts]
+    ax.plot(predicted[some], errors[some], ".", color=GREY, alpha=0.4, markersize=4)
+    ax.fill_between(
+        middles,
+        *np.transpose([np.quantile(errors[p], [0.1, 0.9]) for p in parts]),
+        color=BLUE,
+        alpha=0.2,
+    )
+    ax.plot(middles, [errors[part].mean() for part in parts], color=BLUE)
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.locator_params(nbins=5)
+    ax.set(xlabel="prediction", ylabel="truth less prediction")
+    return ax

@@ -1,0 +1,50 @@
+"""Numbers that stand for "missing", such as -200 or 9999."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.reading.options import Options, notify, option
+from tabgrove.table.columns import number_or_nan
+from tabgrove.table.schema import listing
+
+_CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+|-9{2,}[78]|-32768")
+_FEWEST_OTHERS = 10
+
+
+def without_codes(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
+    codes = [code for code in map(number_or_nan, options.missing) if not np.isnan(code)]
+    words = [code for code in options.missing if isinstance(code, str)]
+    for name in frame.columns if options.missing else []:
+        if (is_code := frame[name].isin(codes if frame[name].dtype.kind in "iuf" else words)).any():
+            frame[name] = frame[name].mask(is_code)
+    return frame
+
+
+def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
+    """Such a number repeats at one end of a column, far from all the others or below zero alone."""
+    found = defaultdict(list)
+    for name, cells in frame.items():
+        if not (
+            isinstance(cells.dtype, np.dtype)
+            and cells.dtype.kind in "if"
+            and len(cells) > _FEWEST_OTHERS
+        ):
+            continue
+        values = cells.to_numpy()
+        for end in {np.fmin.reduce(values), np.fmax.reduce(values)}:
+            if _CODE.fullmatch(text := f"{end:.10g}") and np.count_nonzero(values == end) > 1:
+                others = values[(values != end) & np.isfinite(values)]
+                gap = np.abs(others - float(end)).min() if len(others) >= _FEWEST_OTHERS else 0
+                if gap and (gap > np.ptp(others.astype(float)) or end < 0 <= others.min()):
+                    found[text].append(name)
+    for text, names in found.items():
+        code = float(text) if "." in text else int(text)
+        notify(
+            path,
+            f"{text} is far from the other values of {listing(names, 5)}. If it means missing, give {option('missing', [code])}.",
+        )

@@ -1,0 +1,120 @@
+"""Delimited text, from its bytes to typed columns."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabgrove.errors import InputError
+from tabgrove.reading.layout import (
+    SPACES,
+    Layout,
+    find_layout,
+    find_separator,
+    first_rows,
+    spaces_to_commas,
+)
+from tabgrove.reading.options import Notes, Options, notify, option
+from tabgrove.reading.rows import split_body
+from tabgrove.reading.typing import typed_columns
+from tabgrove.table.cells import level_key
+
+_HEAD_BYTES = 2**22
+
+
+def read_delimited(content: bytes, path: str, options: Options) -> pd.DataFrame:
+    """`content` is UTF-8."""
+    content, separator, shown = with_separator(content.rstrip(b"\0\x1a"), options)
+    for number in range(1, (options.table or 1) + 1):
+        layout, content = split_head(content, separator, options, path)
+        body = split_body(content, layout, path)
+        if number == (options.table or 1):
+            break
+        if body.next_table is None:
+            raise InputError(
+                f"{path} has {number} table(s), so table={options.table} is not in it."
+            )
+        text = content.decode()
+        content = text[
+            first_rows(text, separator, layout.quote, body.next_table)[-1].end :
+        ].encode()
+    if body.next_table is not None and options.table is None:
+        row = layout.skipped + body.next_table + 1
+        notify(
+            path,
+            f"another table starts in row {row}, and only the first is read. For that one, give {option('table', 2)}.",
+        )
+    frame = to_frame(named_columns(body.columns, layout), options, path, separator)
+    frame.attrs["tabgrove"] |= {"separator": shown, "rows above the data": layout.skipped}
+    return frame
+
+
+def with_separator(content: bytes, options: Options) -> tuple[bytes, str, str]:
+    """The content as its separator will split it, that separator, and the file's own."""
+    separator = options.separator
+    if declared := re.match(rb'"?sep=(.)"?\r?\n', content):  # Excel's way to name it
+        content, separator = content[declared.end() :], separator or declared[1].decode()
+    separator = separator or find_separator(_head(content))
+    if separator == SPACES:
+        return spaces_to_commas(content.decode()).encode(), ",", "spaces"
+    return content, separator, separator
+
+
+def split_head(content: bytes, separator: str, options: Options, path: str) -> tuple[Layout, bytes]:
+    head = _head(content)
+    layout = find_layout(head, separator, options, path)
+    return layout, content[len(head[: layout.body_start].encode()) :]
+
+
+def named_columns(columns: list[pa.ChunkedArray], layout: Layout) -> dict[str, pa.ChunkedArray]:
+    """Without those that have no name and are empty, or only count the rows."""
+    found = {}
+    for position, (name, column) in enumerate(zip(layout.names, columns, strict=True)):
+        is_unnamed = not name or layout.header is None
+        is_empty = is_unnamed and not pc.any(pc.match_substring_regex(column, r"\S")).as_py()
+        if not (name or is_empty or (position == 0 and _counts_rows(column))) or (
+            name and not (is_empty and position == len(columns) - 1)
+        ):
+            found[name or f"column_{position}"] = column
+    return found
+
+
+def to_frame(
+    columns: dict[str, pa.ChunkedArray], options: Options, path: str, separator: str = ","
+) -> pd.DataFrame:
+    typed, notations = typed_columns(columns, options, path, separator)
+    copied = set(map(level_key, options.copied))
+    typed |= {f"{k}\0": cells.to_pandas() for k, cells in columns.items() if level_key(k) in copied}
+    frame = pd.DataFrame(typed, copy=False)
+    frame.attrs["tabgrove"] = Notes(notations=notations)
+    return frame
+
+
+def as_text(cell: Any) -> str:
+    """A cell of a workbook or of JSON, as a CSV file would have it."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return str(int(cell))
+    if hasattr(cell, "total_seconds"):
+        return str(cell.total_seconds())
+    return "" if cell is None else str(cell)
+
+
+def _head(content: bytes) -> str:
+    """Some hundred lines, or a few very long ones."""
+    size = 2**16
+    while size < _HEAD_BYTES and content.count(b"\n", 0, size) < 250:
+        size *= 4
+    head = content[:size]
+    if len(content) > size and (end := max(head.rfind(b"\n"), head.rfind(b"\r"))) > 0:
+        head = head[: end + 1]
+    return head.decode(errors="ignore")
+
+
+def _counts_rows(column: pa.ChunkedArray) -> bool:
+    """Whether this is the row index that pandas and R write first."""
+    is_whole = pc.all(pc.utf8_is_decimal(column)).as_py()
+    return bool(is_whole and pc.count_distinct(column).as_py() == len(column))

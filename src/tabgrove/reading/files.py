@@ -1,0 +1,117 @@
+"""`read_table`: any file to a frame. The format is told from the content, not from the suffix."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+import pandas as pd
+
+from tabgrove.errors import InputError
+from tabgrove.reading import formats
+from tabgrove.reading.codes import notify_of_codes, without_codes
+from tabgrove.reading.decoding import find_encoding, to_utf8
+from tabgrove.reading.delimited import read_delimited
+from tabgrove.reading.options import Notes, Options
+from tabgrove.reading.parts import parquet_parts
+from tabgrove.reading.unpacking import read_whole
+from tabgrove.reading.workbooks import read_workbook
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    as_text: Collection[str] = (),
+    sheet: str | int | None = None,
+    table: int | None = None,
+    header: bool | int | Literal["auto"] = "auto",
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: Sequence[Any] = (),
+) -> pd.DataFrame:
+    """Read a file as a pandas frame. The options are needed only where a warning names them.
+
+    Parameters
+    ----------
+    path : path
+        CSV or other delimited text, Excel, Parquet, Arrow, JSON Lines, ARFF or LibSVM, compressed
+        or not; a folder of Parquet files; or "-" for standard input.
+    as_text : collection of str
+        Columns to keep as written, even if they look like numbers or dates.
+    sheet : str or int
+        A workbook's sheet, by name or by its number from 1.
+    table : int
+        Which of several tables below each other, from 1.
+    header : False or int
+        No header, or the number of its row, from 1.
+    separator : str
+        One character, "tab" or "space".
+    encoding : str
+    decimal : "." or ","
+    dates : "dmy" or "mdy"
+        How to read 01/02/2024.
+    missing : list
+        More cells that mean missing, such as [-200].
+    """
+    options = Options(as_text, sheet, table, header, separator, encoding, decimal, dates, missing)
+    return read_with(os.fspath(path), options)
+
+
+def read_with(path: str, options: Options) -> pd.DataFrame:
+    if os.path.isdir(path):
+        frame, kind = pd.concat(parquet_parts(path), ignore_index=True), "Parquet"
+        frame.attrs["tabgrove"] = Notes()
+    else:
+        frame, kind = _read_content(
+            read_whole(path), "standard input" if path == "-" else path, options
+        )
+    frame.attrs["tabgrove"]["format"] = kind
+    frame = without_codes(frame, options)
+    if not options.expected:
+        notify_of_codes(frame, path)
+    return frame
+
+
+def binary_format(start: bytes, path: str) -> str | None:
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return "workbook"
+    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return "Arrow"
+    is_parquet = start.startswith(b"PAR1") and (b"\0" in start[:4096] or start[4:5] == b"\x15")
+    return "Parquet" if is_parquet or path.lower().endswith(PARQUET_SUFFIXES) else None
+
+
+def text_format(start: bytes) -> str:
+    patterns = {"JSON": formats.JSON, "ARFF": formats.ARFF, "LibSVM": formats.LIBSVM}
+    return next(
+        (name for name, pattern in patterns.items() if pattern.match(start[: 2**16])),
+        "delimited text",
+    )
+
+
+def _read_content(content: bytes, path: str, options: Options) -> tuple[pd.DataFrame, str]:
+    kind = binary_format(content, path)
+    if kind == "workbook":
+        return read_workbook(content, path, options), kind
+    if options.sheet is not None:
+        raise InputError(f"{path} is not a workbook, so it has no sheet {options.sheet!r}.")
+    if kind is not None:
+        return formats.read_columnar(content, path), kind
+    encoding = options.encoding or find_encoding(content, path)
+    content = to_utf8(content, encoding, path)
+    if (
+        content[:200]
+        .lstrip()
+        .lower()
+        .startswith((b"<!doctype", b"<html", b"<?xml", b"<table", b"%pdf"))
+    ):
+        raise InputError(f"{path} is a page or a document, not a table. Save it as CSV or Excel.")
+    readers = {"JSON": formats.read_json, "ARFF": formats.read_arff, "LibSVM": formats.read_libsvm}
+    frame = readers.get(kind := text_format(content), read_delimited)(content, path, options)
+    frame.attrs["tabgrove"]["encoding"] = encoding
+    return frame, kind

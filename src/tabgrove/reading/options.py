@@ -1,0 +1,109 @@
+"""What settles an ambiguous file, and the notes on how a file was understood."""
+
+from __future__ import annotations
+
+import codecs
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tabgrove.errors import InputError, InputWarning
+from tabgrove.table.columns import DateColumn, NumberColumn
+from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS
+from tabgrove.table.schema import Schema
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
+
+
+@dataclass(frozen=True)
+class Options:
+    """`read_table` describes them."""
+
+    as_text: Collection[str] = ()
+    sheet: str | int | None = None
+    table: int | None = None
+    header: bool | int | Literal["auto"] = "auto"
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    missing: Sequence[Any] = ()
+    learned: Mapping[str, str] = field(default_factory=dict)  # notations, by column
+    copied: Collection[str] = ()  # these also come as written, under their name and a "\0"
+    expected: Sequence[str] = ()  # a model's columns; with them, notices that it has had are spared
+
+    def __post_init__(self) -> None:
+        for name in ("as_text", "missing"):
+            if isinstance(value := getattr(self, name), str | int | float):
+                object.__setattr__(self, name, [value])
+        object.__setattr__(
+            self, "separator", _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        )
+        is_ascii = self.separator is None or (len(self.separator) == 1 and self.separator.isascii())
+        for name, is_right, wanted in (
+            ("decimal", self.decimal in (None, *DECIMAL_MARKS), "'.' or ','"),
+            ("dates", self.dates in (None, *DATE_ORDERS), "'dmy' or 'mdy'"),
+            (
+                "separator",
+                is_ascii and self.separator not in ('"', "\n", "\r"),
+                "one character, 'tab' or 'space'",
+            ),
+            (
+                "table",
+                self.table is None or (type(self.table) is int and self.table > 0),
+                "a number from 1 on",
+            ),
+            (
+                "header",
+                self.header == "auto" or (isinstance(self.header, int) and self.header >= 0),
+                "'auto', False or a row's number from 1 on",
+            ),
+            ("encoding", _is_encoding(self.encoding or "utf-8"), "a name such as 'cp1251'"),
+        ):
+            if not is_right:
+                raise InputError(f"{name} must be {wanted}; got {getattr(self, name)!r}.")
+
+    def by(self, schema: Schema) -> Options:
+        """For a later file, so that one row reads as it would among many."""
+        columns = schema.columns
+        words = [each.name for each in columns if each.kind not in ("number", "date")]
+        words += [
+            c.name for c in columns if isinstance(c, DateColumn) and "%" in (c.text_format or "")
+        ]
+        learned = {each.name: each.decimal for each in columns if isinstance(each, NumberColumn)}
+        learned |= {each.name: each.text_format for each in columns if isinstance(each, DateColumn)}
+        return replace(
+            self,
+            as_text=[*self.as_text, *words],
+            learned={**self.learned, **{name: how for name, how in learned.items() if how}},
+            expected=schema.names,
+        )
+
+
+class Notes(dict[str, Any]):
+    """In a frame's `attrs`, which pandas would copy anew for every column that is taken."""
+
+    def __deepcopy__(self, _: Any) -> Notes:
+        return self
+
+
+def option(name: str, value: Any) -> str:
+    """How to give it, in Python and on the command line."""
+    flag = (
+        "--header none"
+        if value is False
+        else f"--{name} {value[0] if isinstance(value, list) else value}"
+    )
+    return f"{name}={value!r} ({flag})"
+
+
+def notify(path: str, message: str) -> None:
+    warnings.warn(f"{path}: {message}", InputWarning, stacklevel=3)
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        return codecs.lookup(name)._is_text_encoding
+    except LookupError:
+        return False

@@ -1,0 +1,111 @@
+"""Large files, some rows at a time."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from itertools import chain
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
+
+from tabgrove import limits
+from tabgrove.errors import InputError
+from tabgrove.reading.decoding import find_encoding
+from tabgrove.reading.delimited import split_head, with_separator
+from tabgrove.reading.formats import from_arrow
+from tabgrove.reading.layout import Layout
+from tabgrove.reading.options import Options, option
+from tabgrove.reading.rows import split_body
+from tabgrove.reading.unpacking import pieces
+
+PART_CELLS = 2_000_000
+PART_BYTES = 2**24
+
+
+def parquet_parts(path: str) -> Iterator[pd.DataFrame]:
+    """Of a file, or of a folder's files in the order of their names, with any partition keys."""
+    try:
+        dataset = pyarrow.dataset.dataset(
+            path, format="parquet", partitioning="hive", exclude_invalid_files=False
+        )
+        if not dataset.files:
+            raise InputError(f"{path} is a folder without Parquet files. Give a table's file.")
+        names = None
+        for fragment in dataset.get_fragments():
+            keys = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
+            with pyarrow.parquet.ParquetFile(
+                fragment.path, buffer_size=2**16, pre_buffer=False
+            ) as file:
+                if (own := set(file.schema_arrow.names)) != (names := names or own):
+                    raise InputError(
+                        f"{fragment.path} has other columns than the files before it. Move it out of {path}."
+                    )
+                batches = file.iter_batches(1 + PART_CELLS // len(own), use_threads=False)
+                for batch in batches if file.metadata.num_rows else [file.read()]:
+                    yield from_arrow(batch).assign(**keys)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{path} is not a whole Parquet file or folder ({error}). Export it again."
+        ) from error
+
+
+def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.ChunkedArray]]]:
+    """A delimited file's columns, still as text."""
+    stream = _utf8_pieces(path, options)
+    content, separator, shown = with_separator(next(stream, b""), options)
+    if shown == "spaces":
+        raise InputError(
+            f"{path} is aligned by spaces, which cannot be read in parts. Save it as CSV."
+        )
+    layout, content = split_head(content, separator, options, path)
+    n_rows = 0
+    for piece in chain(stream, [None]):
+        end = len(content) if piece is None else _last_row_end(content, layout)
+        if end or piece is None:
+            body = split_body(content[:end], layout, path, first_row=n_rows, is_end=piece is None)
+            if body.next_table is not None:
+                raise InputError(
+                    f"{path} holds several tables, which cannot be read in parts. Save each by itself."
+                )
+            n_rows += len(body.columns[0])
+            yield layout, body.columns
+        content = content[end:] + (piece or b"")
+        if len(content) > 2 * (PART_BYTES + limits.MOST_CELL_BYTES):
+            raise InputError(f"{path}: a quote after row {n_rows:,} never closes. Close it.")
+
+
+def _last_row_end(content: bytes, layout: Layout) -> int:
+    """After a line end that lies outside quotes. The last few rows wait, as they may be notes."""
+    quote, end = layout.quote.encode(), max(0, len(content) - min(2**12, PART_BYTES // 4))
+    newline = b"\n" if b"\n" in content else b"\r"
+    end = content.rfind(newline, 0, end) + 1
+    if (
+        layout.separator.encode() + quote not in content
+        and newline + quote not in content
+        and not content.startswith(quote)
+    ):
+        return end  # any quote is part of a cell, such as 5"
+    is_open = content.count(quote, 0, end) % 2
+    while is_open and end:
+        earlier = content.rfind(newline, 0, end - 1) + 1
+        is_open, end = is_open ^ content.count(quote, earlier, end) % 2, earlier
+    return end
+
+
+def _utf8_pieces(path: str, options: Options) -> Iterator[bytes]:
+    decoder, encoding = None, options.encoding
+    for piece in pieces(path, PART_BYTES):
+        if decoder is None and encoding is None and piece.isascii() and b"\0" not in piece[:4096]:
+            yield piece  # the first accent may come much later
+            continue
+        encoding = encoding or find_encoding(piece, path)
+        decoder = decoder or codecs.getincrementaldecoder(encoding)()
+        try:
+            yield decoder.decode(piece).removeprefix("\ufeff").encode()
+        except UnicodeError:
+            raise InputError(
+                f"{path} is not all in {encoding}. Give {option('encoding', 'cp1252')} or another."
+            ) from None

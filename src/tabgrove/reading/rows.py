@@ -1,0 +1,300 @@
+"""The body of a delimited file as columns of text, without the rows that are no data."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tabgrove import limits
+from tabgrove.arrays import Array
+from tabgrove.errors import InputError
+from tabgrove.reading.layout import Layout
+from tabgrove.reading.options import notify, option
+from tabgrove.reading.typing import is_value
+from tabgrove.table.cells import is_missing_word
+from tabgrove.table.columns import number_or_nan
+
+_TOTAL = re.compile(
+    r"(?i)((grand|sub|overall)[- ]?)?(totale?s?|sums?|summe|gesamt\w*|insgesamt|somme|suma|totaal|"
+    r"average|mean|итого|[合总總小][计計]|평균|합계)( (général|general|result))?:?"
+)
+_MOST_NOTES = 30
+_SUMMED_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Body:
+    columns: list[pa.ChunkedArray]  # an empty cell is null
+    next_table: int | None  # the row of the body, from 0, at which another table starts
+
+
+def split_body(
+    content: bytes, layout: Layout, path: str, *, first_row: int = 0, is_end: bool = True
+) -> Body:
+    """`first_row` counts the body's rows before this content."""
+    return _Rows(content, layout, path, first_row + layout.skipped).tidied(is_end)
+
+
+class _Rows:
+    def __init__(self, content: bytes, layout: Layout, path: str, n_above: int) -> None:
+        self.layout, self.path, self.n_above, self.width = layout, path, n_above, len(layout.names)
+        self.ragged: dict[int, list[str]] = {}  # by row
+        self.table = self._parse(content)
+        self.n_filled = np.zeros(len(self.table), np.int32)
+        for number, column in enumerate(self.table.columns):
+            filled = (
+                column.is_valid()
+                if number > 1
+                else pc.match_substring_regex(column, r"\S").fill_null(False)
+            )
+            self.n_filled += filled.to_numpy(zero_copy_only=False)
+        self.kept: Array = self.n_filled > 0
+
+    def tidied(self, is_end: bool) -> Body:
+        self._drop_repeated_headers()
+        if (next_table := self._find_next_table()) is not None:
+            self.kept[next_table:] = False
+        if is_end or next_table is not None:
+            self._drop_tail()
+        self._check_ragged()
+        table = self.table if self.kept.all() else self.table.filter(self.kept)
+        return Body(list(table.columns), next_table)
+
+    def _parse(self, content: bytes) -> pa.Table:
+        layout, names = self.layout, [str(position) for position in range(self.width)]
+        if not content.strip():
+            return pa.table({name: pa.array([], pa.string()) for name in names})
+        if layout.is_padded:
+            content = _without_padding(content, layout)
+
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            self.ragged[row.number - 1] = _cells_of(row.text, layout)
+            return "skip"
+
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2 * limits.MOST_CELL_BYTES),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator, quote_char=layout.quote, newlines_in_values=True,
+                    ignore_empty_lines=False, invalid_row_handler=on_ragged,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False,
+                ),
+            )  # fmt: skip
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"{self.path} cannot be read as CSV: a quote never closes, or a cell has over "
+                f"{limits.MOST_CELL_BYTES // 2**20} MB ({str(error)[:100]}). Check its quotes."
+            ) from error
+        self._check_cells(table, content)
+        if not self.ragged:
+            return table
+        padded = [
+            [cell or None for cell in cells[: self.width]] + [None] * (self.width - len(cells))
+            for cells in self.ragged.values()
+        ]
+        extra = pa.table(
+            [pa.array(column, pa.string()) for column in zip(*padded, strict=True)], names
+        )
+        is_ragged = np.zeros(len(table) + len(extra), bool)
+        is_ragged[list(self.ragged)] = True
+        return pa.concat_tables([table, extra]).take(
+            np.argsort(np.argsort(is_ragged, kind="stable"))
+        )
+
+    def _check_cells(self, table: pa.Table, content: bytes) -> None:
+        """A quote left open would swallow the rest of the file unnoticed."""
+        n_rows = len(table) + len(self.ragged)
+        last = self.ragged.get(n_rows - 1) or [
+            table.columns[-1][-1].as_py() or "" if len(table) else ""
+        ]
+        if "\n" in last[-1].strip() and not content[-99:].rstrip().endswith(
+            self.layout.quote.encode()
+        ):
+            raise InputError(
+                f"{self.path}: row {self.n_above + n_rows} opens a quote that never closes. Close it."
+            )
+        for name, column in zip(self.layout.names, table.columns, strict=True):
+            if (
+                column.nbytes
+                > limits.MOST_CELL_BYTES
+                < (pc.max(pc.binary_length(column)).as_py() or 0)
+            ):
+                raise InputError(
+                    f"{self.path}: a cell of column {name!r} has over {limits.MOST_CELL_BYTES // 2**20} MB. Shorten it."
+                )
+
+    def _cells(self, row: int) -> list[str]:
+        cells = self.ragged.get(row) or [column[row].as_py() or "" for column in self.table.columns]
+        return [cell.strip() for cell in cells]
+
+    def _values(self, cells: list[str]) -> list[str]:
+        """What the row has in the columns of numbers and dates."""
+        return [
+            cells[i] for i in self.layout.valued if i < len(cells) and not is_missing_word(cells[i])
+        ]
+
+    def _is_note(self, row: int) -> bool:
+        cells = self._cells(row)
+        filled, is_short = [cell for cell in cells if cell], len(cells) < self.width
+        if not filled or any(map(is_value, self._values(cells))):
+            return not filled
+        stands_out = (
+            is_short
+            or (row > 0 and not self.kept[row - 1])
+            or self._values(cells)
+            or re.search(r"^[*#]|[:\uff1a]|\S \S+ \S", filled[0])
+        )
+        return (is_short or len(filled) <= max(1, self.width // 3) < self.width) and bool(
+            stands_out
+        )
+
+    def _drop_repeated_headers(self) -> None:
+        """Pages, or stacked tables with the same columns, each perhaps under a title."""
+        if (header := self.layout.header) is None or self.width < 2:
+            return
+        at = next((i for i, name in enumerate(header) if name), 0)
+        same = pc.equal(pc.utf8_trim_whitespace(self.table.columns[at]), header[at]).fill_null(
+            False
+        )
+        rows = [
+            row
+            for row in np.flatnonzero(same.to_numpy(zero_copy_only=False))
+            if self._cells(row) == header
+        ]
+        for row in rows:
+            self.kept[row] = False
+            self._drop_tail(row, quietly=True)
+        if rows:
+            notify(
+                self.path,
+                f"the header comes again in row {self.n_above + rows[0] + 1}, so the {len(rows) + 1} tables are read as one.",
+            )
+
+    def _find_next_table(self) -> int | None:
+        """After a blank row: names in place of numbers, or another width, and more rows below."""
+        rows, n_rows = np.flatnonzero(self.kept), len(self.kept)
+        for number in np.flatnonzero(np.diff(rows) > 1)[:1000] + 1:
+            block = rows[number : number + 4]
+            heads = [
+                (row, cells) for row in block[:3] if sum(map(bool, cells := self._cells(row))) > 1
+            ]
+            if heads and (row := heads[0][0]) + 1 < n_rows and self.kept[row + 1]:
+                cells, below = heads[0][1], self._cells(row + 1)
+                are_names = self._values(cells) or len(cells) != self.width
+                if (
+                    are_names
+                    and not any(map(is_value, cells))
+                    and any(map(is_value, below))
+                    and len(below) == len(cells)
+                    and (
+                        len(self._values(cells)) > 1
+                        or len(cells) != self.width
+                        or self.n_filled[row] < self.width
+                        or not any(map(is_value, self._values(below)))
+                        or len(self.layout.valued) == 1
+                    )
+                ):
+                    return int(block[0])
+        return None
+
+    def _drop_tail(self, before: int | None = None, *, quietly: bool = False) -> None:
+        dropped, rows = [], np.flatnonzero(self.kept[:before])
+        for row in rows[: -_MOST_NOTES - 1 : -1] if len(rows) > _MOST_NOTES else rows[:0:-1]:
+            if not (self._is_note(row) or self._is_total(row, rows[rows < row])):
+                break
+            self.kept[row] = False
+            dropped.append(row)
+        if dropped and not quietly:
+            text = " ".join(self._cells(dropped[-1])).strip()[:40]
+            notify(
+                self.path,
+                f"left out {len(dropped)} row(s) of totals or notes below the data, from row {self.n_above + dropped[-1] + 1} on: {text!r}.",
+            )
+
+    def _is_total(self, row: int, above: Array) -> bool:
+        """Its first cell says so; or it has no words, and holds the sums of the rows above."""
+        cells = self._cells(row)
+        words = [
+            (i, cell) for i, cell in enumerate(cells[: self.width]) if cell and not is_value(cell)
+        ]
+        if len(words) == 1 and _TOTAL.fullmatch(words[0][1]):
+            column = self.table.columns[words[0][0]]
+            return bool(pc.sum(pc.equal(column, column[row])).as_py() <= 3 and self._values(cells))
+        numbers = {
+            i: x
+            for i, cell in enumerate(cells[: self.width])
+            if np.isfinite(x := number_or_nan(cell))
+        }
+        if (
+            words
+            or not numbers
+            or not 3 <= len(above) <= _SUMMED_ROWS
+            or (len(numbers) == self.width < 3)
+        ):
+            return False
+        for i, total in numbers.items():
+            found = np.array(
+                [number_or_nan(cell) for cell in self.table.columns[i].take(above).to_pylist()]
+            )
+            if np.count_nonzero(np.nan_to_num(found)) < 3 or not np.isclose(
+                np.nansum(found), total, 1e-4
+            ):
+                return False
+        return True
+
+    def _check_ragged(self) -> None:
+        short = []
+        for row, cells in self.ragged.items():
+            if not self.kept[row] or (
+                len(cells) > self.width and not "".join(cells[self.width :]).strip()
+            ):
+                continue
+            if cells[0].startswith("#") or re.fullmatch(r"[-=_+\s]{3,}", "".join(cells)):
+                self.kept[row] = False
+            elif self.width / 2 < len(cells) < self.width:
+                short.append(row)
+            else:
+                raise InputError(
+                    f"{self.path}: row {self.n_above + row + 1} has {len(cells)} cell(s), but the "
+                    f"table has {self.width} columns: {self.layout.separator.join(cells)[:80]!r}. "
+                    f"Correct the row, quote any cell that holds {self.layout.separator!r}, or give "
+                    f"{option('separator', ';')} or {option('header', 2)} if those were misjudged."
+                )
+        if short and any(self.layout.names[len(self.ragged[short[0]]) :]):
+            notify(
+                self.path,
+                f"{len(short):,} row(s) end early, first row {self.n_above + short[0] + 1}. Their last cells are read as missing.",
+            )
+
+
+def _cells_of(text: str, layout: Layout) -> list[str]:
+    try:
+        return next(
+            csv.reader(
+                io.StringIO(text, newline=""), delimiter=layout.separator, quotechar=layout.quote
+            ),
+            [""],
+        )
+    except csv.Error:  # a huge cell
+        return [text[:1000]]
+
+
+def _without_padding(content: bytes, layout: Layout) -> bytes:
+    """Arrow takes a quote for one only at the very start of a cell."""
+    quote, separator = re.escape(layout.quote.encode()), re.escape(layout.separator.encode())
+    quoted = b"(?m)(^|%s) *(%s(?:[^%s]|%s%s)*%s) *(?=%s|\r?$)" % (
+        separator,
+        *[quote] * 5,
+        separator,
+    )
+    return re.sub(quoted, rb"\1\2", content)

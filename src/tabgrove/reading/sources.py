@@ -1,0 +1,153 @@
+"""`scan_table`: a file that is read in parts, so that it need not fit in memory."""
+
+from __future__ import annotations
+
+import os
+import stat
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tabgrove.errors import InputError, InputWarning
+from tabgrove.reading.codes import notify_of_codes, without_codes
+from tabgrove.reading.delimited import named_columns, to_frame
+from tabgrove.reading.files import binary_format, text_format
+from tabgrove.reading.options import Notes, Options
+from tabgrove.reading.parts import parquet_parts, text_parts
+from tabgrove.reading.unpacking import pieces
+from tabgrove.table.schema import Schema
+
+SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 6_000_000
+
+
+def scan_table(
+    path: str | os.PathLike[str], *, drop: Sequence[str] = (), **options: Any
+) -> FileTable:
+    """A Parquet file or folder, or a delimited file, for `fit` and `predict` to read in parts.
+
+    Parameters
+    ----------
+    path : path
+    drop : list of str
+        Columns to leave out.
+    **options
+        As for `read_table`.
+    """
+    table = FileTable(os.fspath(path), Options(**options), tuple(drop))
+    if table.format not in ("Parquet", "delimited text"):
+        raise InputError(
+            f"{path} ({table.format}) cannot be read in parts. Save it as Parquet or CSV."
+        )
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class FileTable:
+    """What `scan_table` returns. Nothing is read until it is needed."""
+
+    path: str
+    options: Options
+    drop: Sequence[str] = ()
+
+    @cached_property
+    def format(self) -> str:
+        if os.path.isdir(self.path):
+            return "Parquet"
+        if self.path == "-" or not stat.S_ISREG(os.stat(self.path).st_mode):
+            return "a stream"
+        start = next(pieces(self.path, 2**16), b"")
+        return binary_format(start, self.path) or text_format(start.removeprefix(b"\xef\xbb\xbf"))
+
+    @property
+    def sample(self) -> pd.DataFrame:
+        """Random rows from all over the file."""
+        return self._survey[0].drop(columns=list(self.drop))
+
+    @property
+    def n_rows(self) -> int:
+        return self._survey[1]
+
+    def without(self, names: Sequence[str]) -> FileTable:
+        """It keeps any sample taken so far."""
+        table = replace(self, drop=(*self.drop, *names))
+        vars(table).update({k: v for k, v in vars(self).items() if k == "_survey"})
+        return table
+
+    def parts(self, schema: Schema | None = None) -> Iterator[pd.DataFrame]:
+        """All rows in order, read by the kinds of `schema` and of any sample taken so far."""
+        options, names = self.options if schema is None else self.options.by(schema), None
+        if self.format == "Parquet":
+            yield from (without_codes(part, options) for part in parquet_parts(self.path))
+            return
+        is_repeat = "_survey" in vars(self)
+        if is_repeat:
+            sample = self._survey[0]
+            words = [
+                name
+                for name in sample
+                if sample[name].dtype.kind not in "biufM" and name not in options.expected
+            ]
+            learned = {**sample.attrs["tabgrove"]["notations"], **options.learned}
+            options = replace(options, as_text=[*options.as_text, *words], learned=learned)
+        stream = text_parts(self.path, options)
+        while True:
+            with warnings.catch_warnings():
+                if is_repeat:
+                    warnings.simplefilter("ignore", InputWarning)
+                if (found := next(stream, None)) is None:
+                    return
+            layout, columns = found
+            names = names or list(self._survey[0] if is_repeat else named_columns(columns, layout))
+            every = {
+                name or f"column_{i}": column
+                for i, (name, column) in enumerate(zip(layout.names, columns, strict=True))
+            }
+            frame = to_frame(
+                {name: every[name] for name in names}, options, self.path, layout.separator
+            )
+            options = replace(
+                options, learned={**frame.attrs["tabgrove"]["notations"], **options.learned}
+            )
+            yield without_codes(frame, options)
+
+    @cached_property
+    def _survey(self) -> tuple[pd.DataFrame, int]:
+        if self.format == "Parquet":
+            parts, n_rows = _thinned(parquet_parts(self.path), lambda part, rows: part.iloc[rows])
+            frame = pd.concat(parts, ignore_index=True)
+            for name, kind in parts[0].dtypes.items():  # parts with other levels lose the type
+                frame[name] = frame[name].astype("category") if kind == "category" else frame[name]
+            frame.attrs["tabgrove"] = Notes()
+        else:
+            layouts = []
+
+            def tables() -> Iterator[pa.Table]:
+                for layout, columns in text_parts(self.path, self.options):
+                    layouts.append(layout)
+                    yield pa.table(columns, [str(i) for i in range(len(columns))])
+
+            parts, n_rows = _thinned(tables(), lambda part, rows: part.take(rows))
+            columns = named_columns(pa.concat_tables(parts).columns, layouts[0])
+            frame = to_frame(columns, self.options, self.path, layouts[0].separator)
+        frame.attrs["tabgrove"]["format"] = self.format
+        frame = without_codes(frame, self.options)
+        notify_of_codes(frame, self.path)
+        return frame, n_rows
+
+
+def _thinned(parts: Iterable[Any], take: Callable[[Any, Any], Any]) -> tuple[list[Any], int]:
+    """Every row has the same chance, which halves whenever too many are held."""
+    rng, chance, kept, n_rows = np.random.default_rng(0), 1.0, [], 0
+    for part in parts:
+        n_rows += len(part)
+        kept.append(take(part, np.flatnonzero(rng.random(len(part)) < chance)))
+        while sum(map(len, kept)) > max(1000, min(SAMPLE_ROWS, _SAMPLE_CELLS // part.shape[1])):
+            chance /= 2
+            kept = [take(each, np.flatnonzero(rng.random(len(each)) < 0.5)) for each in kept]
+    return kept, n_rows

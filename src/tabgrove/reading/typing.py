@@ -1,0 +1,225 @@
+"""From columns of text to numbers, booleans and dates, where every cell is one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabgrove.reading.options import Options, notify, option
+from tabgrove.table import notation
+from tabgrove.table.cells import (
+    NEVER_A_LEVEL,
+    TRUTH_WORDS,
+    is_missing_word,
+    level_key,
+    looks_like_code,
+)
+from tabgrove.table.inference import all_readable
+from tabgrove.table.notation import (
+    DATE_ORDERS,
+    DECIMAL_MARKS,
+    readings,
+    written_date,
+    written_number,
+)
+
+_EXACT_INTEGERS = 2**53
+_PEEKED_ROWS = 200
+_PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
+_OUR_APOSTROPHE = r"^'([=+\-@\d])"
+
+
+def is_value(cell: str) -> bool:
+    """A number or a date, in any notation."""
+    if not any(map(str.isdigit, cell)):
+        return False
+    return all_readable([cell], float) or bool(
+        _numbers([cell]) or readings([cell], written_date, DATE_ORDERS)
+    )
+
+
+def typed_columns(
+    columns: Mapping[str, pa.ChunkedArray], options: Options, path: str, separator: str
+) -> tuple[dict[str, pd.Series], dict[str, str]]:
+    """And the notation of each column that needed one."""
+    typer = _Typer(columns, options, path, separator)
+    found = {name: typer.typed(name, cells) for name, cells in columns.items()}
+    for name, (index, choices) in typer.open_dates.items():  # another column may have settled them
+        shown = set(typer.notations.values()) & set(DATE_ORDERS)
+        if (
+            order := options.dates
+            or typer.learned(name, DATE_ORDERS)
+            or (len(shown) == 1 and shown.pop())
+        ):
+            found[name], typer.notations[name] = _dates(choices[order], index), order
+    return found, typer.notations
+
+
+class _Typer:
+    def __init__(
+        self, columns: Mapping[str, pa.ChunkedArray], options: Options, path: str, separator: str
+    ) -> None:
+        self.options, self.path, self.separator = options, path, separator
+        self.notations: dict[str, str] = {}
+        self.open_dates: dict[str, tuple[Any, dict[str, list[Any]]]] = {}
+        self._as_text = set(map(level_key, options.as_text))
+        self._learned = {level_key(name): how for name, how in options.learned.items()}
+        self._missing = [str(code) for code in options.missing]
+        self.mark = options.decimal or _shown_mark(list(columns.values()))
+
+    def learned(self, name: str, notations: Sequence[str]) -> str | None:
+        return how if (how := self._learned.get(level_key(name))) in notations else None
+
+    def typed(self, name: str, cells: pa.ChunkedArray) -> pd.Series:
+        if self._missing:
+            cells = pc.if_else(
+                pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(self._missing)), None, cells
+            )
+        is_text = level_key(name) in self._as_text
+        if not is_text and (plain := self._plain(name, cells)) is not None:
+            return plain
+        coded = pc.utf8_trim_whitespace(cells).combine_chunks().dictionary_encode()
+        texts, index = coded.dictionary, coded.indices.fill_null(-1).to_numpy()
+        for wrapping in (_PROTECTED, _OUR_APOSTROPHE):
+            if any(re.match(wrapping, cell) for cell in texts[:_PEEKED_ROWS].to_pylist()):
+                texts = pc.replace_substring_regex(texts, wrapping, r"\1")
+        if not is_text and (found := self._written(name, texts, index)) is not None:
+            return found
+        absent = [""] if is_text else ["", *NEVER_A_LEVEL, *["NA"] * (not _are_codes(texts))]
+        texts = pc.if_else(pc.is_in(texts, pa.array(absent)), None, texts)
+        return texts.take(coded.indices).to_pandas()
+
+    def _plain(self, name: str, cells: pa.ChunkedArray) -> pd.Series | None:
+        """Arrow's own conversions, which are far quicker."""
+        start = cells[:_PEEKED_ROWS]
+        mark = (
+            self.mark
+            or self.learned(name, DECIMAL_MARKS)
+            or ("," if self.separator == ";" else ".")
+        )
+        for kind in (pa.int64(), *[pa.float64()] * (mark == "."), pa.timestamp("us")):
+            try:
+                start.cast(kind)
+                found = cells.cast(kind)
+            except pa.ArrowInvalid:
+                continue
+            if kind != pa.timestamp("us") and _could_lose_digits(cells, found):
+                return None
+            return found.to_pandas()
+        return None
+
+    def _written(self, name: str, texts: pa.Array, index: Any) -> pd.Series | None:
+        first = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if not is_missing_word(cell)]
+        if first and not (
+            first[0].lower() in TRUTH_WORDS or is_value(first[0]) or all_readable(first[:1], float)
+        ):
+            return None
+        distinct = texts.to_pylist()
+        is_known = np.array([not is_missing_word(cell) for cell in distinct], bool)
+        known = [cell for cell, counts in zip(distinct, is_known, strict=True) if counts]
+        index = np.r_[np.where(is_known, np.cumsum(is_known) - 1, -1), -1][index]
+        if not known or any(map(looks_like_code, known)) or any(map(_too_long_for_float, known)):
+            return None
+        if all(cell.lower() in TRUTH_WORDS for cell in known):
+            truths = [bool(TRUTH_WORDS[cell.lower()]) for cell in known]
+            return pd.Series(pd.array([*truths, None], "boolean")[index])
+        if numbers := _numbers(known):
+            values = self._chosen(name, known, numbers)
+            if values is None:
+                return None
+            found = np.array([*values, np.nan])[index]
+            is_whole = (np.abs(found) < _EXACT_INTEGERS).all() and (found == found.round()).all()
+            has_mark = any(re.search(r"[.,](\d{0,2}|\d{4,})(\D|$)", cell) for cell in known)
+            return pd.Series(found.astype(np.int64) if is_whole and not has_mark else found)
+        dates = readings(
+            known, written_date, [self.options.dates] if self.options.dates else DATE_ORDERS
+        )
+        if len(dates) == 1:
+            ((order, moments),) = dates.items()
+            self.notations |= {name: order} if order else {}
+            return _dates(moments, index)
+        if dates:
+            self.open_dates[name] = index, dates
+        return None
+
+    def _chosen(
+        self, name: str, known: list[str], numbers: dict[str, list[float]]
+    ) -> list[float] | None:
+        if len(numbers) == 1:
+            (mark,) = numbers
+            # Among decimal points, 1,2 is more likely a list.
+            if mark and (mark != (self.options.decimal or mark) or (mark, self.mark) == (",", ".")):
+                return None
+        elif not (mark := self.mark or self.learned(name, DECIMAL_MARKS) or ""):
+            example = next(
+                cell for cell, a, b in zip(known, *numbers.values(), strict=True) if a != b
+            )
+            mark = "," if self.separator == ";" and "," in example else "."
+            other = DECIMAL_MARKS[mark == "."]
+            notify(
+                self.path,
+                f"in column {name!r}, {example!r} is read as {written_number(example, mark):g}. If "
+                f"the decimal mark is {other!r}, give {option('decimal', other)}.",
+            )
+        self.notations |= {name: mark or self.mark} if (mark or self.mark) else {}
+        return numbers[mark]
+
+
+def _numbers(texts: list[str]) -> dict[str, list[float]]:
+    found = readings(texts, _number, DECIMAL_MARKS)
+    digits = [text for text in texts if not text[-1].isalpha() or any(map(str.isdigit, text))]
+    return found if found and notation.has_one_unit(digits) else {}
+
+
+def _number(text: str, mark: str) -> float:
+    return (
+        float(text)
+        if text.lstrip("+-").lower() in ("inf", "infinity")
+        else written_number(text, mark)
+    )
+
+
+def _shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
+    """The decimal mark that the file's first rows show, if they agree."""
+    shown = []
+    for column in columns[:500]:
+        cells = [
+            cell
+            for cell in column[:_PEEKED_ROWS].unique().to_pylist()
+            if cell and ("," in cell or "." in cell)
+        ]
+        if len(marks := readings(cells[:20], written_number, DECIMAL_MARKS)) == 1:
+            shown += marks
+    counts = {mark: shown.count(mark) for mark in DECIMAL_MARKS}
+    return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
+
+
+def _could_lose_digits(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
+    """Leading zeros, hexadecimal, or more digits than a float holds."""
+    ends = [end or 0 for end in pc.min_max(numbers).as_py().values()]
+    if pa.types.is_floating(numbers.type):
+        return max(map(abs, ends)) > _EXACT_INTEGERS and pc.any(pc.utf8_is_decimal(cells)).as_py()
+    zero_first = cells.filter(
+        pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+    )
+    return bool(len(zero_first) or max(map(abs, ends)) > _EXACT_INTEGERS)
+
+
+def _too_long_for_float(cell: str) -> bool:
+    return cell.isdecimal() and (len(cell) > 16 or int(cell) > _EXACT_INTEGERS)
+
+
+def _are_codes(texts: pa.Array) -> bool:
+    """Among DE and FR, NA is Namibia."""
+    others = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if cell and cell != "NA"]
+    return sum(cell.isupper() and len(cell) > 1 for cell in others) >= len(others) / 2
+
+
+def _dates(moments: list[Any], index: Any) -> pd.Series:
+    return pd.Series(np.array([*moments, None], "datetime64[us]")[index])

@@ -1,0 +1,127 @@
+"""A file's bytes: from disk or standard input, out of any compression, and within the limits."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tabgrove import limits
+from tabgrove.errors import InputError
+from tabgrove.memory import available_bytes
+from tabgrove.table.schema import listing
+
+_PIECE = 2**24
+_BYTES_PER_BYTE = 4  # of memory, to read a text file
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
+}
+_OPENERS |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 9)}
+_DAMAGE = (
+    EOFError,
+    OSError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    RuntimeError,
+)
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
+def pieces(path: str, size: int = _PIECE) -> Iterator[bytes]:
+    """The unpacked content, in pieces of that size. "-" is standard input."""
+    with ExitStack() as stack:
+        if path == "-" or not os.path.isfile(path):
+            with open(
+                sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"
+            ) as pipe:
+                raw: IO[bytes] = io.BytesIO(pipe.read())
+        else:
+            raw = stack.enter_context(open(path, "rb"))
+        packed_size, total = raw.seek(0, os.SEEK_END), 0
+        raw.seek(0)
+        with _blaming_damage(path):
+            stream = _unpacked(raw, path, stack)
+            while piece := stream.read(size):
+                check_swelling(path, packed_size, total := total + len(piece))
+                yield piece
+
+
+def read_whole(path: str) -> bytes:
+    found, total, most = [], 0, None
+    for piece in pieces(path):
+        found.append(piece)
+        if (total := total + len(piece)) > _PIECE:
+            most = most or available_bytes() // _BYTES_PER_BYTE
+            if max(total, os.path.getsize(path) if os.path.isfile(path) else 0) > most:
+                raise InputError(
+                    f"{path} is too large to read at once: over {most / 2**30:.1f} GB. Read it in "
+                    "parts, with scan_table or --stream."
+                )
+    return b"".join(found)
+
+
+def check_swelling(path: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(limits.ALWAYS_UNPACKED_BYTES, limits.MOST_SWELLING * packed):
+        raise InputError(
+            f"{path} unpacks to over {limits.MOST_SWELLING} times its size, as no real table does. "
+            "If you trust it, unpack it yourself."
+        )
+
+
+@contextmanager
+def _blaming_damage(path: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is damaged, locked or cut short ({error}). Get it again."
+        ) from error
+
+
+def _unpacked(raw: IO[bytes], path: str, stack: ExitStack) -> IO[bytes]:
+    start = raw.read(8)
+    raw.seek(0)
+    if start.startswith(b"PK\x03\x04"):
+        archive = stack.enter_context(zipfile.ZipFile(raw))
+        if _WORKBOOK_PARTS & set(archive.namelist()):
+            raw.seek(0)
+            return raw
+        if "arrays.safetensors" in archive.namelist():
+            raise InputError(f"{path} is a model, not a table. Check the order of the arguments.")
+        names = [each.filename for each in archive.infolist() if not each.is_dir()]
+        return stack.enter_context(archive.open(_only_table(names, path)))
+    for magic, opener in _OPENERS.items():
+        if start.startswith(magic):
+            stream: IO[bytes] = stack.enter_context(opener(raw))
+            if stream.peek(512)[257:262] != b"ustar":  # type: ignore[attr-defined]
+                return stream
+            tar = stack.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
+            only = _only_table([each.name for each in tar if each.isfile()], path)
+            return tar.extractfile(only) or stream
+    return raw
+
+
+def _only_table(names: list[str], path: str) -> str:
+    hidden = (".", "readme", "licen")
+    names = [name for name in names if not os.path.basename(name).lower().startswith(hidden)]
+    if len(names) != 1:
+        raise InputError(
+            f"{path} holds {len(names)} files: {listing(names)}. Unpack the one you mean."
+        )
+    return names[0]

@@ -1,0 +1,71 @@
+"""Writing results, part by part, as CSV, JSON or Parquet."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from tabgrove.atomic import write_atomically
+from tabgrove.errors import InputError
+from tabgrove.reading.files import PARQUET_SUFFIXES
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    if os.fspath(path).lower().endswith((".xlsx", ".xls", ".ods", ".gz", ".zip")):
+        raise InputError(
+            f"{path}: results are written as .csv, .json or .parquet. Choose one of those."
+        )
+
+
+def write_table(
+    parts: Iterable[pd.DataFrame], path: str | os.PathLike[str] | None, *, as_json: bool = False
+) -> int:
+    """By the suffix, and without a path to standard output. Returns the number of rows."""
+    name, n_rows, writer = "" if path is None else os.fspath(path).lower(), 0, None
+    as_json = as_json or name.endswith(".json")
+    with ExitStack() as stack:
+        sys.stdout.flush()
+        file = sys.stdout.buffer if path is None else stack.enter_context(write_atomically(path))
+        file.write(b"[" * as_json)
+        for number, part in enumerate(parts):
+            if as_json:
+                records = part.to_json(orient="records", date_format="iso", double_precision=15)
+                file.write(b"," * bool(n_rows and len(part)) + records[1:-1].encode())
+            elif name.endswith(PARQUET_SUFFIXES):
+                table = pa.Table.from_pandas(part, writer and writer.schema, preserve_index=False)
+                writer = writer or stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(file, table.schema)
+                )
+                writer.write_table(table)
+            else:
+                _write_csv(part, file, with_header=number == 0)
+            n_rows += len(part)
+        file.write(b"]\n" * as_json)
+        file.flush()
+    return n_rows
+
+
+def _write_csv(frame: pd.DataFrame, file: IO[bytes], *, with_header: bool) -> None:
+    safe = frame.rename(columns=_as_spreadsheet_text)
+    for name in safe.columns:
+        if safe[name].dtype.kind in "OUT":
+            cells = [_as_spreadsheet_text(cell) for cell in safe[name].tolist()]
+            safe[name] = pd.Series(cells, safe.index, object)
+    safe.to_csv(file, index=False, header=with_header, encoding="utf-8")
+
+
+def _as_spreadsheet_text(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not isinstance(cell, str) or len(cell) < 2 or not cell.startswith(_FORMULA_STARTS):
+        return cell
+    return cell if cell[0] in "+-" and cell[1:].replace(".", "", 1).isdecimal() else f"'{cell}"

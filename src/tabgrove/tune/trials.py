@@ -1,0 +1,119 @@
+"""One study: trials that are scored fold by fold, pruned, and kept in a journal."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, takewhile
+from typing import Any
+
+import numpy as np
+
+from tabgrove.core import cluster
+from tabgrove.core.clock import Deadline
+from tabgrove.errors import InputError, TrainingError, needing
+from tabgrove.tune.spaces import Space, suggest
+
+_RANDOM_TRIALS = 6
+
+
+@dataclass(frozen=True)
+class Study:
+    journal: str | os.PathLike[str] | None
+    name: str
+    space: Space
+    seed: int
+
+    def run(
+        self,
+        score_fold: Callable[[dict[str, Any], int, Deadline], float],
+        n_folds: int,
+        n_trials: int | None,
+        deadline: Deadline,
+        tell: Callable[[Any], None],
+    ) -> Any:
+        """Until the study has that many trials, earlier ones included. The first has no changes."""
+        study, lock = self._open(), threading.Lock()
+        done = [each for each in study.trials if each.state.name in ("COMPLETE", "PRUNED")]
+        has_start = any(not each.params for each in done)
+        states = _optuna().trial.TrialState
+
+        def try_one(number: int) -> None:
+            with lock:
+                trial = study.ask()
+                settings = suggest(trial, self.space) if has_start or number > len(done) else {}
+            scores, state = list[float](), states.COMPLETE
+            try:
+                while len(scores) < n_folds and state is states.COMPLETE:
+                    own = (
+                        deadline if done or number else deadline.share(1 / (n_folds - len(scores)))
+                    )
+                    scores.append(
+                        cluster.call(partial(score_fold, settings, len(scores), own), deadline)
+                    )
+                    trial.report(float(np.mean(scores)), len(scores))
+                    if math.isnan(scores[-1]) or (number and deadline.passed):
+                        state = states.FAIL  # a trial that was cut short is tried anew on resuming
+                    elif len(scores) < n_folds and trial.should_prune():
+                        state = states.PRUNED
+            except (TrainingError, cluster.Abandoned):
+                state = states.FAIL
+            except BaseException:
+                study.tell(trial, state=states.FAIL)
+                raise
+            value = float(np.mean(scores)) if state is states.COMPLETE else None
+            tell(study.tell(trial, value, state))
+
+        numbers: Iterator[int] = (
+            count(len(done)) if n_trials is None else iter(range(len(done), n_trials))
+        )
+        for _ in cluster.in_order(
+            try_one, takewhile(lambda n: not (n and deadline.passed), numbers)
+        ):
+            pass
+        if not any(each.state is states.COMPLETE for each in study.trials):
+            raise TrainingError("No trial gave a score. Narrow the space, or raise time_limit.")
+        return study
+
+    def _open(self) -> Any:
+        optuna, storage = _optuna(), None
+        if self.journal is not None:
+            journals = optuna.storages.journal
+            try:
+                storage = journals.JournalStorage(
+                    journals.JournalFileBackend(os.fspath(self.journal))
+                )
+            except (OSError, ValueError, KeyError) as error:
+                raise InputError(
+                    f"study={os.fspath(self.journal)!r} is no journal that can be read and "
+                    f"written ({error}). Give a new file in a folder that exists."
+                ) from error
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        try:
+            study = optuna.create_study(
+                storage=storage, study_name=self.name, direction="maximize", load_if_exists=True,
+                pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+            )  # fmt: skip
+        finally:
+            optuna.logging.set_verbosity(level)
+        # With its first seed, a resumed study would draw its first trials again.
+        seed = (self.seed + len(study.trials)) % 2**32
+        study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+        return study
+
+    def settings_of(self, trial: Any) -> dict[str, Any]:
+        return {
+            name: self.space[name][value] if isinstance(self.space[name], list) else value
+            for name, value in trial.params.items()
+        }
+
+
+def _optuna() -> Any:
+    with needing("tune", "Tuning"):
+        import optuna
+    return optuna
