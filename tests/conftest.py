@@ -1,8 +1,19 @@
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
-from helpers import CLASSIFIERS, NETWORK_CLASSIFIERS, NETWORK_REGRESSORS, REGRESSORS
+from helpers import (
+    CLASSIFIERS,
+    NETWORK_CLASSIFIERS,
+    NETWORK_REGRESSORS,
+    REGRESSORS,
+    labels_of,
+    mixed_table,
+)
 from hypothesis import settings
+
+from tabgrove.cli import main
+from tabgrove.reading import parts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -34,3 +45,32 @@ def ticks():
             return self.now
 
     return Clock()
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """A file of a few hundred rows is read in many parts."""
+    monkeypatch.setattr(parts, "PART_BYTES", 4000)
+    monkeypatch.setattr(parts, "PART_CELLS", 500)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """The command line, beside train.csv and new.parquet. `fit` is a small NODE unless a line
+    sets something to 0."""
+    monkeypatch.chdir(tmp_path)
+    (X, signal), (X_new, signal_new) = mixed_table(), mixed_table(seed=1)
+    X.assign(answer=labels_of(signal)).to_csv("train.csv", index=False)
+    X_new.assign(answer=labels_of(signal_new)).to_parquet("new.parquet")
+
+    def run(line, status=0):
+        if isinstance(line, str) and line.startswith("fit") and "=0" not in line:
+            line += " --model node" * ("--model" not in line)
+            line += " --set n_trees=30 --set depth=3 --set max_epochs=2 --set n_bags=2"
+        with pytest.raises(SystemExit) as stop:
+            main(line.split() if isinstance(line, str) else line)
+        out, err = capfd.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run

@@ -1,11 +1,19 @@
 """Small tables and quick estimators that many tests share."""
 
+import os
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from tabgrove import (
+    AutoClassifier,
+    AutoRegressor,
     DeepForestClassifier,
     DeepForestRegressor,
+    MLPClassifier,
+    MLPRegressor,
     NODEClassifier,
     NODERegressor,
     TabNetClassifier,
@@ -41,15 +49,24 @@ TABPET = {
     "verbose": 0,
 }
 
+MLP = {"width": 16, "n_layers": 2, "dropout": 0, "max_epochs": 20, "batch_size": 64, "learning_rate": 0.1}
+MEMBERS = [
+    {"family": "node", "n_trees": 30, "depth": 3, "max_epochs": 2},
+    {"family": "deep-forest", "n_trees": 8, "max_levels": 1},
+]
+MLP |= {"n_bags": 2, "random_state": 0, "verbose": 0}
+AUTO = {"members": MEMBERS, "n_bags": 2, "random_state": 0, "verbose": 0}
+
 # Every family's classifier and regressor, with settings that fit in a blink.
 NETWORK_CLASSIFIERS = [
     (NODEClassifier, QUICK),
     (TabNetClassifier, TABNET),
     (TabPETClassifier, TABPET),
+    (MLPClassifier, MLP),
 ]
-NETWORK_REGRESSORS = [(NODERegressor, QUICK), (TabNetRegressor, TABNET), (TabPETRegressor, TABPET)]
-CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST)]
-REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST)]
+NETWORK_REGRESSORS = [(NODERegressor, QUICK), (TabNetRegressor, TABNET), (TabPETRegressor, TABPET), (MLPRegressor, MLP)]
+CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST), (AutoClassifier, AUTO)]
+REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST), (AutoRegressor, AUTO)]
 
 
 def mixed_table(rows=400, seed=0):
@@ -89,3 +106,8 @@ def predicts_in_torch(model):
 def rounding_of(model):
     """Our kernels give a row the same bits in any batch; torch's matrix products do not."""
     return 1e-5 if predicts_in_torch(model) else 0
+
+
+def child_environment():
+    """In which another Python finds tabgrove and these helpers."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}

@@ -1,36 +1,19 @@
 import io
 import json
-from types import SimpleNamespace
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import labels_of, mixed_table
+from helpers import MEMBERS, labels_of, mixed_table
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
 from tabgrove import load
-from tabgrove.cli import main
 
-QUICK = " --set n_trees=30 --set depth=3 --set max_epochs=2 --set n_bags=2"
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    X.assign(answer=labels_of(SIGNAL)).to_csv("train.csv", index=False)
-    X_NEW.assign(answer=labels_of(SIGNAL_NEW)).to_parquet("new.parquet")
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main((line + QUICK * line.startswith("fit") if "=0" not in line else line).split())
-        out, err = capfd.readouterr()
-        assert stop.value.code == status, err
-        return SimpleNamespace(out=out, err=err)
-
-    return run
 
 
 def test_fit_then_predict(run):
@@ -52,7 +35,7 @@ def test_fit_then_predict(run):
 
 @pytest.mark.parametrize(
     "family",
-    ["deep-forest --set n_trees=5", "tabnet --set max_epochs=25", "tab-pet --set n_bags=1"],
+    ["deep-forest --set n_trees=5", "tabnet --set max_epochs=25", "tab-pet --set n_bags=1", "mlp --set n_bags=1"],
 )
 def test_every_family_fits_from_the_command_line(run, family):
     fit = run(f"fit train.csv --target answer --model {family} --set verbose=0 --json")
@@ -148,14 +131,14 @@ def test_one_row_of_a_file_reads_as_it_would_among_many(run):
     ("line", "message"),
     [
         ("fit absent.csv --target answer", "absent.csv: No such file"),
-        ("fit train.csv --target Answer", "train.csv: --target names the column 'Answer'"),
+        ("fit train.csv --target answers", "train.csv: --target names the column 'answers'"),
         ("fit train.csv --target answer --drop sise", "Is 'size' meant"),
         ("fit train.csv --target answer --model forest", "no model 'forest'"),
         ("fit train.csv --target answer --task cluster", "--task must be"),
         ("fit train.csv --target answer --task ranking", "--qid"),
         ("fit train.csv --target answer --task regression", "'answer' must hold numbers"),
         ("fit train.csv --target answer --set trees=3", "Did you mean n_trees"),
-        ("fit train.csv --target answer --set depth=0", "Error: depth must be"),
+        ("fit train.csv --target answer --model node --set depth=0", "Error: depth must be"),
         ("fit train.csv --target answer --set depth", "NAME=VALUE"),
         ("fit train.csv --target answer --out nowhere/m", "does not exist"),
         ("fit train.csv --target answer --out train.csv", "would overwrite an input"),
@@ -173,6 +156,129 @@ def test_a_file_that_lacks_a_column_is_named(run):
     assert "short.csv: The table lacks 1 column" in run("predict train.tabgrove short.csv", 2).err
 
 
-def test_the_demo_fits_a_good_model(run):
-    assert json.loads(run("demo --json").out)["held_out"]["scores"]["accuracy"]["value"] > 0.93
+def test_the_demo_blends_a_good_model_and_ends_by_naming_its_report(run):
+    demo = run("demo --json")
+    found = json.loads(demo.out)
+    assert found["model"] == "AutoClassifier"
+    assert found["held_out"]["scores"]["accuracy"]["value"] > 0.93
     assert len(pd.read_csv("tabgrove-demo/cancer-predictions.csv")) == 142
+    assert "Leaderboard" in Path(demo.err.splitlines()[-1].split(": ")[1]).read_text()
+
+
+def test_the_default_is_a_blend_with_a_leaderboard(run):
+    out = run(["fit", "train.csv", "--target", "answer", "--set", f"members={MEMBERS}"]).out
+    assert re.search(r"Leaderboard.*\n.*weight.*\n *(node|deep-forest) +-0\.\d+ .*%", out)
+    assert "add --model" in run("fit train.csv --target answer --set depth=0", 2).err
+    assert "members: " in run("inspect train.tabgrove").out
+
+
+def test_explain_gives_reasons_that_add_up(run):
+    run("fit train.csv --target answer")
+    found = pd.read_csv(io.StringIO(run("explain train.tabgrove new.parquet --top 2 --class NO --keep town").out))
+    assert list(found) == ["town", "row", "output", "scale", "base", "value", "reason_1", "reason_2"]
+    assert set(found["output"] + " " + found["scale"]) == {"no probability"}
+    assert_allclose(found["value"], load("train.tabgrove").predict_proba(X_NEW)[:, 0], atol=1e-9)
+    assert found["reason_1"].str.fullmatch(r"(size = \S+|colour = [a-z]+), [+-]0\.\d+").mean() > 0.95
+    assert "--class must be one of" in run("explain train.tabgrove new.parquet --class x", 2).err
+
+
+def test_evaluate_scores_segments_and_gives_a_lift_table(run):
+    run("fit train.csv --target answer")
+    found = json.loads(run("evaluate train.tabgrove new.parquet --by colour --json").out)
+    y, p = labels_of(SIGNAL_NEW) == "yes", load("train.tabgrove").predict_proba(X_NEW)[:, 1]
+    for segment in found["segments"]:
+        own = X_NEW["colour"] == segment["source"]
+        assert segment["rows"] == own.sum()
+        assert segment["scores"]["log_loss"]["value"] == pytest.approx(metrics.log_loss(y[own], p[own]))
+    assert len(found["segments"]) == 3
+    top = np.argsort(-p)[:200]
+    assert found["lift"][4]["found_share"] == pytest.approx(y[top].sum() / y.sum())
+    assert found["lift"][0]["lift"] == pytest.approx(y[top[:40]].mean() / y.mean())
+    assert re.search("Lift for yes(.|\n)*By colour", run("evaluate train.tabgrove new.parquet --by colour").out)
+
+
+def test_inspect_describes_a_file_and_a_model(run):
+    table = json.loads(run("inspect train.csv --json").out)
+    columns = {line["name"]: line for line in table["columns"]}
+    assert (table["about"]["rows"], table["about"]["separator"]) == (400, "','")
+    assert columns["colour"]["levels"] == ["blue", "green", "red"]
+    assert columns["noise"]["missing"] == X["noise"].isna().mean()
+    assert columns["joined"]["range"] == [str(end.date()) for end in X["joined"].agg(["min", "max"])]
+
+    run("fit train.csv --target answer")
+    model = json.loads(run("inspect train.tabgrove --json").out)
+    assert model["about"]["target"] == ["answer"]
+    assert model["about"]["settings"]["depth"] == 3
+    assert model["about"]["versions"]["numpy"] == np.__version__
+    assert model["about"]["held-out score"]["value"] < model["about"]["held-out score"]["baseline"] / 2
+    assert model["columns"][0]["range"] == pytest.approx([X["size"].min(), X["size"].max()])
+    assert "3 level(s): blue, green, red" in run("inspect train.tabgrove").out
+
+
+def test_compare_puts_every_model_on_the_same_folds(run):
+    line = "compare train.csv --target answer --model deep-forest --model lightgbm --folds 2"
+    found = {each["model"]: each for each in json.loads(run(line + " --json").out)["results"]}
+    assert list(found)[-1] == "baseline"
+    assert found["baseline"]["scores"]["accuracy"] == pytest.approx(labels_of(SIGNAL).value_counts().max() / 400)
+    for name in ("deep-forest", "lightgbm"):
+        assert found[name]["scores"]["accuracy"] > 0.9
+        assert min(found[name]["spreads"]["log_loss"], found[name]["fit_seconds"], found[name]["predict_seconds"]) > 0
+    assert "±" in run(line + " --report c.html").out
+    assert "lightgbm" in Path("c.html").read_text()
+    assert "cannot be compared" in run("compare train.csv --target answer --model svm", 2).err
+
+
+def test_tune_saves_the_best_and_goes_on_from_its_study(run):
+    line = "tune train.csv --target answer --model deep-forest --set n_trees=3 --folds 2 --study s"
+    first = json.loads(run(line + " --trials 2 --json").out)
+    again = run(line + " --trials 3")
+    assert first["best_score"] >= first["default_score"]
+    assert again.err.count("Trial") == 1
+    assert "Best of 3 trials" in again.out
+    assert "accuracy" in run("evaluate train.tabgrove new.parquet").out
+
+
+@pytest.mark.filterwarnings("always::tabgrove.InputWarning")
+def test_a_later_file_is_read_as_the_first_was(run):
+    days = pd.date_range("2024-01-01", periods=200)
+    level = np.where(np.arange(200) % 9, np.arange(200) % 7 + 0.5, -200)
+    table = pd.DataFrame({"id": [f"c{i}" for i in range(200)], "Day": days, "level": level, "y": days.month * 1.5})
+    table.to_csv("t.csv", sep=";", decimal=",", date_format="%d/%m/%Y", index=False)
+    notices = run("fit t.csv --target y").err
+    assert "--missing -200" in notices
+    assert "Left out 'id'" in notices
+
+    run("fit t.csv --target y --missing -200")
+    Path("one.csv").write_text("LEVEL ;day;id\n-200;02/03/2024;=cmd\n1,500;02/03/2024;007\n")
+    found = pd.read_csv(io.StringIO(run("predict t.tabgrove one.csv --keep id --keep day").out))
+    expected = load("t.tabgrove").predict(pd.DataFrame({"Day": pd.Timestamp("2024-03-02"), "level": [np.nan, 1.5]}))
+    assert_allclose(found["prediction"], expected)
+    assert found.iloc[:, :2].to_numpy().tolist() == [["'=cmd", "02/03/2024"], ["007", "02/03/2024"]]
+
+
+@pytest.mark.filterwarnings("always::tabgrove.InputWarning")
+def test_without_a_header_the_target_is_named_by_position(run):
+    table = pd.concat([labels_of(SIGNAL).replace("yes", "Yes").where(X.index > 9, " YES"), X[["size", "noise"]]], axis=1)
+    table.to_csv("t.data", header=False, index=False)
+    table.iloc[:1, 1:].to_csv("one.data", header=False, index=False)
+    assert "named by position" in run("fit t.data --target 0").err
+    assert load("t.tabgrove").classes_.tolist() == ["Yes", "no"]
+    found = pd.read_csv(io.StringIO(run("predict t.tabgrove one.data").out))
+    assert_allclose(found.iloc[:, 1:], load("t.tabgrove").predict_proba(table.iloc[:1, 1:].set_axis(["column_1", "column_2"], axis=1)))
+
+
+@pytest.mark.parametrize("name", ["train.csv", "new.parquet"])
+def test_every_command_gives_the_same_in_parts(run, small_parts, name):
+    fit = json.loads(run(f"fit {name} --target answer --drop noise --out m --stream --json").out)
+    assert (fit["rows"], fit["held_out"]["rows"], len(fit["columns"])) == (400, 400, 6)
+    assert fit["held_out"]["scores"]["accuracy"]["value"] > 0.9
+    for command in ("predict m {} --keep town", "explain m {} --top 1", "evaluate m {} --by colour"):
+        assert run(command.format(name) + " --stream").out == run(command.format(name) + " --no-stream").out
+    run(f"predict m {name} --stream --keep town --out p.parquet")
+    assert len(pd.read_parquet("p.parquet")) == 400
+
+
+def test_outputs_are_checked_before_any_work(run):
+    assert "would overwrite" in run("fit train.csv --target answer --out m --report m", 2).err
+    assert "cannot be written" in run("fit train.csv --target answer --out /proc/m", 2).err
+    assert not Path("m").exists()

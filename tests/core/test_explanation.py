@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import labels_of, mixed_table, rounding_of
+from helpers import QUICK, labels_of, mixed_table, rounding_of
 from numpy.testing import assert_allclose
 
-from tabgrove import InputError
+from tabgrove import InputError, NODEClassifier
 from tabgrove.core import explanation
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
@@ -68,3 +68,20 @@ def test_top_lists_the_largest_contributions_with_their_cells(classifier):
     assert_allclose(found.to_frame("no"), -found.to_frame(), atol=1e-12)
     with pytest.raises(InputError, match="output must be one of"):
         found.top(output="maybe")
+
+
+def test_reasons_are_in_words_and_shap_can_plot_them():
+    import shap
+    from matplotlib import pyplot
+
+    found = NODEClassifier(**QUICK).fit(X, labels_of(SIGNAL)).explain(X_NEW)
+    line = found.top(7).query("column == 'colour'").iloc[0]
+    assert line["reason"].startswith(f"colour = {X_NEW['colour'][0]}, {line['contribution']:+.1f}"[:-2])
+    assert (line["output"], line["scale"], line["base"]) == ("yes", "probability", found.base_values[0, 1])
+
+    pyplot.switch_backend("agg")
+    for draw, given in ((shap.plots.beeswarm, found.to_shap()), (shap.plots.waterfall, found.to_shap()[0])):
+        pyplot.figure()
+        labels = [each.get_text() for each in draw(given, show=False).get_yticklabels()]
+        assert any("colour" in text for text in labels + [t.get_text() for t in pyplot.gcf().axes[0].get_yticklabels()])
+    pyplot.close("all")

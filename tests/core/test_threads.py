@@ -6,25 +6,23 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import torch
-from helpers import mixed_table, predicts_in_torch
+from helpers import child_environment, mixed_table, predicts_in_torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tabgrove.core.threads import map_tasks, split_range, thread_budget
+from tabgrove.core.threads import count_threads, map_tasks, split_range, thread_budget
 
 X, SIGNAL = mixed_table()
 
 
-def run_python(code, **environment):
-    paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
-    environment = os.environ | {"PYTHONPATH": paths} | environment
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=200, env=environment)
+def run_python(code):
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=200, env=child_environment())
 
 
 @given(size=st.integers(0, 300), grain=st.integers(1, 70), threads=st.integers(1, 6))
@@ -54,6 +52,32 @@ def test_nested_work_fills_the_budget_and_no_more():
         map_tasks(lambda _: all_three.wait(), range(3))  # every core was given back
     assert sums == [sum(range(n)) for n in range(12)]
     assert peak[0] <= 3
+
+
+def test_a_budget_inside_another_adds_no_threads():
+    seen = set()
+
+    def inner(_):
+        with thread_budget(8):
+            map_tasks(lambda _: (time.sleep(0.005), seen.add(threading.get_ident())), range(8))
+
+    with thread_budget(1):
+        map_tasks(inner, range(2))
+    assert seen == {threading.get_ident()}
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity")
+def test_the_default_threads_follow_affinity_and_a_workers_share(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    allowed = os.sched_getaffinity(0)
+    assert count_threads(None) == joblib.cpu_count()
+    try:
+        os.sched_setaffinity(0, [min(allowed)])
+        assert count_threads(None) == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (count_threads(None), count_threads(3)) == (1, 3)
 
 
 def test_an_error_in_any_task_reaches_the_caller():

@@ -125,7 +125,7 @@ def test_ambiguous_dates_warn_and_a_format_settles_them():
     assert encode(learn(X, {"day": "%m/%d/%Y"}), X).numbers[:, 2].tolist() == [1, 3]
 
 
-@pytest.mark.parametrize("cells", [[*map(str, range(50)), "n.k."], [f"${i}" for i in range(50)]])
+@pytest.mark.parametrize("cells", [[*map(str, range(50)), "n.k."], [f"{i} kg" for i in range(50)], [f"{'$€'[i % 2]}{i}" for i in range(50)]])
 def test_numbers_that_are_read_as_categories_get_a_warning(cells):
     with pytest.warns(InputWarning, match="'price' looks like numbers"):
         learn(pd.DataFrame({"price": cells}))
@@ -169,7 +169,7 @@ def test_any_cells_encode_alone_as_they_do_together(cells):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X: X.rename(columns={"size": "Size"}), "lacks 1 column.*'size'.*Is 'Size' meant"),
+        (lambda X: X.rename(columns={"size": "sizes"}), "lacks 1 column.*'size'.*Is 'sizes' meant"),
         (
             lambda X: X.assign(size=[1] * 29 + ["big"]),
             "'size' must hold numbers, but row 29.*'big'",
@@ -205,5 +205,27 @@ def test_an_ignored_column_may_be_absent_and_bad_overrides_are_named():
     assert_same_table(encode(schema, X.drop(columns="noise")), encode(schema, X))
     with pytest.raises(InputError, match="column_kinds names the column 'nois'"):
         learn(X, {"nois": "number"})
-    with pytest.raises(InputError, match="'text' for 'noise'"):
-        learn(X, {"noise": "text"})
+    with pytest.raises(InputError, match="'words' for 'noise'"):
+        learn(X, {"noise": "words"})
+
+
+def test_case_spaces_and_spellings_of_yes_do_not_split_a_level_or_hide_a_column():
+    X = pd.DataFrame({"Home town": ["Oslo", "Oslo", " OSLO", "St  Ives"], "paid": ["Yes", "no", "Y", "Yes"]})
+    schema = learn(X)
+    assert [column.levels for column in schema.columns] == [["Oslo", "St  Ives"], ["Yes", "no"]]
+    later = pd.DataFrame({"PAID ": [True, 0, "true", "yes"], "home_town": ["oslo"] * 3 + ["st ives"]})
+    assert_same_table(encode(schema, later), encode(schema, X))
+
+
+def test_written_numbers_in_a_frame_are_numbers_and_keep_their_notation():
+    schema = learn(pd.DataFrame({"price": ["1.200,50 €", "7 €", "-"], "share": ["5%", "12.5%", "0"]}))
+    found = encode(schema, [{"price": "2.500 €", "share": "50 %"}]).numbers
+    assert found.tolist() == [[2500, 0.5]]
+
+
+@pytest.mark.parametrize("ids", [[f"C-{i}" for i in range(40)], range(1000, 1040)])
+def test_an_identifier_is_left_out_with_a_notice_but_a_price_is_not(ids):
+    X = pd.DataFrame({"customerID": ids, "price": range(40), "paid": range(40)})
+    with pytest.warns(InputWarning, match="Left out 'customerID'"):
+        assert [column.kind for column in learn(X).columns] == ["ignore", "number", "number"]
+    assert learn(X, {"customerID": "category"}).columns[0].kind == "category"

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-_SECONDS_PER_TREE_ROW = 8e-7  # on one core, for 13 columns
-_TREES_IN_ALL = 160  # per forest, over the folds
+_SECONDS_PER_TREE_ROW = 5e-7  # on one core, for 13 columns
+_SECONDS_PER_FOLD_ROW = 7e-4  # what the first members need together
+_TREES_IN_ALL = 240  # per forest, over the folds
 _FORESTS_GROWN = 12  # three levels of four
 
 
@@ -53,25 +54,19 @@ class Portfolio:
 
     @classmethod
     def automatic(cls, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:
-        first, later = list(_FIRST), list(_LATER)
+        later = list(_LATER)
         if core_seconds == math.inf:
-            later = later[:2] if n_rows * n_columns < 50_000 else []
-        if core_seconds < 2e-3 * n_rows:
-            first.pop()
-        named = _named(first + later)
-        return cls(named[: len(first)], named[len(first) :])
+            later = later[: 3 if n_rows * n_columns < 50_000 else 1 if n_rows < 10_000 else 0]
+        named = _named([*_FIRST, *later])
+        return cls(named[: len(_FIRST)], named[len(_FIRST) :])
 
 
-_FIRST = (
-    Candidate("node"),
-    Candidate("deep-forest", cost=0.6),
-    Candidate("mlp"),
-    Candidate("tabnet"),
-)
+_FIRST = (Candidate("node"), Candidate("deep-forest", cost=0.7), Candidate("mlp", cost=1.1))
 _LATER = (
+    Candidate("tabnet", cost=1.2),
     Candidate("node", {"depth": 4, "n_trees": 500}),
     Candidate("mlp", {"number_width": 0}),
-    Candidate("deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.4),
+    Candidate("deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.5),
     Candidate("node", {"depth": 7, "n_trees": 200}, cost=1.5),
     Candidate("mlp", {"number_width": 8, "n_layers": 2}),
     Candidate("tab-pet", cost=6),
@@ -85,9 +80,10 @@ def count_folds(n_rows: int, core_seconds: float, n_cores: int) -> tuple[int, fl
     """
     n_folds = 8 if n_rows < 3000 else 6 if n_rows < 10_000 else 4 if n_rows < 50_000 else 2
     if core_seconds < math.inf:
-        affordable = int(core_seconds / (2e-3 * n_rows))
-        n_folds = int(np.clip(affordable // 2 * 2, max(2, min(n_cores, 8)), 8))
-    return n_folds, None if n_folds >= 6 else 0.15 if n_rows < 10_000 else 0.1
+        affordable = int(core_seconds / (_SECONDS_PER_FOLD_ROW * n_rows)) // 2 * 2
+        # Up to the usual number if time allows, and beyond it only with time to spare.
+        n_folds = max(2, min(affordable, n_folds), min(affordable // 8 * 2, 8), min(n_cores, 8))
+    return n_folds, None if n_folds >= 6 else 0.125 if n_rows < 50_000 else 0.1
 
 
 def _named(candidates: list[Candidate]) -> list[Candidate]:

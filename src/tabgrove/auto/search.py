@@ -152,12 +152,12 @@ class Search:
         return bool(whole)
 
     def _most_promising(self, waiting: Sequence[Candidate]) -> Candidate:
-        """A family earns more members with its weight; one that is new gets a chance last."""
+        """A family earns more members with its weight; a new one gets a chance if it is cheap."""
         self._weigh()
 
         def promise(candidate: Candidate) -> float:
             kin = [e for e in self.entries if e.candidate.family == candidate.family and e.bags]
-            return (0.05 + sum(each.weight for each in kin)) / (len(kin) or 2)
+            return (0.05 + sum(each.weight for each in kin)) / (len(kin) or 0.3 * candidate.cost)
 
         return max(waiting, key=promise)
 

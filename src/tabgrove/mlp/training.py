@@ -23,7 +23,7 @@ RESOLVED = (
     "batch_size", "learning_rate",
 )  # fmt: skip
 _EPOCHS_AVERAGED = 3
-_RATE_MULTIPLES = {"embeddings": 0.3, "scales": 1.0, "weights": 1.0, "biases": 0.1}
+_RATE_MULTIPLES = {"embeddings": 0.4, "scales": 1.0, "weights": 1.0, "biases": 0.1}
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class Recipe(Schedule):
     def of(cls, settings: Any, plan: Plan) -> Recipe:
         n_rows, n_numbers = len(plan.train), len(plan.schema.layout.number_sources)
         automatic = {
-            "n_members": 4 if n_rows < 10_000 else 1,
-            "width": 64 if n_rows < 10_000 else 160,
-            "number_width": 4 if n_numbers <= 100 else 1,
+            "n_members": 2 if n_rows < 10_000 else 1,
+            "width": 128,
+            "number_width": 1 if n_numbers > 100 else 4 if n_rows < 10_000 else 8,
             "dropout": 0.15 if n_rows < 10_000 else 0.05,
             "weight_decay": 0.02,
             "max_epochs": (200 if n_rows < 200_000 else 40) if plan.validated else 30,
             "patience": 16 if n_rows < 3000 else 10,
-            "batch_size": 128 if n_rows < 3000 else 256 if n_rows < 200_000 else 1024,
-            "learning_rate": 0.06,
+            "batch_size": 128 if n_rows < 3000 else 256 if n_rows < 10_000 else 512,
+            "learning_rate": 0.06 if n_rows < 10_000 else 0.15,
         }
         return cls.resolve(settings, automatic)
 

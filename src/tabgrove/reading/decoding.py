@@ -24,7 +24,7 @@ def find_encoding(content: bytes, path: str) -> str:
     for mark, encoding in _MARKS.items():
         if content.startswith(mark):
             return encoding
-    if b"\0" in (head := content[:4096].rstrip(b"\0") or content[:4096]):
+    if b"\0" in (head := content[:4096]):
         for encoding, zeros, others in (
             ("le", head[1::2], head[::2]),
             ("be", head[::2], head[1::2]),

@@ -10,16 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabgrove.errors import InputError
-from tabgrove.reading.layout import (
-    SPACES,
-    Layout,
-    find_layout,
-    find_separator,
-    first_rows,
-    spaces_to_commas,
-)
+from tabgrove.reading.layout import Layout, find_layout
 from tabgrove.reading.options import Notes, Options, notify, option
 from tabgrove.reading.rows import split_body
+from tabgrove.reading.separators import SPACES, find_separator, first_rows, spaces_to_commas
 from tabgrove.reading.typing import typed_columns
 from tabgrove.table.cells import level_key
 
@@ -61,7 +55,7 @@ def with_separator(content: bytes, options: Options) -> tuple[bytes, str, str]:
     separator = separator or find_separator(_head(content))
     if separator == SPACES:
         return spaces_to_commas(content.decode()).encode(), ",", "spaces"
-    return content, separator, separator
+    return content, separator, separator * (separator.isprintable() or separator == "\t")
 
 
 def split_head(content: bytes, separator: str, options: Options, path: str) -> tuple[Layout, bytes]:
@@ -74,10 +68,10 @@ def named_columns(columns: list[pa.ChunkedArray], layout: Layout) -> dict[str, p
     """Without those that have no name and are empty, or only count the rows."""
     found = {}
     for position, (name, column) in enumerate(zip(layout.names, columns, strict=True)):
-        is_unnamed = not name or layout.header is None
-        is_empty = is_unnamed and not pc.any(pc.match_substring_regex(column, r"\S")).as_py()
-        if not (name or is_empty or (position == 0 and _counts_rows(column))) or (
-            name and not (is_empty and position == len(columns) - 1)
+        if name and (layout.header is not None or position < len(columns) - 1):
+            found[name] = column
+        elif pc.any(pc.match_substring_regex(column, r"\S")).as_py() and (
+            position > 0 or name or not _counts_rows(column)
         ):
             found[name or f"column_{position}"] = column
     return found

@@ -17,6 +17,7 @@ from tabgrove.arrays import Array
 from tabgrove.errors import InputError
 from tabgrove.reading.layout import Layout
 from tabgrove.reading.options import notify, option
+from tabgrove.reading.separators import RULE
 from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 from tabgrove.table.columns import number_or_nan
@@ -25,7 +26,7 @@ _TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[- ]?)?(totale?s?|sums?|summe|gesamt\w*|insgesamt|somme|suma|totaal|"
     r"average|mean|итого|[合总總小][计計]|평균|합계)( (général|general|result))?:?"
 )
-_MOST_NOTES = 30
+_MOST_NOTES, _MOST_GAPS = 30, 1000
 _SUMMED_ROWS = 100_000
 
 
@@ -56,6 +57,8 @@ class _Rows:
             )
             self.n_filled += filled.to_numpy(zero_copy_only=False)
         self.kept: Array = self.n_filled > 0
+        for row in {0, len(self.kept) - 1} if len(self.kept) else ():
+            self.kept[row] &= not RULE.fullmatch("".join(self._cells(row)))
 
     def tidied(self, is_end: bool) -> Body:
         self._drop_repeated_headers()
@@ -182,30 +185,20 @@ class _Rows:
 
     def _find_next_table(self) -> int | None:
         """After a blank row: names in place of numbers, or another width, and more rows below."""
-        rows, n_rows = np.flatnonzero(self.kept), len(self.kept)
-        for number in np.flatnonzero(np.diff(rows) > 1)[:1000] + 1:
-            block = rows[number : number + 4]
-            heads = [
-                (row, cells) for row in block[:3] if sum(map(bool, cells := self._cells(row))) > 1
-            ]
-            if heads and (row := heads[0][0]) + 1 < n_rows and self.kept[row + 1]:
-                cells, below = heads[0][1], self._cells(row + 1)
-                are_names = self._values(cells) or len(cells) != self.width
-                if (
-                    are_names
-                    and not any(map(is_value, cells))
-                    and any(map(is_value, below))
-                    and len(below) == len(cells)
-                    and (
-                        len(self._values(cells)) > 1
-                        or len(cells) != self.width
-                        or self.n_filled[row] < self.width
-                        or not any(map(is_value, self._values(below)))
-                        or len(self.layout.valued) == 1
-                    )
-                ):
-                    return int(block[0])
+        rows = np.flatnonzero(self.kept)
+        for start in np.flatnonzero(np.diff(rows) > 1)[:_MOST_GAPS] + 1:
+            below_titles = [row for row in rows[start : start + 3] if self.n_filled[row] > 1]
+            if below_titles and self._heads_a_table(below_titles[0]):
+                return int(rows[start])
         return None
+
+    def _heads_a_table(self, row: int) -> bool:
+        if not self.kept[row + 1 : row + 2].any():
+            return False
+        cells, below = self._cells(row), self._cells(row + 1)
+        are_names = not any(map(is_value, cells)) and any(map(is_value, below))
+        is_unlike = bool(self._values(cells)) or len(cells) != self.width
+        return are_names and is_unlike and len(below) == len(cells)
 
     def _drop_tail(self, before: int | None = None, *, quietly: bool = False) -> None:
         dropped, rows = [], np.flatnonzero(self.kept[:before])
@@ -259,7 +252,7 @@ class _Rows:
                 len(cells) > self.width and not "".join(cells[self.width :]).strip()
             ):
                 continue
-            if cells[0].startswith("#") or re.fullmatch(r"[-=_+\s]{3,}", "".join(cells)):
+            if cells[0].startswith("#") or RULE.fullmatch("".join(cells)):
                 self.kept[row] = False
             elif self.width / 2 < len(cells) < self.width:
                 short.append(row)

@@ -53,12 +53,11 @@ def pieces(path: str, size: int = _PIECE) -> Iterator[bytes]:
                 raw: IO[bytes] = io.BytesIO(pipe.read())
         else:
             raw = stack.enter_context(open(path, "rb"))
-        packed_size, total = raw.seek(0, os.SEEK_END), 0
-        raw.seek(0)
+        total = 0
         with _blaming_damage(path):
             stream = _unpacked(raw, path, stack)
             while piece := stream.read(size):
-                check_swelling(path, packed_size, total := total + len(piece))
+                check_swelling(path, raw.tell(), total := total + len(piece))
                 yield piece
 
 

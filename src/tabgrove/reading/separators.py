@@ -1,0 +1,102 @@
+"""What parts the cells of a text file, and its first rows when they are split so."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from tabgrove.reading.typing import is_value
+
+SPACES = " "
+SNIFFED_ROWS = 200
+RULE = re.compile(r"([:+|\s]*[-=_]){6,}[:+|\s]*")  # a line drawn under a header
+_SEPARATORS = ("\t", ";", "|", ",")  # on a tie, a comma is the likeliest to lie inside cells
+_NO_SEPARATOR = "\x1f"
+
+
+class Row(NamedTuple):
+    cells: list[str]  # stripped
+    end: int  # in characters
+    number: int  # from 1, blank ones counted
+
+    @property
+    def n_filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def first_rows(text: str, separator: str, quote: str = '"', most: int = SNIFFED_ROWS) -> list[Row]:
+    """Those that are neither blank nor ruled lines."""
+    lines, rows = io.StringIO(text, newline=""), []
+    reader = csv.reader(
+        iter(lines.readline, ""), delimiter=separator, quotechar=quote, skipinitialspace=True
+    )
+    try:
+        for number, cells in enumerate(islice(reader, most), 1):
+            if (joined := "".join(cells)).strip() and not RULE.fullmatch(joined):
+                rows.append(Row([cell.strip() for cell in cells], lines.tell(), number))
+    except csv.Error:  # a huge cell; the rows so far will do
+        pass
+    return rows
+
+
+def usual_width(rows: list[Row]) -> int:
+    """Later rows count twice, as titles come first."""
+    widths = [len(row.cells) for row in rows + rows[len(rows) // 2 :] if len(row.cells) > 1]
+    return Counter(widths).most_common(1)[0][0] if widths else 1
+
+
+def find_separator(text: str) -> str:
+    """The one that gives the largest share of the rows the same number of cells, above one."""
+    found = {separator: first_rows(text, separator) for separator in _SEPARATORS}
+    best = max(_SEPARATORS, key=lambda separator: _agreement(found[separator]))
+    rows, agreement = found[best], _agreement(found[best])
+    if agreement < 1 and _is_spaced(text, max(agreement, 0.8), usual_width(rows)):
+        return SPACES
+    if agreement == 0 and not all(found.values()):  # lines too long to sniff
+        return max(_SEPARATORS, key=text.count)
+    is_one_column = agreement == 0 or (agreement < 0.5 and len(rows) > 20)
+    return _NO_SEPARATOR if is_one_column else best
+
+
+def spaces_to_commas(text: str) -> str:
+    """Cells are parted by blanks; or, where that gives ragged rows, by the gaps that all share."""
+    lines = [line.expandtabs() for line in text.splitlines() if not RULE.fullmatch(line)]
+    rows = [[a or b for a, b in re.findall(r'"([^"]*)"|(\S+)', line)] for line in lines]
+    if len({len(row) for row in rows if row}) > 1 and len(cuts := _column_starts(lines)) > 1:
+        spans = list(pairwise([0, *cuts[1:], None]))
+        rows = [
+            [line[a:b].strip() for a, b in spans] if "  " in line.rstrip() else [line.strip()]
+            for line in lines
+        ]
+    out = io.StringIO()
+    csv.writer(out).writerows(rows)
+    return out.getvalue()
+
+
+def _agreement(rows: list[Row]) -> float:
+    width = usual_width(rows)
+    return sum(len(row.cells) == width > 1 for row in rows) / max(1, len(rows))
+
+
+def _is_spaced(text: str, agreement_to_beat: float, width_to_beat: int) -> bool:
+    """A single column of names has spaces too, but no numbers or gaps, and one word on top."""
+    rows = first_rows(spaces_to_commas("".join(text.splitlines(True)[:SNIFFED_ROWS])), ",")
+    width = usual_width(rows)
+    if _agreement(rows) <= agreement_to_beat or width <= width_to_beat:
+        return False
+    has_one_name = width == 2 and len(rows[0].cells) == 1
+    return not has_one_name and ("  " in text or any(map(is_value, rows[-1].cells)))
+
+
+def _column_starts(lines: list[str]) -> list[int]:
+    """Where text follows a gap in every line. None if the lines are not aligned."""
+    gapped = [line for line in lines[:1000] if "  " in line.strip()]
+    cells = [list(re.finditer(r"\S+( \S+)*", line)) for line in gapped]
+    used = {i for found in cells for cell in found for i in range(*cell.span())}
+    starts = sorted(i for i in used if i - 1 not in used)
+    is_aligned = 2 * len(gapped) > len(lines[:1000]) and len(starts) >= max(map(len, cells))
+    return starts if is_aligned else []

@@ -1,0 +1,114 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import AUTO, MEMBERS, labels_of, mixed_table
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+from tabgrove import AutoClassifier, AutoRegressor, InputError, InputWarning, TrainingError, load
+from tabgrove.auto.portfolio import Portfolio, count_folds
+from tabgrove.auto.selection import greedy_weights
+from tabgrove.core import clock
+
+X, SIGNAL = mixed_table()
+X_NEW, SIGNAL_NEW = mixed_table(seed=1)
+ENDLESS = [
+    {"family": "node", "n_trees": 40, "depth": 3, "max_epochs": 10**6, "patience": None},
+    {"family": "deep-forest", "n_trees": 400, "patience": None},
+    {"family": "mlp", "width": 8, "max_epochs": 10**6, "patience": None},
+]
+DIVERGING = {"family": "mlp", "learning_rate": 1e30, "max_epochs": 3}
+
+
+def test_greedy_selection_finds_the_mix_whose_errors_cancel():
+    error, noise = np.random.default_rng(0).normal(size=(2, 100, 1))
+    weights = greedy_weights([error, -3 * error, 9 * noise], lambda raw: -np.abs(raw).mean())
+    assert_allclose(weights, [0.75, 0.25, 0])
+
+
+@given(seed=st.integers(0, 999), n=st.integers(1, 5))
+def test_a_blend_never_scores_below_its_best_member(seed, n):
+    outputs = np.random.default_rng(seed).normal(size=(n, 20, 2))
+
+    def score(raw):
+        return -np.square(raw - 1).mean()
+
+    weights = greedy_weights(list(outputs), score)
+    assert weights.sum() == pytest.approx(1)
+    assert score(np.tensordot(weights, outputs, 1)) >= max(map(score, outputs)) - 1e-12
+
+
+def test_the_blend_is_its_members_by_the_leaderboards_weights(tmp_path):
+    y = SIGNAL + np.random.default_rng(0).normal(0, 0.5, 400)
+    AutoRegressor(**AUTO).fit(X, y).save(tmp_path / "m")
+    board = (model := load(tmp_path / "m")).leaderboard_
+    assert (board["weight"] > 0).all()
+    assert (board["seconds"] > 0).all()
+    mixed = sum(weight * model.member(name).predict(X_NEW) for name, weight in board["weight"].items())
+    assert_allclose(model.predict(X_NEW), mixed, atol=1e-6)
+    assert model.member("node").selectors().shape[1] == 7
+    with pytest.raises(InputError, match="no member 'tabnet'"):
+        model.member("tabnet")
+
+
+def test_the_leaderboard_has_out_of_fold_scores_and_the_blend_is_no_worse():
+    alone = AutoRegressor(**AUTO | {"members": MEMBERS[:1]}).fit(X, SIGNAL)
+    score = -root_mean_squared_error(SIGNAL, alone.oof_predictions_)
+    assert alone.leaderboard_["score"].item() == pytest.approx(score)
+
+    model = AutoClassifier(**AUTO).fit(X, labels_of(SIGNAL))
+    assert -log_loss(labels_of(SIGNAL), model.oof_predictions_) >= model.leaderboard_["score"].max() - 1e-3
+
+
+def test_a_member_that_fails_is_reported_and_left_out():
+    with pytest.warns(InputWarning, match="mlp failed: Training diverged"):
+        model = AutoRegressor(**AUTO | {"members": [DIVERGING, MEMBERS[0]]}).fit(X, SIGNAL)
+    assert model.leaderboard_["weight"].to_dict() == {"node": 1, "mlp": 0}
+    assert model.score(X_NEW, SIGNAL_NEW) > 0.85
+    with pytest.raises(TrainingError):
+        AutoRegressor(**AUTO | {"members": [DIVERGING]}).fit(X, SIGNAL)
+
+
+def test_the_limit_is_shared_and_a_member_without_time_is_left_out(monkeypatch, ticks):
+    model = AutoRegressor(**AUTO | {"members": ENDLESS}, n_jobs=1, time_limit=1e-9).fit(X, SIGNAL)
+    assert model.leaderboard_["status"].tolist() == ["trained", "out of time", "out of time"]
+    monkeypatch.setattr(clock, "time", ticks)
+    model.set_params(time_limit=10).fit(X, SIGNAL)
+    assert 8 < ticks.now < 11
+    assert set(model.leaderboard_["status"]) == {"trained"}
+
+
+@pytest.mark.parametrize("settings", [{"members": ENDLESS}, {"members": "auto", "n_bags": "auto"}, {"members": ENDLESS, "time_column": "joined"}])
+def test_a_time_limited_fit_replays_exactly(settings, tmp_path):
+    first = AutoRegressor(**AUTO | settings | {"random_state": None}, time_limit=1.5, n_jobs=2).fit(X, SIGNAL)
+    first.save(tmp_path / "m")
+    work = json.loads(json.dumps(load(tmp_path / "m").work_))
+    again = AutoRegressor(**AUTO | settings, replay=work, n_jobs=1).fit(X, SIGNAL)
+    assert_array_equal(again.predict(X_NEW), first.predict(X_NEW))
+    assert again.leaderboard_.equals(first.leaderboard_)
+
+
+def test_the_plan_follows_the_table_and_the_time():
+    assert count_folds(1000, 120, 2) == (8, None)
+    assert count_folds(100_000, 120, 2) == (2, 0.1)
+    assert count_folds(100_000, 10_000, 2) == (8, None)
+    small, large = (Portfolio.automatic(rows, 20, np.inf) for rows in (1000, 100_000))
+    assert len(small.first + small.later) > len(large.first + large.later)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"members": ["catboost"]}, "members must be"),
+        ({"members": [{"family": "node", "trees": 3}]}, "Did you mean n_trees"),
+        ({"members": [{"family": "node", "depth": 0}]}, "depth must be"),
+        ({"replay": {}}, "work_ of a fitted blend"),
+        ({"warm_start": True}, "cannot be continued"),
+    ],
+)
+def test_bad_settings_are_named_before_any_training(settings, message):
+    with pytest.raises(InputError, match=message):
+        AutoRegressor(**settings).fit(X, SIGNAL)

@@ -1,0 +1,84 @@
+"""A real Ray of two nodes on this machine. One test, so that it is started once."""
+
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from helpers import AUTO, FOREST, QUICK, child_environment, mixed_table
+from numpy.testing import assert_array_equal
+
+from tabgrove import AutoRegressor, DeepForestRegressor, InputError, NODERegressor, OptunaSearch
+from tabgrove.core import cluster
+from tabgrove.table.table import Table
+
+X, SIGNAL = mixed_table()
+
+
+@pytest.fixture
+def two_nodes(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("PYTHONPATH", child_environment()["PYTHONPATH"])
+    import ray
+    from ray.cluster_utils import Cluster
+
+    sizes = {"num_cpus": 1, "object_store_memory": 2**27}
+    nodes = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
+    try:
+        nodes.add_node(**sizes)
+        with cluster.connected(nodes.address, 1):
+            yield ray
+    finally:
+        nodes.shutdown()
+
+
+def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run):
+    def results():
+        models = [
+            NODERegressor(**QUICK | {"n_bags": 4}), DeepForestRegressor(**FOREST | {"n_bags": 1}), AutoRegressor(**AUTO),
+        ]
+        search = OptunaSearch(DeepForestRegressor(**FOREST), n_trials=4, cv=2, random_state=0, verbose=0)
+        found = [model.fit(X, SIGNAL).predict(X) for model in models]
+        found += [models[0].history_["val_score"], search.fit(X, SIGNAL).trials_["score"]]
+        return [*found, run("predict m new.parquet --stream").out]
+
+    run("fit train.csv --target answer --out m")
+    local = results()
+    ray, stored, n_calls = request.getfixturevalue("two_nodes"), [], []
+    put, call = ray.put, cluster.Cluster.call
+    monkeypatch.setattr(ray, "put", lambda value: stored.append(type(value)) or put(value))
+    monkeypatch.setattr(cluster.Cluster, "call", lambda *given: n_calls.append(1) or call(*given))
+    for found, expected in zip(results(), local, strict=True):
+        assert_array_equal(found, expected)
+    assert len(n_calls) > 4 + 4 + 4 + 4 + 1
+
+    def score_or_die(model, _, y):
+        """The first worker to come here dies. Each leaves the name of its node."""
+        (tmp_path / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+        try:
+            os.close(os.open(tmp_path / "died", os.O_CREAT | os.O_EXCL))
+        except FileExistsError:
+            return -abs(model.predict(None) - y).mean()
+        os._exit(1)
+
+    stored.clear()
+    survivor = NODERegressor(**QUICK | {"n_bags": 8}, scoring=score_or_die).fit(X, SIGNAL)
+    assert survivor.n_bags_ == 8
+    assert (tmp_path / "died").exists()
+    assert len(list(Path(tmp_path).glob("node-*"))) == 2
+    assert stored.count(Table) == 1
+    with pytest.raises(InputError, match="cannot score"):
+        NODERegressor(**QUICK, scoring="roc_auc").fit(X, SIGNAL)
+
+
+def test_local_starts_a_ray_of_its_own_and_nothing_does_unasked(monkeypatch):
+    import ray
+
+    calls = []
+    monkeypatch.setattr(ray, "init", lambda *given, **named: calls.append((given, named)))
+    monkeypatch.setattr(socket.socket, "__init__", lambda *_: pytest.fail("a socket was opened"))
+    NODERegressor(**QUICK).fit(X, SIGNAL).predict(X)
+    assert not calls
+    with cluster.connected("local", 2):
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert (calls[0][0], calls[0][1]["include_dashboard"]) == (("local",), False)
