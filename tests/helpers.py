@@ -49,7 +49,14 @@ TABPET = {
     "verbose": 0,
 }
 
-MLP = {"width": 16, "n_layers": 2, "dropout": 0, "max_epochs": 20, "batch_size": 64, "learning_rate": 0.1}
+MLP = {
+    "width": 16,
+    "n_layers": 2,
+    "dropout": 0,
+    "max_epochs": 20,
+    "batch_size": 64,
+    "learning_rate": 0.1,
+}
 MEMBERS = [
     {"family": "node", "n_trees": 30, "depth": 3, "max_epochs": 2},
     {"family": "deep-forest", "n_trees": 8, "max_levels": 1},
@@ -64,7 +71,12 @@ NETWORK_CLASSIFIERS = [
     (TabPETClassifier, TABPET),
     (MLPClassifier, MLP),
 ]
-NETWORK_REGRESSORS = [(NODERegressor, QUICK), (TabNetRegressor, TABNET), (TabPETRegressor, TABPET), (MLPRegressor, MLP)]
+NETWORK_REGRESSORS = [
+    (NODERegressor, QUICK),
+    (TabNetRegressor, TABNET),
+    (TabPETRegressor, TABPET),
+    (MLPRegressor, MLP),
+]
 CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST), (AutoClassifier, AUTO)]
 REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST), (AutoRegressor, AUTO)]
 

@@ -46,9 +46,15 @@ def test_the_folding_form_keeps_far_less_for_the_backward_pass():
     def bytes_kept(trees):
         kept = {}
         with torch.autograd.graph.saved_tensors_hooks(
-            lambda t: kept.update({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes()}) or t, lambda t: t
+            lambda t: (
+                kept.update({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes()}) or t
+            ),
+            lambda t: t,
         ):
-            trees(torch.rand(256, 8, 8, requires_grad=True), torch.randn(8, 256, 1, requires_grad=True))
+            trees(
+                torch.rand(256, 8, 8, requires_grad=True),
+                torch.randn(8, 256, 1, requires_grad=True),
+            )
         return sum(kept.values())
 
     assert bytes_kept(trees_folded) < bytes_kept(trees_plain) / 4

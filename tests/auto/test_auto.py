@@ -42,12 +42,16 @@ def test_a_blend_never_scores_below_its_best_member(seed, n):
 
 
 def test_the_blend_is_its_members_by_the_leaderboards_weights(tmp_path):
-    y = SIGNAL + np.random.default_rng(0).normal(0, 0.5, 400)
-    AutoRegressor(**AUTO).fit(X, y).save(tmp_path / "m")
+    members = [MEMBERS[0] | {"n_trees": 100}, {"family": "mlp", "max_epochs": 5}]
+    AutoRegressor(**AUTO | {"members": members}).fit(X, SIGNAL + X["size"].round()).save(
+        tmp_path / "m"
+    )
     board = (model := load(tmp_path / "m")).leaderboard_
     assert (board["weight"] > 0).all()
     assert (board["seconds"] > 0).all()
-    mixed = sum(weight * model.member(name).predict(X_NEW) for name, weight in board["weight"].items())
+    mixed = sum(
+        weight * model.member(name).predict(X_NEW) for name, weight in board["weight"].items()
+    )
     assert_allclose(model.predict(X_NEW), mixed, atol=1e-6)
     assert model.member("node").selectors().shape[1] == 7
     with pytest.raises(InputError, match="no member 'tabnet'"):
@@ -60,7 +64,10 @@ def test_the_leaderboard_has_out_of_fold_scores_and_the_blend_is_no_worse():
     assert alone.leaderboard_["score"].item() == pytest.approx(score)
 
     model = AutoClassifier(**AUTO).fit(X, labels_of(SIGNAL))
-    assert -log_loss(labels_of(SIGNAL), model.oof_predictions_) >= model.leaderboard_["score"].max() - 1e-3
+    assert (
+        -log_loss(labels_of(SIGNAL), model.oof_predictions_)
+        >= model.leaderboard_["score"].max() - 1e-3
+    )
 
 
 def test_a_member_that_fails_is_reported_and_left_out():
@@ -81,9 +88,18 @@ def test_the_limit_is_shared_and_a_member_without_time_is_left_out(monkeypatch, 
     assert set(model.leaderboard_["status"]) == {"trained"}
 
 
-@pytest.mark.parametrize("settings", [{"members": ENDLESS}, {"members": "auto", "n_bags": "auto"}, {"members": ENDLESS, "time_column": "joined"}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"members": ENDLESS},
+        {"members": "auto", "n_bags": "auto"},
+        {"members": ENDLESS, "time_column": "joined"},
+    ],
+)
 def test_a_time_limited_fit_replays_exactly(settings, tmp_path):
-    first = AutoRegressor(**AUTO | settings | {"random_state": None}, time_limit=1.5, n_jobs=2).fit(X, SIGNAL)
+    first = AutoRegressor(**AUTO | settings | {"random_state": None}, time_limit=1.5, n_jobs=2).fit(
+        X, SIGNAL
+    )
     first.save(tmp_path / "m")
     work = json.loads(json.dumps(load(tmp_path / "m").work_))
     again = AutoRegressor(**AUTO | settings, replay=work, n_jobs=1).fit(X, SIGNAL)

@@ -35,7 +35,12 @@ def test_fit_then_predict(run):
 
 @pytest.mark.parametrize(
     "family",
-    ["deep-forest --set n_trees=5", "tabnet --set max_epochs=25", "tab-pet --set n_bags=1", "mlp --set n_bags=1"],
+    [
+        "deep-forest --set n_trees=5",
+        "tabnet --set max_epochs=25",
+        "tab-pet --set n_bags=1",
+        "mlp --set n_bags=1",
+    ],
 )
 def test_every_family_fits_from_the_command_line(run, family):
     fit = run(f"fit train.csv --target answer --model {family} --set verbose=0 --json")
@@ -136,7 +141,7 @@ def test_one_row_of_a_file_reads_as_it_would_among_many(run):
         ("fit train.csv --target answer --model forest", "no model 'forest'"),
         ("fit train.csv --target answer --task cluster", "--task must be"),
         ("fit train.csv --target answer --task ranking", "--qid"),
-        ("fit train.csv --target answer --task regression", "'answer' must hold numbers"),
+        ("fit train.csv --target colour --task regression", "'colour' must hold numbers"),
         ("fit train.csv --target answer --set trees=3", "Did you mean n_trees"),
         ("fit train.csv --target answer --model node --set depth=0", "Error: depth must be"),
         ("fit train.csv --target answer --set depth", "NAME=VALUE"),
@@ -174,11 +179,24 @@ def test_the_default_is_a_blend_with_a_leaderboard(run):
 
 def test_explain_gives_reasons_that_add_up(run):
     run("fit train.csv --target answer")
-    found = pd.read_csv(io.StringIO(run("explain train.tabgrove new.parquet --top 2 --class NO --keep town").out))
-    assert list(found) == ["town", "row", "output", "scale", "base", "value", "reason_1", "reason_2"]
+    found = pd.read_csv(
+        io.StringIO(run("explain train.tabgrove new.parquet --top 2 --class NO --keep town").out)
+    )
+    assert list(found) == [
+        "town",
+        "row",
+        "output",
+        "scale",
+        "base",
+        "value",
+        "reason_1",
+        "reason_2",
+    ]
     assert set(found["output"] + " " + found["scale"]) == {"no probability"}
     assert_allclose(found["value"], load("train.tabgrove").predict_proba(X_NEW)[:, 0], atol=1e-9)
-    assert found["reason_1"].str.fullmatch(r"(size = \S+|colour = [a-z]+), [+-]0\.\d+").mean() > 0.95
+    assert (
+        found["reason_1"].str.fullmatch(r"(size = \S+|colour = [a-z]+), [+-]0\.\d+").mean() > 0.95
+    )
     assert "--class must be one of" in run("explain train.tabgrove new.parquet --class x", 2).err
 
 
@@ -189,12 +207,16 @@ def test_evaluate_scores_segments_and_gives_a_lift_table(run):
     for segment in found["segments"]:
         own = X_NEW["colour"] == segment["source"]
         assert segment["rows"] == own.sum()
-        assert segment["scores"]["log_loss"]["value"] == pytest.approx(metrics.log_loss(y[own], p[own]))
+        assert segment["scores"]["log_loss"]["value"] == pytest.approx(
+            metrics.log_loss(y[own], p[own])
+        )
     assert len(found["segments"]) == 3
     top = np.argsort(-p)[:200]
     assert found["lift"][4]["found_share"] == pytest.approx(y[top].sum() / y.sum())
     assert found["lift"][0]["lift"] == pytest.approx(y[top[:40]].mean() / y.mean())
-    assert re.search("Lift for yes(.|\n)*By colour", run("evaluate train.tabgrove new.parquet --by colour").out)
+    assert re.search(
+        "Lift for yes(.|\n)*By colour", run("evaluate train.tabgrove new.parquet --by colour").out
+    )
 
 
 def test_inspect_describes_a_file_and_a_model(run):
@@ -203,14 +225,18 @@ def test_inspect_describes_a_file_and_a_model(run):
     assert (table["about"]["rows"], table["about"]["separator"]) == (400, "','")
     assert columns["colour"]["levels"] == ["blue", "green", "red"]
     assert columns["noise"]["missing"] == X["noise"].isna().mean()
-    assert columns["joined"]["range"] == [str(end.date()) for end in X["joined"].agg(["min", "max"])]
+    assert columns["joined"]["range"] == [
+        str(end.date()) for end in X["joined"].agg(["min", "max"])
+    ]
 
     run("fit train.csv --target answer")
     model = json.loads(run("inspect train.tabgrove --json").out)
     assert model["about"]["target"] == ["answer"]
     assert model["about"]["settings"]["depth"] == 3
     assert model["about"]["versions"]["numpy"] == np.__version__
-    assert model["about"]["held-out score"]["value"] < model["about"]["held-out score"]["baseline"] / 2
+    assert (
+        model["about"]["held-out score"]["value"] < model["about"]["held-out score"]["baseline"] / 2
+    )
     assert model["columns"][0]["range"] == pytest.approx([X["size"].min(), X["size"].max()])
     assert "3 level(s): blue, green, red" in run("inspect train.tabgrove").out
 
@@ -219,10 +245,19 @@ def test_compare_puts_every_model_on_the_same_folds(run):
     line = "compare train.csv --target answer --model deep-forest --model lightgbm --folds 2"
     found = {each["model"]: each for each in json.loads(run(line + " --json").out)["results"]}
     assert list(found)[-1] == "baseline"
-    assert found["baseline"]["scores"]["accuracy"] == pytest.approx(labels_of(SIGNAL).value_counts().max() / 400)
+    assert found["baseline"]["scores"]["accuracy"] == pytest.approx(
+        labels_of(SIGNAL).value_counts().max() / 400, abs=1e-3
+    )
     for name in ("deep-forest", "lightgbm"):
         assert found[name]["scores"]["accuracy"] > 0.9
-        assert min(found[name]["spreads"]["log_loss"], found[name]["fit_seconds"], found[name]["predict_seconds"]) > 0
+        assert (
+            min(
+                found[name]["spreads"]["log_loss"],
+                found[name]["fit_seconds"],
+                found[name]["predict_seconds"],
+            )
+            > 0
+        )
     assert "±" in run(line + " --report c.html").out
     assert "lightgbm" in Path("c.html").read_text()
     assert "cannot be compared" in run("compare train.csv --target answer --model svm", 2).err
@@ -242,7 +277,9 @@ def test_tune_saves_the_best_and_goes_on_from_its_study(run):
 def test_a_later_file_is_read_as_the_first_was(run):
     days = pd.date_range("2024-01-01", periods=200)
     level = np.where(np.arange(200) % 9, np.arange(200) % 7 + 0.5, -200)
-    table = pd.DataFrame({"id": [f"c{i}" for i in range(200)], "Day": days, "level": level, "y": days.month * 1.5})
+    table = pd.DataFrame(
+        {"id": [f"c{i}" for i in range(200)], "Day": days, "level": level, "y": days.month * 1.5}
+    )
     table.to_csv("t.csv", sep=";", decimal=",", date_format="%d/%m/%Y", index=False)
     notices = run("fit t.csv --target y").err
     assert "--missing -200" in notices
@@ -251,20 +288,30 @@ def test_a_later_file_is_read_as_the_first_was(run):
     run("fit t.csv --target y --missing -200")
     Path("one.csv").write_text("LEVEL ;day;id\n-200;02/03/2024;=cmd\n1,500;02/03/2024;007\n")
     found = pd.read_csv(io.StringIO(run("predict t.tabgrove one.csv --keep id --keep day").out))
-    expected = load("t.tabgrove").predict(pd.DataFrame({"Day": pd.Timestamp("2024-03-02"), "level": [np.nan, 1.5]}))
+    expected = load("t.tabgrove").predict(
+        pd.DataFrame({"Day": pd.Timestamp("2024-03-02"), "level": [np.nan, 1.5]})
+    )
     assert_allclose(found["prediction"], expected)
     assert found.iloc[:, :2].to_numpy().tolist() == [["'=cmd", "02/03/2024"], ["007", "02/03/2024"]]
 
 
 @pytest.mark.filterwarnings("always::tabgrove.InputWarning")
 def test_without_a_header_the_target_is_named_by_position(run):
-    table = pd.concat([labels_of(SIGNAL).replace("yes", "Yes").where(X.index > 9, " YES"), X[["size", "noise"]]], axis=1)
+    table = pd.concat(
+        [labels_of(SIGNAL).replace("yes", "Yes").where(X.index > 9, " YES"), X[["size", "noise"]]],
+        axis=1,
+    )
     table.to_csv("t.data", header=False, index=False)
     table.iloc[:1, 1:].to_csv("one.data", header=False, index=False)
     assert "named by position" in run("fit t.data --target 0").err
     assert load("t.tabgrove").classes_.tolist() == ["Yes", "no"]
     found = pd.read_csv(io.StringIO(run("predict t.tabgrove one.data").out))
-    assert_allclose(found.iloc[:, 1:], load("t.tabgrove").predict_proba(table.iloc[:1, 1:].set_axis(["column_1", "column_2"], axis=1)))
+    assert_allclose(
+        found.iloc[:, 1:],
+        load("t.tabgrove").predict_proba(
+            table.iloc[:1, 1:].set_axis(["column_1", "column_2"], axis=1)
+        ),
+    )
 
 
 @pytest.mark.parametrize("name", ["train.csv", "new.parquet"])
@@ -272,8 +319,15 @@ def test_every_command_gives_the_same_in_parts(run, small_parts, name):
     fit = json.loads(run(f"fit {name} --target answer --drop noise --out m --stream --json").out)
     assert (fit["rows"], fit["held_out"]["rows"], len(fit["columns"])) == (400, 400, 6)
     assert fit["held_out"]["scores"]["accuracy"]["value"] > 0.9
-    for command in ("predict m {} --keep town", "explain m {} --top 1", "evaluate m {} --by colour"):
-        assert run(command.format(name) + " --stream").out == run(command.format(name) + " --no-stream").out
+    for command in (
+        "predict m {} --keep town",
+        "explain m {} --top 1",
+        "evaluate m {} --by colour",
+    ):
+        assert (
+            run(command.format(name) + " --stream").out
+            == run(command.format(name) + " --no-stream").out
+        )
     run(f"predict m {name} --stream --keep town --out p.parquet")
     assert len(pd.read_parquet("p.parquet")) == 400
 

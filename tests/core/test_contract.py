@@ -134,7 +134,8 @@ def test_a_column_target_is_a_flat_one_and_a_constant_one_is_exact(regressor):
 def test_each_loss_estimates_its_own_statistic(regressor, settings, of_unit_exponential):
     rng = np.random.default_rng(0)
     scale = rng.choice([1.0, 3.0], (8000, 1))
-    model = regressor(**settings).fit(scale, rng.exponential(scale[:, 0]))
+    fewer_steps = {"batch_size": 512} if "batch_size" in regressor.keywords else {}
+    model = regressor(**settings, **fewer_steps).fit(scale, rng.exponential(scale[:, 0]))
     assert_allclose(model.predict([[1], [3]]), np.array([1, 3]) * of_unit_exponential, rtol=0.12)
 
 

@@ -76,12 +76,24 @@ def test_reasons_are_in_words_and_shap_can_plot_them():
 
     found = NODEClassifier(**QUICK).fit(X, labels_of(SIGNAL)).explain(X_NEW)
     line = found.top(7).query("column == 'colour'").iloc[0]
-    assert line["reason"].startswith(f"colour = {X_NEW['colour'][0]}, {line['contribution']:+.1f}"[:-2])
-    assert (line["output"], line["scale"], line["base"]) == ("yes", "probability", found.base_values[0, 1])
+    assert line["reason"].startswith(
+        f"colour = {X_NEW['colour'][0]}, {line['contribution']:+.1f}"[:-2]
+    )
+    assert (line["output"], line["scale"], line["base"]) == (
+        "yes",
+        "probability",
+        found.base_values[0, 1],
+    )
 
     pyplot.switch_backend("agg")
-    for draw, given in ((shap.plots.beeswarm, found.to_shap()), (shap.plots.waterfall, found.to_shap()[0])):
+    for draw, given in (
+        (shap.plots.beeswarm, found.to_shap()),
+        (shap.plots.waterfall, found.to_shap()[0]),
+    ):
         pyplot.figure()
         labels = [each.get_text() for each in draw(given, show=False).get_yticklabels()]
-        assert any("colour" in text for text in labels + [t.get_text() for t in pyplot.gcf().axes[0].get_yticklabels()])
+        assert any(
+            "colour" in text
+            for text in labels + [t.get_text() for t in pyplot.gcf().axes[0].get_yticklabels()]
+        )
     pyplot.close("all")

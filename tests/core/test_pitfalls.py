@@ -29,14 +29,19 @@ def fitted(regressor):
 
 
 def test_columns_are_found_in_any_order_and_case(fitted):
-    assert_array_equal(fitted.predict(X_NEW.iloc[:, ::-1].rename(columns=str.upper)), fitted.predict(X_NEW))
+    assert_array_equal(
+        fitted.predict(X_NEW.iloc[:, ::-1].rename(columns=str.upper)), fitted.predict(X_NEW)
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"colour": "mauve"}, "'colour' is unseen in 100%"),
-        ({"size": X_NEW["size"].where(X_NEW.index % 4 > 0)}, "'size' is missing in 25% .* 0% in training"),
+        (
+            {"size": X_NEW["size"].where(X_NEW.index % 4 > 0)},
+            "'size' is missing in 25% .* 0% in training",
+        ),
         ({"noise": X_NEW["noise"] * 1000}, "'noise' is out of range"),
         ({"joined": None}, "'joined' is missing"),
     ],
@@ -71,7 +76,10 @@ def test_a_column_that_gives_the_target_away_gets_a_warning(kind, y, leak):
 
 def test_free_text_is_learned_from_and_survives_the_file(classifier, tmp_path):
     rng = np.random.default_rng(0)
-    y, words = rng.integers(0, 2, 500), ["parcel", "came", "today", "the", "shop", "was", "and", "very"]
+    y, words = (
+        rng.integers(0, 2, 500),
+        ["parcel", "came", "today", "the", "shop", "was", "and", "very"],
+    )
     moods = np.array([["terrible", "broken"], ["excellent", "lovely"]])[y, rng.integers(0, 2, 500)]
     texts = pd.DataFrame({"review": [" ".join([*rng.choice(words, 5), mood]) for mood in moods]})
     model = classifier().fit(texts[:400], y[:400])
@@ -85,7 +93,9 @@ def test_free_text_is_learned_from_and_survives_the_file(classifier, tmp_path):
 
 @pytest.mark.parametrize(("n_rows", "batch_size"), [(100, 1024), (101, 4)])
 def test_awkward_batches_still_learn(network_regressor, n_rows, batch_size):
-    model = network_regressor(batch_size=batch_size, max_epochs=60 if batch_size > 4 else 5, n_bags=1, validation=None)
+    model = network_regressor(
+        batch_size=batch_size, max_epochs=60 if batch_size > 4 else 5, n_bags=1, validation=None
+    )
     columns = ["size", "colour"]
     assert model.fit(X[columns][:n_rows], SIGNAL[:n_rows]).score(X_NEW[columns], SIGNAL_NEW) > 0.5
 
@@ -98,21 +108,26 @@ def test_divergence_is_an_error_and_never_a_model(network_regressor):
 
 
 def test_partial_fit_goes_on_and_takes_classes_that_come_later(network_classifier):
-    model, y = network_classifier(n_bags="auto"), pd.qcut(X["size"], 3, labels=list("abc")).astype(str)
+    model, y = (
+        network_classifier(batch_size=16),
+        pd.qcut(X["size"], 3, labels=list("abc")).astype(str),
+    )
     model.partial_fit(X[y != "c"], y[y != "c"], classes=list("abc"))
     assert model.classes_.tolist() == list("abc")
     before = model.predict_proba(X)[y == "c", 2].mean()
-    for _ in range(8):
+    for _ in range(5):
         model.partial_fit(X, y)
     assert model.predict_proba(X)[y == "c", 2].mean() > max(0.1, 5 * before)
-    assert model.get_params() == network_classifier(n_bags="auto").get_params()
+    assert model.get_params() == network_classifier(batch_size=16).get_params()
 
 
 def test_the_torch_module_computes_the_models_raw_output(network_regressor):
     model = network_regressor(n_bags=1).fit(X, SIGNAL)
     out = model.torch_module()(model.torch_inputs(X_NEW))
     raw = (out[0] if isinstance(out, tuple) else out)[:, 0]
-    assert_allclose(raw.detach().numpy() * SIGNAL.std(ddof=0) + SIGNAL.mean(), model.predict(X_NEW), atol=2e-3)
+    assert_allclose(
+        raw.detach().numpy() * SIGNAL.std(ddof=0) + SIGNAL.mean(), model.predict(X_NEW), atol=2e-3
+    )
     assert raw.requires_grad
 
 

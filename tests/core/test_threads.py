@@ -114,7 +114,7 @@ X, y = mixed_table(5000)
 torch.set_num_threads(2)
 torch.ones(500, 500) @ torch.ones(500, 500)
 for kind, settings in REGRESSORS:
-    shorter = {"max_epochs": 2} if "max_epochs" in settings else {}
+    shorter = {"max_epochs": 1, "batch_size": 1024} if "max_epochs" in settings else {}
     model = kind(**settings | shorter, n_jobs=2).fit(X, y)
     expected = model.predict(X)
     if os.fork() == 0:

@@ -107,6 +107,8 @@ def test_the_best_score_in_the_history_is_the_models_weighted_score(classifier, 
         SIGNAL_NEW + X_NEW["size"] > 0,
     )
     model = classifier(n_bags=1, scoring=scoring, calibrate=False)
+    if hasattr(model, "members"):  # a blend of several is better than any
+        model.set_params(members=model.members[:1])
     model.fit(X, y, X_val=X_NEW, y_val=y_val, sample_weight_val=weight)
     scorer = metrics.get_scorer(scoring or "neg_log_loss")
     best = model.history_.query("stage in ('epoch', 'level')")["val_score"].max()

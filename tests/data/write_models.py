@@ -36,10 +36,23 @@ FOREST = {"n_trees": 1, "n_folds": 2, "max_depth": 4, "random_state": 0, "verbos
 NOT_SCANNED = dict.fromkeys(["colour", "town", "joined"], "ignore")
 TABNET = {"n_d": 3, "n_a": 2, "number_width": 1, "max_epochs": 3, "random_state": 0, "verbose": 0}
 TABPET = {"width": 4, "n_heads": 2, "max_epochs": 3, "n_bags": 1, "random_state": 0, "verbose": 0}
-MLP = {"width": 4, "n_layers": 2, "number_width": 1, "max_epochs": 9, "random_state": 0, "verbose": 0}
-MEMBERS = [{"family": "node", "n_trees": 4, "depth": 3}, {"family": "deep-forest", **FOREST}, {"family": "mlp", **MLP}]
+MLP = {
+    "width": 4,
+    "n_layers": 2,
+    "number_width": 1,
+    "max_epochs": 9,
+    "random_state": 0,
+    "verbose": 0,
+}
+MEMBERS = [
+    {"family": "node", "n_trees": 4, "depth": 3},
+    {"family": "deep-forest", **FOREST},
+    {"family": "mlp", **MLP},
+]
 MODELS = {
-    "auto-classifier": lambda: AutoClassifier(members=MEMBERS, n_bags=1, random_state=0).fit(X, CLASSES),
+    "auto-classifier": lambda: AutoClassifier(members=MEMBERS, n_bags=1, random_state=0).fit(
+        X, CLASSES
+    ),
     "mlp-text": lambda: MLPRegressor(**MLP, n_bags=1, column_kinds={"town": "text"}).fit(X, SIGNAL),
     "node-threshold": lambda: NODEClassifier(**NODE, threshold="f1").fit(X, SIGNAL > 1),
     "deep-forest-intervals": lambda: DeepForestRegressor(**FOREST).fit(X, SIGNAL),

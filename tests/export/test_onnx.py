@@ -41,10 +41,19 @@ def feed(frame):
 def assert_exports(model, path, rows=ODD):
     model.to_onnx(path / "m.onnx")
     onnx.checker.check_model(path / "m.onnx")
-    session, used = onnxruntime.InferenceSession(path / "m.onnx"), [k for k, v in model.column_kinds_.items() if v != "ignore"]
+    session, used = (
+        onnxruntime.InferenceSession(path / "m.onnx"),
+        [k for k, v in model.column_kinds_.items() if v != "ignore"],
+    )
     assert [each.name for each in session.get_inputs()] == used
     for part in (rows, rows[:1]):
-        found = dict(zip([each.name for each in session.get_outputs()], session.run(None, feed(part[used])), strict=True))
+        found = dict(
+            zip(
+                [each.name for each in session.get_outputs()],
+                session.run(None, feed(part[used])),
+                strict=True,
+            )
+        )
         if hasattr(model, "predict_proba"):
             assert_allclose(found["probabilities"], model.predict_proba(part), rtol=0, atol=1e-4)
             assert_array_equal(found["prediction"], model.predict(part))
@@ -63,14 +72,42 @@ def test_every_regressor_with_two_targets(regressor, tmp_path):
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        (NODERegressor(**QUICK, n_layers=3, max_layer_inputs=9, extra_outputs=1, entmax_alpha=1.3, init="random"), SIGNAL),
+        (
+            NODERegressor(
+                **QUICK,
+                n_layers=3,
+                max_layer_inputs=9,
+                extra_outputs=1,
+                entmax_alpha=1.3,
+                init="random",
+            ),
+            SIGNAL,
+        ),
         (NODERegressor(**QUICK, loss="poisson", choice="softmax"), SIGNAL.abs() / 4),
-        (DeepForestRegressor(**FOREST | {"max_levels": 4}, min_gain=0, final_estimator="extra"), SIGNAL),
+        (
+            DeepForestRegressor(**FOREST | {"max_levels": 4}, min_gain=0, final_estimator="extra"),
+            SIGNAL,
+        ),
         (DeepForestRegressor(**FOREST, loss="quantile", quantile=0.8), SIGNAL),
-        (DeepForestClassifier(**FOREST, screening=True, threshold=0.2, positive_class="b", patience=3), CLASSES),
+        (
+            DeepForestClassifier(
+                **FOREST, screening=True, threshold=0.2, positive_class="b", patience=3
+            ),
+            CLASSES,
+        ),
         (DeepForestClassifier(**FOREST), np.arange(400) == 7),  # some trees are one leaf
-        (TabNetRegressor(**TABNET | {"number_width": 0}, mask_type="sparsemax", column_groups=[[0, 1]]), SIGNAL),
-        (TabPETRegressor(**TABPET | {"n_blocks": 2, "max_epochs": 3}, backbone="saint", encoding="learned"), SIGNAL),
+        (
+            TabNetRegressor(
+                **TABNET | {"number_width": 0}, mask_type="sparsemax", column_groups=[[0, 1]]
+            ),
+            SIGNAL,
+        ),
+        (
+            TabPETRegressor(
+                **TABPET | {"n_blocks": 2, "max_epochs": 3}, backbone="saint", encoding="learned"
+            ),
+            SIGNAL,
+        ),
         (TabPETRegressor(**TABPET | {"n_blocks": 2, "max_epochs": 3}, encoding=None), SIGNAL),
         (TabPETRegressor(**TABPET | {"max_epochs": 3}, backbone="tabtransformer"), SIGNAL),
         (MLPClassifier(**MLP, threshold="f1"), np.c_[SIGNAL > 0, X["member"]]),
@@ -89,11 +126,15 @@ def test_a_ranker_on_one_kind_of_column(columns, tmp_path):
 
 
 def test_dates_in_each_iso_form_and_names_that_the_graph_uses(tmp_path):
-    days = pd.DataFrame({"t0": pd.date_range("1899-12-01", periods=400, freq="3001h"), "prediction": 1.0})
+    days = pd.DataFrame(
+        {"t0": pd.date_range("1899-12-01", periods=400, freq="3001h"), "prediction": 1.0}
+    )
     model = NODERegressor(**QUICK).fit(days, days["t0"].dt.day_of_year + days["t0"].dt.hour * 9.5)
     model.to_onnx(tmp_path / "m.onnx")
     texts = np.array(["2000-02-29", "1900-03-01T05:30", "2024-12-31 23:59:59", ""], object)
-    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"t0": texts, "prediction_input": np.ones(4)})
+    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
+        None, {"t0": texts, "prediction_input": np.ones(4)}
+    )
     assert_allclose(found[0], model.predict({"t0": texts, "prediction": 1.0}), rtol=1e-5)
 
 
@@ -107,7 +148,18 @@ def test_what_cannot_be_exported_is_named_at_fit_and_at_export(tmp_path, capfd):
 
 
 def test_an_exported_blend_needs_only_onnxruntime_and_numpy(run):
-    run(["fit", "train.csv", "--target", "answer", "--set", f"members={MEMBERS}", "--set", "n_bags=2"])
+    run(
+        [
+            "fit",
+            "train.csv",
+            "--target",
+            "answer",
+            "--set",
+            f"members={MEMBERS}",
+            "--set",
+            "n_bags=2",
+        ]
+    )
     run("export train.tabgrove --out m.onnx")
     np.savez("rows.npz", **feed(ODD))
     script = """

@@ -35,9 +35,13 @@ def two_nodes(monkeypatch):
 def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run):
     def results():
         models = [
-            NODERegressor(**QUICK | {"n_bags": 4}), DeepForestRegressor(**FOREST | {"n_bags": 1}), AutoRegressor(**AUTO),
+            NODERegressor(**QUICK | {"n_bags": 4}),
+            DeepForestRegressor(**FOREST | {"n_bags": 1}),
+            AutoRegressor(**AUTO),
         ]
-        search = OptunaSearch(DeepForestRegressor(**FOREST), n_trials=4, cv=2, random_state=0, verbose=0)
+        search = OptunaSearch(
+            DeepForestRegressor(**FOREST), n_trials=4, cv=2, random_state=0, verbose=0
+        )
         found = [model.fit(X, SIGNAL).predict(X) for model in models]
         found += [models[0].history_["val_score"], search.fit(X, SIGNAL).trials_["score"]]
         return [*found, run("predict m new.parquet --stream").out]

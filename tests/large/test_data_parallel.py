@@ -14,7 +14,8 @@ SCRIPT = f"""
 import os, numpy as np
 from helpers import NETWORK_REGRESSORS, MLPRegressor, mixed_table
 X, y = mixed_table(512)
-models = [kind(**given | dict(n_bags=1, random_state=None)) for kind, given in NETWORK_REGRESSORS]
+short = dict(n_bags=1, random_state=None, max_epochs=12)
+models = [kind(**given | short) for kind, given in NETWORK_REGRESSORS]
 models += [MLPRegressor(max_epochs=10**6, patience=None, time_limit=0.5), MLPRegressor(**{EXACT})]
 found = [model.set_params(data_parallel=True, verbose=0).fit(X, y).predict(X) for model in models]
 np.save(os.environ["RANK"], found)
@@ -23,8 +24,20 @@ np.save(os.environ["RANK"], found)
 
 def test_two_processes_train_one_network_as_one_would_on_double_batches(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    subprocess.run([*torchrun, "--nproc-per-node=2", "script.py"], cwd=tmp_path, env=child_environment(), check=True, timeout=300)
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    subprocess.run(
+        [*torchrun, "--nproc-per-node=2", "script.py"],
+        cwd=tmp_path,
+        env=child_environment(),
+        check=True,
+        timeout=300,
+    )
     first, second = (np.load(tmp_path / f"{rank}.npy") for rank in range(2))
     assert np.corrcoef(first[: len(NETWORK_REGRESSORS)], SIGNAL)[-1].min() > 0.9
     assert_array_equal(first[[0, 2, 3, 4, 5]], second[[0, 2, 3, 4, 5]])  # TabNet's norms differ

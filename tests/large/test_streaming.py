@@ -40,22 +40,38 @@ def test_every_family_fits_from_a_folder(regressor, tmp_path):
     model = regressor().fit(scan_table(tmp_path / "t", drop=["noise"]), "y")
     assert set(model.feature_names_in_) == set(X) - {"noise"}
     assert model.score(X_NEW, SIGNAL_NEW) > 0.9
-    assert_allclose(model.predict(scan_table(tmp_path / "t")), model.predict(read_table(tmp_path / "t")), atol=1e-5)
+    assert_allclose(
+        model.predict(scan_table(tmp_path / "t")),
+        model.predict(read_table(tmp_path / "t")),
+        atol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_a_text_file_in_parts_is_the_whole_file(tmp_path, encoding):
     notes = [f'say "hi"\n{i};' if i < 900 else "é" for i in range(1000)]
-    TABLE.assign(note=notes).to_csv(tmp_path / "t.gz", sep=";", decimal=",", date_format="%d/%m/%Y", encoding=encoding, index=False)
+    TABLE.assign(note=notes).to_csv(
+        tmp_path / "t.gz",
+        sep=";",
+        decimal=",",
+        date_format="%d/%m/%Y",
+        encoding=encoding,
+        index=False,
+    )
     table = scan_table(tmp_path / "t.gz")
     assert table.n_rows == 1000
-    assert len(parts := list(table.parts())) > 10
-    assert_frame_equal(pd.concat(parts, ignore_index=True), read_table(tmp_path / "t.gz"), check_dtype=False)
+    parts = list(table.parts())
+    assert len(parts) > 10
+    assert_frame_equal(
+        pd.concat(parts, ignore_index=True), read_table(tmp_path / "t.gz"), check_dtype=False
+    )
 
 
 def test_the_schema_comes_from_all_over_a_sorted_file(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "SAMPLE_ROWS", 1000)
-    pd.DataFrame({"at": range(9000), "code": ["1"] * 8000 + ["x"] * 1000}).to_csv(tmp_path / "t.csv", index=False)
+    pd.DataFrame({"at": range(9000), "code": ["1"] * 8000 + ["x"] * 1000}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
     sample = scan_table(tmp_path / "t.csv").sample
     assert 400 < len(sample) <= 1000
     assert sample["at"].mean() == pytest.approx(4500, rel=0.1)
@@ -68,7 +84,9 @@ def test_a_sorted_file_trains_as_well_as_a_shuffled_one(tmp_path, monkeypatch):
     errors = []
     for table in (TABLE, TABLE.sort_values("y")):
         table.to_parquet(tmp_path / "t")
-        model = MLPRegressor(**MLP | {"max_epochs": 4}, validation=None).fit(scan_table(tmp_path / "t"), "y")
+        model = MLPRegressor(**MLP | {"max_epochs": 4}, validation=None).fit(
+            scan_table(tmp_path / "t"), "y"
+        )
         errors.append(metrics.root_mean_squared_error(SIGNAL_NEW, model.predict(X_NEW)))
     assert errors[1] < 1.3 * errors[0] < 0.5
 
@@ -81,12 +99,21 @@ def test_shuffled_blocks_give_every_row_once(n_rows, size):
 
 
 def test_columns_give_labels_weights_groups_times_and_queries(tmp_path):
-    table = X.assign(y=labels_of(SIGNAL).where(X.index > 4), w=X.index % 3, q=X.index // 10, grade=(SIGNAL > 0) * 1)
+    table = X.assign(
+        y=labels_of(SIGNAL).where(X.index > 4),
+        w=X.index % 3,
+        q=X.index // 10,
+        grade=(SIGNAL > 0) * 1,
+    )
     table.to_csv(tmp_path / "t.csv", index=False)
     with pytest.warns(InputWarning, match="left out 5 row"):
-        model = NODEClassifier(**QUICK, time_column="joined").fit(scan_table(tmp_path / "t.csv", drop=["grade"]), "y", "w", groups="q")
+        model = NODEClassifier(**QUICK, time_column="joined").fit(
+            scan_table(tmp_path / "t.csv", drop=["grade"]), "y", "w", groups="q"
+        )
     assert list(model.feature_names_in_) == list(X)
-    assert X["joined"][5:][~np.isnan(model.oof_predictions_[:, 0])].min() > X["joined"].quantile(0.8)
+    assert X["joined"][5:][~np.isnan(model.oof_predictions_[:, 0])].min() > X["joined"].quantile(
+        0.8
+    )
     ranker = NODERanker(**QUICK).fit(scan_table(tmp_path / "t.csv", drop=["y"]), "grade", qid="q")
     assert ranker.score(table, table["grade"], table["q"]) > 0.95
     with pytest.raises(InputError, match="give y as the name"):
@@ -110,11 +137,15 @@ def test_scores_of_many_parts_need_few_rows_kept():
     rng = np.random.default_rng(0)
     p = rng.random(100_000)
     y = (rng.random(100_000) < p) * 1
-    tally = Tally(Classification.learn(Targets(y[:, None], None), np.ones(len(y))), most_kept=20_000)
+    tally = Tally(
+        Classification.learn(Targets(y[:, None], None), np.ones(len(y))), most_kept=20_000
+    )
     for part in np.split(np.argsort(p), 20):
         tally.add(np.c_[1 - p, p][part], y[part], np.ones(len(part)), None, None)
     loss, auc = tally.scores()["log_loss"], tally.scores()["roc_auc"]
     assert len(tally.kept.y) <= 20_000
     assert loss.value == pytest.approx(metrics.log_loss(y, p))
-    assert loss.high - loss.low == pytest.approx(3.92 * np.log(np.where(y, p, 1 - p)).std() / 100_000**0.5, rel=0.2)
+    assert loss.high - loss.low == pytest.approx(
+        3.92 * np.log(np.where(y, p, 1 - p)).std() / 100_000**0.5, rel=0.2
+    )
     assert auc.low < metrics.roc_auc_score(y, p) < auc.high

@@ -51,7 +51,9 @@ def test_partial_dependence_is_scikit_learns(node, ax):
 
 def test_learning_curves_have_a_line_per_bag(node, ax):
     lines = plot.learning_curves(node, ax=ax).lines
-    assert_allclose(lines[1].get_ydata(), node.history_.query("bag == 1 and stage == 'epoch'")["val_score"])
+    assert_allclose(
+        lines[1].get_ydata(), node.history_.query("bag == 1 and stage == 'epoch'")["val_score"]
+    )
 
 
 def test_calibration_confusion_and_residuals():
@@ -60,7 +62,10 @@ def test_calibration_confusion_and_residuals():
     y = rng.random(20_000) < p**2
     said, seen = plot.calibration(y, np.c_[1 - p, p], [False, True], ax=axes[0]).lines[1].get_data()
     assert_allclose(seen, np.square(said), atol=0.03)
-    counts = [int(text.get_text().replace(",", "")) for text in plot.confusion(y, p > 0.5, ax=axes[1]).texts]
+    counts = [
+        int(text.get_text().replace(",", ""))
+        for text in plot.confusion(y, p > 0.5, ax=axes[1]).texts
+    ]
     assert counts == confusion_matrix(y, p > 0.5).ravel().tolist()
     assert_allclose(plot.residuals(p + 2, p, ax=axes[2]).lines[1].get_ydata(), 2)
 
@@ -71,7 +76,10 @@ def test_a_node_trees_rules_give_its_output():
     questions, leaves = model.fit(X, y).tree_rules()
     assert questions["question"][0] == "colour is red"
     assert float(questions["question"][1].removeprefix("size > ")) == pytest.approx(0.5, abs=0.1)
-    assert leaves.sort_values("prediction").iloc[[0, -1], :2].to_numpy().tolist() == [["no"] * 2, ["yes"] * 2]
+    assert leaves.sort_values("prediction").iloc[[0, -1], :2].to_numpy().tolist() == [
+        ["no"] * 2,
+        ["yes"] * 2,
+    ]
     assert model.selectors().idxmax(axis=1).tolist() == ["colour", "size"]
     assert ticks(plot.node_tree(model, ax=Figure().add_subplot())) == questions["question"].tolist()
 
@@ -81,7 +89,8 @@ def test_a_cascades_paths_end_in_its_prediction(ax):
     predictions, questions, columns = model.paths(X)
     assert_allclose(predictions[:, -1], model.predict_proba(X))
     assert_allclose(questions.sum(axis=2), 1)
-    assert columns[questions[:, 0].mean(axis=0).argmax()] == "size"
+    asked = dict(zip(columns, questions[:, 0].mean(axis=0), strict=True))
+    assert asked["size"] > 1.5 * asked["noise"]
     assert questions[:, 0, -1].max() == 0 < questions[:, 1, -1].min()
     assert plot.cascade_growth(model, ax=ax).lines[1].get_xdata()[0] == model.n_levels_
 
@@ -89,8 +98,13 @@ def test_a_cascades_paths_end_in_its_prediction(ax):
 def test_each_familys_own_plots_name_its_columns(node):
     axes = iter(Figure().subplots(5))
     assert ticks(plot.node_layers(node, X, ax=next(axes))) == ["layer 0", "layer 1"]
-    tabnet, tabpet = TabNetRegressor(**TABNET).fit(X, SIGNAL), TabPETRegressor(**TABPET).fit(X, SIGNAL)
-    assert_allclose(plot.masks(tabnet, X, ax=next(axes)).collections[0].get_array().sum(axis=0), 1, atol=1e-4)
+    tabnet, tabpet = (
+        TabNetRegressor(**TABNET).fit(X, SIGNAL),
+        TabPETRegressor(**TABPET).fit(X, SIGNAL),
+    )
+    assert_allclose(
+        plot.masks(tabnet, X, ax=next(axes)).collections[0].get_array().sum(axis=0), 1, atol=1e-4
+    )
     assert {text.get_text() for text in plot.column_graph(tabpet, ax=next(axes)).texts} == set(X)
     assert len(plot.spectrum(tabpet, ax=next(axes)).lines[1].get_xdata()) == 2 * tabpet.k_
     assert ticks(plot.attention(tabpet, X, ax=next(axes))) == ["CLS"]

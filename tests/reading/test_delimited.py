@@ -63,9 +63,11 @@ def test_a_clean_file_gets_its_types(read):
         CLEAN.replace("Café", "Café  "),
         "# made on Monday\n# by hand\n" + CLEAN,
         "Sales\nExported:,2024-05-01\n\n" + CLEAN,
-        "name price sold code\nCafé 1.5 true 007\nNone NA false 012\n\"b c\" 1234.25\ttrue 100\n",
-        "name   price    sold   code\nCafé   1.5      true   007\nNone            false  012\nb c    1234.25  true   100\n",
-        "|name|price|sold|code|\n|---|---|---|---|\n" + "".join(f"|{x.replace(',', '|')}|\n" for x in CLEAN.splitlines()[1:]),
+        'name price sold code\nCafé 1.5 true 007\nNone NA false 012\n"b c" 1234.25\ttrue 100\n',
+        "name   price    sold   code\nCafé   1.5      true   007\nNone            false  012\nb c  "
+        "  1234.25  true   100\n",
+        "|name|price|sold|code|\n|---|---|---|---|\n"
+        + "".join(f"|{x.replace(',', '|')}|\n" for x in CLEAN.splitlines()[1:]),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(read, content):
@@ -128,7 +130,10 @@ def test_repeated_names_and_rows_that_end_early_get_a_notice(read):
 
 
 def test_chinese_text_is_told_from_western(read):
-    assert read("地区,2017年\n北京市,1.5\n".encode("gbk")).to_dict("list") == {"地区": ["北京市"], "2017年": [1.5]}
+    assert read("地区,2017年\n北京市,1.5\n".encode("gbk")).to_dict("list") == {
+        "地区": ["北京市"],
+        "2017年": [1.5],
+    }
     assert list(read("t(°C),n\n1,2\n".encode("cp1252"))) == ["t(°C)", "n"]
 
 
@@ -139,13 +144,20 @@ def test_na_is_a_value_among_codes_and_missing_among_words(read):
 
 def test_one_column_settles_the_dates_and_decimals_of_another(read):
     frame = read("a;b;x;y\n01/02/2024;25/02/2024;1.234;2,5\n03/02/2024;26/02/2024;7.000;3\n")
-    assert frame.iloc[0].tolist() == [pd.Timestamp("2024-02-01"), pd.Timestamp("2024-02-25"), 1234, 2.5]
+    assert frame.iloc[0].tolist() == [
+        pd.Timestamp("2024-02-01"),
+        pd.Timestamp("2024-02-25"),
+        1234,
+        2.5,
+    ]
     assert read("a,n\n01/02/2024,1\n")["a"].item() == "01/02/2024"
 
 
 def test_a_code_for_missing_gets_a_notice_and_an_option(read):
     content = "t,n\n" + "".join(f"{i % 7 if i % 5 else -200},{i * 10 - 200}\n" for i in range(30))
-    with pytest.warns(InputWarning, match="-200 is far from the other values of 't'. .*--missing -200"):
+    with pytest.warns(
+        InputWarning, match="-200 is far from the other values of 't'. .*--missing -200"
+    ):
         read(content)
     assert read(content, missing=[-200])["t"].isna().sum() == 6
 
@@ -164,10 +176,20 @@ cells = {
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     end=st.sampled_from(["\n", "\r\n"]),
 )
-def test_any_table_survives_any_usual_dialect(tmp_path_factory, rows, separator, quoting, encoding, end):
+def test_any_table_survives_any_usual_dialect(
+    tmp_path_factory, rows, separator, quoting, encoding, end
+):
     frame, path = pd.DataFrame(rows), tmp_path_factory.mktemp("dialect") / "t"
     mark = "," if separator == ";" else "."
-    frame.to_csv(path, sep=separator, quoting=quoting, encoding=encoding, lineterminator=end, decimal=mark, index=False)
+    frame.to_csv(
+        path,
+        sep=separator,
+        quoting=quoting,
+        encoding=encoding,
+        lineterminator=end,
+        decimal=mark,
+        index=False,
+    )
     assert_frame_equal(read_table(path), frame, check_dtype=False)
 
 

@@ -48,7 +48,10 @@ def tarred(content):
 @pytest.mark.parametrize(
     "pack",
     [
-        gzip.compress, bz2.compress, lzma.compress, tarred,
+        gzip.compress,
+        bz2.compress,
+        lzma.compress,
+        tarred,
         lambda content: pa.compress(content, "zstd", asbytes=True),
         lambda content: zipped(table=content, README=b"hello"),
     ],
@@ -73,18 +76,23 @@ def test_every_format_gives_the_same_frame(read, tmp_path):
 
 
 def test_a_workbooks_sheet_is_named_or_chosen_with_a_notice(read):
-    content = workbook(Cover=[["About"]], May=[["a", "b"], [1, 2], [3, 4]], June=[["a", "b"], [5, 6]])
+    content = workbook(
+        Cover=[["About"]], May=[["a", "b"], [1, 2], [3, 4]], June=[["a", "b"], [5, 6]]
+    )
     with pytest.warns(InputWarning, match="read the sheet 'May', not 'Cover', 'June'"):
         assert read(content)["a"].tolist() == [1, 3]
     assert read(content, sheet="june")["a"].item() == read(content, sheet=3)["a"].item() == 5
-    with pytest.raises(InputError, match="no sheet 'July'. It has 'Cover'"):
+    with pytest.raises(InputError, match=r"no sheet 'July'\. It has 'Cover'"):
         read(content, sheet="July")
 
 
 def test_json_keys_may_nest_and_differ(read):
     frame = read('{"a": 1, "at": {"x": 2.5}}\n\n{"b": "u", "a": null, "tags": [1]}\n')
     assert list(frame) == ["a", "at.x", "b", "tags"]
-    assert frame.isna().to_numpy().tolist() == [[False, False, True, True], [True, True, False, False]]
+    assert frame.isna().to_numpy().tolist() == [
+        [False, False, True, True],
+        [True, True, False, False],
+    ]
     with pytest.raises(InputError, match=r"not valid JSON.*line 2"):
         read('{"a": 1}\n{"a": \n'.rstrip())
 

@@ -54,8 +54,14 @@ def assert_resumes(build, at_report, folder):
         at_report(max(2, round(share * len(reports))), kill)
         with pytest.raises(Killed):
             model.fit(X, SIGNAL)
-    kept = {path: path.stat().st_mtime_ns for path in folder.glob("*/fit.bag*") if "work" not in path.name}
-    at_report(len(reports), lambda: kept.update({p: p.stat().st_mtime_ns - t for p, t in kept.items()}))
+    kept = {
+        path: path.stat().st_mtime_ns
+        for path in folder.glob("*/fit.bag*")
+        if "work" not in path.name
+    }
+    at_report(
+        len(reports), lambda: kept.update({p: p.stat().st_mtime_ns - t for p, t in kept.items()})
+    )
     assert_array_equal(model.fit(X, SIGNAL).predict(X_NEW), whole.predict(X_NEW))
     assert_array_equal(model.oof_predictions_, whole.oof_predictions_)
     assert model.history_.drop(columns="seconds").equals(whole.history_.drop(columns="seconds"))
@@ -76,10 +82,15 @@ def test_dropout_and_checkpoint_averages_resume_too(at_report, tmp_path):
     ("model", "work"),
     [
         (NODERegressor(**QUICK | {"max_epochs": 6}), "tabgrove.neural.loop._run_epoch"),
-        (DeepForestRegressor(**FOREST | {"max_levels": 6, "patience": None}), "tabgrove.deepforest.training._grow_learners"),
+        (
+            DeepForestRegressor(**FOREST | {"max_levels": 6, "patience": None}),
+            "tabgrove.deepforest.training._grow_learners",
+        ),
     ],
 )
-def test_one_bag_does_not_repeat_its_epochs_or_levels(model, work, at_report, tmp_path, monkeypatch):
+def test_one_bag_does_not_repeat_its_epochs_or_levels(
+    model, work, at_report, tmp_path, monkeypatch
+):
     model.set_params(n_bags=1, checkpoint=tmp_path, random_state=None)
     at_report(5, kill)
     with pytest.raises(Killed):
@@ -107,11 +118,25 @@ def test_ctrl_c_leaves_the_best_model_so_far_and_is_raised(regressor, at_report)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_the_command_saves_on_sigterm_and_resumes_after_sigkill(run, tmp_path):
-    line = "fit train.csv --target answer --model deep-forest --set n_bags=12 --set n_jobs=1 --set verbose=1 --seed=0"
+    line = (
+        "fit train.csv --target answer --model deep-forest --set n_bags=12 --set n_jobs=1 --set "
+        "verbose=1 --seed=0"
+    )
     run(line + " --out whole")
     for number, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)):
-        command = [sys.executable, "-m", "tabgrove", *line.split(), "--checkpoint", "c", "--out", number.name]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=child_environment()) as process:
+        command = [
+            sys.executable,
+            "-m",
+            "tabgrove",
+            *line.split(),
+            "--checkpoint",
+            "c",
+            "--out",
+            number.name,
+        ]
+        with subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=child_environment()
+        ) as process:
             next(said for said in process.stderr if said.startswith("Trained"))
             process.send_signal(number)
             assert process.wait(60) == status

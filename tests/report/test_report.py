@@ -9,7 +9,11 @@ from helpers import labels_of, mixed_table
 from playwright.sync_api import sync_playwright
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
-NAMES = {"size": "面积 $a$ & $\\b{", "colour": "<img src=x onerror=alert(1)>", "town": "مدينة</svg>"}
+NAMES = {
+    "size": "面积 $a$ & $\\b{",
+    "colour": "<img src=x onerror=alert(1)>",
+    "town": "مدينة</svg>",
+}
 X, SIGNAL = mixed_table()
 
 
@@ -18,16 +22,27 @@ def page():
     if BROWSER is None and not os.environ.get("CI"):
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 375, "height": 700})
+        yield playwright.chromium.launch(executable_path=BROWSER).new_page(
+            viewport={"width": 375, "height": 700}
+        )
 
 
 @pytest.mark.parametrize(
     ("flags", "heading"),
     [
         ("--target answer --drop y --model node", "One of NODE's trees"),
-        ("--target y --drop answer --model deep-forest --set n_trees=5 --seed=0", "The cascade's growth"),
-        ("--target y --drop answer --model tabnet --set max_epochs=9 --set n_bags=1 --seed=0", "Where TabNet looks"),
-        ("--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1 --seed=0", "Attention"),
+        (
+            "--target y --drop answer --model deep-forest --set n_trees=5 --seed=0",
+            "The cascade's growth",
+        ),
+        (
+            "--target y --drop answer --model tabnet --set max_epochs=9 --set n_bags=1 --seed=0",
+            "Where TabNet looks",
+        ),
+        (
+            "--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1 --seed=0",
+            "Attention",
+        ),
     ],
 )
 def test_a_report_fits_a_phone_needs_no_network_and_keeps_names_as_text(run, page, flags, heading):
@@ -41,7 +56,9 @@ def test_a_report_fits_a_phone_needs_no_network_and_keeps_names_as_text(run, pag
     assert requests == [address]
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.locator("img, b, script").count() == 0
-    assert {"Check these first", "How good it is", "How the table was read", heading} <= set(page.locator("h2, h3").all_inner_texts())
+    assert {"Check these first", "How good it is", "How the table was read", heading} <= set(
+        page.locator("h2, h3").all_inner_texts()
+    )
     assert set(NAMES.values()) <= set(page.locator("td").all_inner_texts())
     assert NAMES["size"] in page.locator("svg text").all_text_contents()
     assert page.locator("th", has_text="baseline").count() == 1

@@ -125,7 +125,14 @@ def test_ambiguous_dates_warn_and_a_format_settles_them():
     assert encode(learn(X, {"day": "%m/%d/%Y"}), X).numbers[:, 2].tolist() == [1, 3]
 
 
-@pytest.mark.parametrize("cells", [[*map(str, range(50)), "n.k."], [f"{i} kg" for i in range(50)], [f"{'$€'[i % 2]}{i}" for i in range(50)]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [*map(str, range(50)), "n.k."],
+        [f"{i} kg" for i in range(50)],
+        [f"{'$€'[i % 2]}{i}" for i in range(50)],
+    ],
+)
 def test_numbers_that_are_read_as_categories_get_a_warning(cells):
     with pytest.warns(InputWarning, match="'price' looks like numbers"):
         learn(pd.DataFrame({"price": cells}))
@@ -210,15 +217,21 @@ def test_an_ignored_column_may_be_absent_and_bad_overrides_are_named():
 
 
 def test_case_spaces_and_spellings_of_yes_do_not_split_a_level_or_hide_a_column():
-    X = pd.DataFrame({"Home town": ["Oslo", "Oslo", " OSLO", "St  Ives"], "paid": ["Yes", "no", "Y", "Yes"]})
+    X = pd.DataFrame(
+        {"Home town": ["Oslo", "Oslo", " OSLO", "St  Ives"], "paid": ["Yes", "no", "Y", "Yes"]}
+    )
     schema = learn(X)
     assert [column.levels for column in schema.columns] == [["Oslo", "St  Ives"], ["Yes", "no"]]
-    later = pd.DataFrame({"PAID ": [True, 0, "true", "yes"], "home_town": ["oslo"] * 3 + ["st ives"]})
+    later = pd.DataFrame(
+        {"PAID ": [True, 0, "true", "yes"], "home_town": ["oslo"] * 3 + ["st ives"]}
+    )
     assert_same_table(encode(schema, later), encode(schema, X))
 
 
 def test_written_numbers_in_a_frame_are_numbers_and_keep_their_notation():
-    schema = learn(pd.DataFrame({"price": ["1.200,50 €", "7 €", "-"], "share": ["5%", "12.5%", "0"]}))
+    schema = learn(
+        pd.DataFrame({"price": ["1.200,50 €", "7 €", "-"], "share": ["5%", "12.5%", "0"]})
+    )
     found = encode(schema, [{"price": "2.500 €", "share": "50 %"}]).numbers
     assert found.tolist() == [[2500, 0.5]]
 

@@ -26,7 +26,9 @@ def test_the_search_beats_its_start_prunes_and_scores_as_scikit_learn_does():
     search = OptunaSearch(NODERegressor(**WEAK), n_trials=14, cv=KFold(3), **COMMON).fit(X, SIGNAL)
     assert search.best_score_ > search.trials_["score"][0] / 2
     assert "pruned" in set(search.trials_["state"])
-    expected = cross_val_score(search.best_estimator_, X, SIGNAL, cv=KFold(3), scoring="neg_root_mean_squared_error")
+    expected = cross_val_score(
+        search.best_estimator_, X, SIGNAL, cv=KFold(3), scoring="neg_root_mean_squared_error"
+    )
     assert search.best_score_ == pytest.approx(expected.mean())
     assert search.predict_interval(X).shape == (400, 2)
 
@@ -44,7 +46,9 @@ def test_it_is_a_classifier_inside_scikit_learn_and_takes_queries():
     search = OptunaSearch(NODEClassifier(**WEAK), n_trials=3, cv=2, **COMMON)
     assert is_classifier(search)
     assert cross_val_score(search, X, labels_of(SIGNAL), scoring="roc_auc", cv=2).min() > 0.9
-    ranking = OptunaSearch(NODERanker(**WEAK), n_trials=2, **COMMON).fit(X, SIGNAL > 0, qid=X.index // 10)
+    ranking = OptunaSearch(NODERanker(**WEAK), n_trials=2, **COMMON).fit(
+        X, SIGNAL > 0, qid=X.index // 10
+    )
     assert 0.8 < ranking.best_score_ <= 1
 
 

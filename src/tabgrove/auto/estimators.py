@@ -133,7 +133,8 @@ class _Auto(Estimator):
         shared = {name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)}
         return with_settings(kind, shared | dict(settings), "members")
 
-    def _member_estimator(self, candidate: Candidate, core_seconds: float, plan: Plan) -> Any:
+    def _member_estimator(self, candidate: Candidate, seconds: float, plan: Plan) -> Any:
+        core_seconds = seconds * self._budget()[1]
         shape = len(plan.pilot.train), len(plan.schema.columns)
         return self._new(candidate.family, candidate.sized(core_seconds, *shape, plan.n_bags))
 

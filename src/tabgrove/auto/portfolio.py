@@ -32,7 +32,7 @@ class Candidate:
     def sized(
         self, core_seconds: float, n_rows: int, n_columns: int, n_folds: int
     ) -> dict[str, Any]:
-        """Its settings. A network just stops when time is up, but a cascade must plan its levels."""
+        """Its settings. A network stops when time is up, but a cascade must plan its levels."""
         if self.family != "deep-forest":
             return dict(self.settings)
         per_tree = _SECONDS_PER_TREE_ROW * n_rows * math.sqrt(n_columns / 13)

@@ -106,9 +106,7 @@ class Search:
 
     def _fit(self, entry: Entry, run: Run) -> list[Bag]:
         candidate, plan = entry.candidate, self.plan
-        model = self.settings._member_estimator(
-            candidate, run.deadline.seconds_left() * run.n_cores, plan
-        )
+        model = self.settings._member_estimator(candidate, run.deadline.seconds_left(), plan)
         run = replace(
             run,
             deadline=run.deadline.apart(),
@@ -129,15 +127,16 @@ class Search:
             entry.status = f"failed: {entry.error}"
             return
         entry.bags, entry.status = bags, "trained"
-        if len(bags) < len(self.jobs) or not self.plan.validated:
+        if len(bags) < len(self.jobs) or all(bag.raw is None for bag in bags):
             return
         raw = bagging.out_of_fold(bags, len(self.judged.table), self.task.n_outputs)[
             self.judged.rows
         ]
         if isinstance(self.task, Classification) and self.settings.calibrate:
             entry.temperature = fit_temperature(self.task, raw, self.judged)
-        entry.raw = raw / entry.temperature
-        entry.score = self.score(entry.raw)
+        if self.plan.validated:  # or only a forest would have held-out outputs to be weighed by
+            entry.raw = raw / entry.temperature
+            entry.score = self.score(entry.raw)
 
     def _weigh(self) -> bool:
         """Whether there is any member. Without held-out rows, all count alike."""

@@ -64,7 +64,10 @@ def main(arguments: list[str] | None = None) -> None:
         tell(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except MemoryError:
-        tell("Error: out of memory. Read the table in parts with --stream, or choose a smaller model.")
+        tell(
+            "Error: out of memory. Read the table in parts with --stream, or choose a smaller "
+            "model."
+        )
         sys.exit(1)
     except OSError as error:
         tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")

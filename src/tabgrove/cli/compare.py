@@ -21,7 +21,7 @@ def compare(
     report: Report = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Cross-validate our families beside whichever of CatBoost, XGBoost and LightGBM are installed."""
+    """Cross-validate our families beside CatBoost, XGBoost and LightGBM, if installed."""
     from tabgrove.jobs import tables
     from tabgrove.jobs.comparison import compare_file
 

@@ -118,9 +118,8 @@ def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Comm
 
         parameters = [each for key, each in own.items() if key != name] + list(shared.values())
         parameters.sort(key=lambda each: each.default is not each.empty)  # the required ones first
-        run.__signature__ = inspect.Signature(
-            [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
-        )  # type: ignore[attr-defined]
+        by_keyword = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+        run.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run
 

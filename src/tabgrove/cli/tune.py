@@ -32,9 +32,16 @@ def tune(
     from tabgrove.table.showing import show_number
 
     found = tune_file(
-        question, model, out or default_model_path(question), tell, cv=folds, study=study, cluster=cluster,
-        n_trials=30 if trials is None and time_limit is None else trials, time_limit=time_limit,
-    )  # fmt: skip
+        question,
+        model,
+        out or default_model_path(question),
+        tell,
+        cv=folds,
+        study=study,
+        cluster=cluster,
+        n_trials=30 if trials is None and time_limit is None else trials,
+        time_limit=time_limit,
+    )
     if as_json:
         print_json(found)
         return
@@ -44,7 +51,8 @@ def tune(
         else f", against {show_number(found.default_score)} untuned"
     )
     print(
-        f"Best of {found.trials} trials: {show_number(found.best_score)}{untuned}. Higher is better."
+        f"Best of {found.trials} trials: {show_number(found.best_score)}{untuned}. Higher is "
+        "better."
     )
     flags = [
         f"--set {shlex.quote(f'{name}={value!r}')}" for name, value in found.best_settings.items()

@@ -85,9 +85,8 @@ def _fingerprint(settings: Mapping[str, Any], samples: Iterable[Sample]) -> str:
     digest = hashlib.sha256(f"{__version__} {described}".encode())
     for sample in samples:
         table = sample.table
-        numbers = [table.numbers]
-        if table.layout.sparse:
-            numbers = [table.numbers.data, table.numbers.indices, table.numbers.indptr]
+        cells: Any = table.numbers
+        numbers = [cells.data, cells.indices, cells.indptr] if table.layout.sparse else [cells]
         for part in (*numbers, table.codes, sample.y, sample.weight, sample.group, sample.query):
             if part is not None:
                 digest.update(np.ravel(part).data)

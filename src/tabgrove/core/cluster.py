@@ -54,7 +54,7 @@ class Cluster:
         return result
 
     def _packed(self, function: Callable[[], Any]) -> tuple[bytes, list[Any]]:
-        content, references, reference_to = io.BytesIO(), [], self._reference_to
+        content, references, reference_to = io.BytesIO(), list[Any](), self._reference_to
         numbers: dict[int, int] = {}
 
         class Packer(self.ray.cloudpickle.Pickler):  # type: ignore[name-defined]

@@ -242,8 +242,8 @@ class Ranker(Estimator):
         if X_val is not None:
             if qid is not None and qid_val is None:
                 raise InputError("X_val needs qid_val, which names each validation row's query.")
-            qid_val = _or_one_query(qid_val, X_val)
-        given = Given(X, y, sample_weight, _or_one_query(qid, X), qid if groups is None else groups)
+            qid_val = or_one_query(qid_val, X_val)
+        given = Given(X, y, sample_weight, or_one_query(qid, X), qid if groups is None else groups)
         valid = Given(X_val, y_val, sample_weight_val, qid_val, suffix="_val")
         return self._fit(given, valid)
 
@@ -255,7 +255,7 @@ class Ranker(Estimator):
         """NDCG at `k`, with gain 2**y - 1, averaged over the queries that have a relevant row."""
         scores = self.predict(X)
         relevance = Targets.read(y, len(scores), type(self).__name__).numbers()[:, 0]
-        query = read_groups(_or_one_query(qid, X), "qid", len(scores))
+        query = read_groups(or_one_query(qid, X), "qid", len(scores))
         return metrics.ndcg(scores, relevance, query, k)
 
     def _learn_task(self, targets: Targets, weight: Floats) -> Task:
@@ -267,7 +267,7 @@ class Ranker(Estimator):
         return tags
 
 
-def _or_one_query(qid: Any, X: Any) -> Any:
+def or_one_query(qid: Any, X: Any) -> Any:
     if qid is not None:
         return qid
     warnings.warn("No qid was given, so all rows form one query.", InputWarning, stacklevel=3)

@@ -83,7 +83,8 @@ def search(x: Value, edges: Floats, *, or_equal: bool) -> Value:
     found = x.graph.constant(np.arange(len(edges)) * 256, np.int64)
     for step in 2 ** np.arange(7, -1, -1):
         edge = (found + step).look_up(edges.ravel())
-        return found + (edge <= x if or_equal else edge < x).to(np.int64) * step
+        found = found + (edge <= x if or_equal else edge < x).to(np.int64) * step
+    return found
 
 
 def _along_curves(x: Value, encoder: InputEncoder) -> Value:
@@ -135,6 +136,4 @@ def _date_parts(cells: Value, centre: float) -> Value:
 def _day_number(year: Value, month: Value, day: Value | int) -> Value:
     """Days since 1970, in years that start in March, so that a leap day comes last."""
     year, month = year - (month < 3).to(np.int64), (month + 9) % 12
-    return (
-        year * 365 + year / 4 - year / 100 + year / 400 + (month * 153 + 2) / 5 + day - 719_469
-    )
+    return year * 365 + year / 4 - year / 100 + year / 400 + (month * 153 + 2) / 5 + day - 719_469

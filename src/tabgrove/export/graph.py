@@ -103,7 +103,9 @@ class Graph:
         return f"{self._prefix}{len(self._known)}"
 
 
-def _operator(kind: str, *, flipped: bool = False, dtype: Any = None) -> Callable[[Value, Any], Value]:
+def _operator(
+    kind: str, *, flipped: bool = False, dtype: Any = None
+) -> Callable[[Value, Any], Value]:
     def apply(self: Value, other: Any) -> Value:
         pair = (self, self.graph.constant(other, self.dtype))
         return self.graph.op(kind, *(pair[::-1] if flipped else pair), dtype=dtype)

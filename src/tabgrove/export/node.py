@@ -13,7 +13,7 @@ from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 
 def raw_outputs(member: SparseNODE, rows: Rows) -> Value:
-    x, earlier, totals = rows.encoded(member.encoder), [], []
+    x, earlier, totals = rows.encoded(member.encoder), list[Value](), []
     for layer in member.layers:
         room = layer.n_inputs - member.encoder.n_inputs
         inputs = x.graph.join([x, x.graph.join(earlier).part(-room, None)]) if room else x

@@ -24,9 +24,7 @@ def raw_outputs(member: TabNetMember, rows: Rows) -> Value:
         prior = design.gamma - mask if prior is None else prior * (design.gamma - mask)
         out = _transformed(mask.take(design.groups) * design.shares * x, network, step + 1)
         decisions.append(out.part(0, design.n_d)("Relu"))
-    return (
-        sum(decisions[1:], decisions[0]) @ network.arrays["head"].T + network.arrays["bias"]
-    )
+    return sum(decisions[1:], decisions[0]) @ network.arrays["head"].T + network.arrays["bias"]
 
 
 def _transformed(x: Value, network: Network, number: int) -> Value:

@@ -39,6 +39,7 @@ class Booster:
     @classmethod
     def fit(cls, name: str, task: Task, rows: Sample, threads: int, seed: int) -> Booster:
         X, classes = _frame(rows.own_table()), None
+        y: Any
         if isinstance(task, Regression):
             y = task.decode(rows.y)[:, 0]
         else:

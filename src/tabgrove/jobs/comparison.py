@@ -16,7 +16,6 @@ from sklearn.base import clone
 from tabgrove.core import registry
 from tabgrove.core.intake import Given
 from tabgrove.core.samples import Sample
-from tabgrove.core.tasks import Task
 from tabgrove.core.threads import count_threads
 from tabgrove.errors import DriftWarning, InputError, TrainingError
 from tabgrove.jobs import boosters
@@ -82,13 +81,14 @@ class _Contest:
     def __init__(self, problem: Problem, n_folds: int) -> None:
         self.problem, given = problem, problem.arguments()
         self.reader = reader = problem.estimator(None)
-        vectors = [given.get(name) for name in ("y", "sample_weight", "groups", "qid")]
-        self.folds = Folds.of(reader, problem.X, *vectors, n_folds, reader.random_state or 0)
+        y, weight, groups, qid = map(given.get, ("y", "sample_weight", "groups", "qid"))
+        self.folds = Folds.of(
+            reader, problem.X, y, weight, groups, qid, n_folds, reader.random_state or 0
+        )
         frame = reader._as_frame(problem.X)
         self.schema = reader._learn_schema(frame)
-        self.task: Task
         self.task, self.rows = reader._read(
-            Given(None, *vectors[:2], vectors[3]), self.schema.encode(frame), None
+            Given(None, y, weight, qid), self.schema.encode(frame), None
         )
 
     def entrants(self, asked: Sequence[str]) -> list[str]:

@@ -149,11 +149,8 @@ def _scored_columns(
     n_rows, weight, units = len(frame), np.ones(len(frame)), None
     y = task.encode(Targets.read(roles.y(frame), n_rows, "evaluate"))
     if roles.weight is not None:
-        weight = (
-            read_weights(frame[roles.weight], f"Column {roles.weight!r}", n_rows)
-            if frame[roles.weight].any()
-            else 0 * weight
-        )
+        cells = frame[roles.weight]  # in one part of a file, all may be zero
+        weight *= read_weights(cells, f"Column {roles.weight!r}", n_rows) if cells.any() else 0
     if name := roles.group or roles.qid:
         cells = as_cells(raw_column(frame[name], f"Column {name!r}"))
         units = pd.util.hash_array(np.array([str(to_level(x)) for x in cells.distinct], object))[

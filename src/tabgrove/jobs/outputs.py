@@ -23,7 +23,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | No
                 probe.write(b"0")
         except OSError as error:
             raise InputError(
-                f"{flag} {path}: {folder} cannot be written ({error.strerror}). Choose another folder."
+                f"{flag} {path}: {folder} cannot be written ({error.strerror}). Choose another "
+                "folder."
             ) from error
         if any(_clashes(path, other) for other in taken):
             raise InputError(

@@ -30,7 +30,8 @@ def load_predictor(path: Path) -> Any:
     model = load(path)
     if not hasattr(model, "predict"):
         raise InputError(
-            f"{path} holds a {type(model).__name__}, which predicts no target. Give a model that `fit` saved."
+            f"{path} holds a {type(model).__name__}, which predicts no target. Give a model that "
+            "`fit` saved."
         )
     return model.set_params(n_jobs=None)  # this machine may not be the one of the fit
 

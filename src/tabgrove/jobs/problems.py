@@ -73,9 +73,8 @@ class Problem:
                 and "qid" in frame
                 and roles.qid is None
             ):
-                roles = replace(
-                    roles, **{"qid" if question.task in (None, "ranking") else "group": "qid"}
-                )  # type: ignore[arg-type]
+                ranks = question.task in (None, "ranking")
+                roles = replace(roles, qid="qid") if ranks else replace(roles, group="qid")
             dropped = [column_named(frame, name, "--drop") for name in question.drop]
             if time := question.time and column_named(frame, question.time, "--time"):
                 settings["time_column"] = time
@@ -101,7 +100,10 @@ class Problem:
         return len(self.frame) if self.source is None else self.source.n_rows
 
     def describe(self) -> str:
-        return f"Task: {self.task} ({self.reason}). {self.n_rows:,} rows, {len(self.inputs)} input columns."
+        return (
+            f"Task: {self.task} ({self.reason}). {self.n_rows:,} rows, {len(self.inputs)} input "
+            "columns."
+        )
 
     def arguments(self) -> dict[str, Any]:
         """Of `fit`."""

@@ -81,8 +81,9 @@ class Reporter:
             sections.append(
                 Section(
                     "How good it is",
-                    f"Measured on {held_out.rows:,} rows ({held_out.source}), each predicted by a model that had not "
-                    f"learned from it. The baseline ignores every column, and predicts {held_out.baseline}.",
+                    f"Measured on {held_out.rows:,} rows ({held_out.source}), each predicted by a "
+                    "model that had not learned from it. The baseline ignores every column, and "
+                    f"predicts {held_out.baseline}.",
                     scores.assign(meaning=scores["score"].map(_MEANINGS)),
                     drawings=list(figures.of_quality(fitted.task, *held_out._kept[:3])),
                 )
@@ -93,12 +94,18 @@ class Reporter:
             )
             inside = list(figures.of_inner_workings(model, X))
         if held_out.lift:
-            words = "The rows in tenths, likeliest first. Lift says how much commoner the class is there than overall."
+            words = (
+                "The rows in tenths, likeliest first. Lift says how much commoner the class is "
+                "there than overall."
+            )
             sections.append(
                 Section(f"Finding {held_out.lift[0]['class']}", words, tables.lift(held_out))
             )
         if hasattr(model, "leaderboard_"):
-            words = "The prediction is a weighted blend of these. A score is on held-out rows, and higher is better."
+            words = (
+                "The prediction is a weighted blend of these. A score is on held-out rows, and "
+                "higher is better."
+            )
             sections.append(
                 Section("Leaderboard", words, tables.leaderboard(model.leaderboard_.reset_index()))
             )
@@ -107,8 +114,8 @@ class Reporter:
             _reading(problem, fitted.schema, fitted.profile),
         ]
         summary = (
-            f"A {type(model).__name__} learned from {problem.n_rows:,} rows and {len(problem.inputs):,} columns "
-            f"in {seconds:.0f} seconds. {_verdict(held_out)}"
+            f"A {type(model).__name__} learned from {problem.n_rows:,} rows and "
+            f"{len(problem.inputs):,} columns in {seconds:.0f} seconds. {_verdict(held_out)}"
         )
         self._write(f"Predicting {_subject(problem)}", summary, sections, tell)
 
@@ -144,8 +151,9 @@ class Reporter:
             _reading(problem, schema, Profile.of(schema.encode(as_frame(problem.X)))),
         ]
         summary = (
-            f"On {comparison.folds} folds of {comparison.rows:,} rows, {best.model} did best, with a {metric} of "
-            f"{show_number(best.scores[metric])}. Differences much smaller than the spread may be chance."
+            f"On {comparison.folds} folds of {comparison.rows:,} rows, {best.model} did best, with "
+            f"a {metric} of {show_number(best.scores[metric])}. Differences much smaller than the "
+            "spread may be chance."
         )
         self._write(f"Models for {_subject(problem)}", summary, sections, tell)
 
@@ -181,14 +189,17 @@ def _reading(problem: Problem, schema: Schema, profile: Profile | None) -> Secti
 def _verdict(held_out: Evaluation) -> str:
     if (score := held_out.scores.get("accuracy")) is not None:
         return (
-            f"On rows that it had not learned from, it was right {score.value:.1%} of the time. Always giving "
-            f"the same answer is right {score.baseline:.1%} of the time."
+            f"On rows that it had not learned from, it was right {score.value:.1%} of the time. "
+            f"Always giving the same answer is right {score.baseline:.1%} of the time."
         )
     if (score := held_out.scores.get("mae")) is not None:
         return (
-            f"On rows that it had not learned from, it was off by {show_number(score.value, 3)} on average. "
-            f"Always giving the same answer is off by {show_number(score.baseline, 3)}."
+            f"On rows that it had not learned from, it was off by {show_number(score.value, 3)} on "
+            f"average. Always giving the same answer is off by {show_number(score.baseline, 3)}."
         )
     if (score := held_out.scores.get("ndcg@10")) is not None:
-        return f"On new queries, its order scores {score.value:.3f} of 1, and a random one {score.baseline:.3f}."
+        return (
+            f"On new queries, its order scores {score.value:.3f} of 1, and a random one "
+            f"{score.baseline:.3f}."
+        )
     return "No rows were held out, so it has no score. Give a file with --test."

@@ -41,7 +41,7 @@ class Kept(NamedTuple):
     buckets: Ints
 
     def take(self, rows: Array) -> Kept:
-        return Kept(*(each[rows] for each in self))
+        return Kept(self.predictions[rows], self.y[rows], self.weight[rows], self.buckets[rows])
 
 
 class Tally:
@@ -98,11 +98,7 @@ class Tally:
                     0.5,
                 )
         return {
-            name: Score(
-                float(each[0]),
-                *np.quantile(each[np.isfinite(each)], [0.025, 0.975]).tolist(),
-                float(trivial[name]),
-            )
+            name: _score(each, float(trivial[name]))
             for name, each in drawn.items()
             if np.isfinite(each[0]) and np.isfinite(trivial[name])
         }
@@ -138,6 +134,11 @@ class Tally:
             {"class": str(task.output_names[about]), **dict(zip(names, line, strict=True))}
             for line in lines.tolist()
         ]
+
+
+def _score(drawn: Floats, baseline: float) -> Score:
+    low, high = np.quantile(drawn[np.isfinite(drawn)], [0.025, 0.975]).tolist()
+    return Score(float(drawn[0]), low, high, baseline)
 
 
 def describe_baseline(task: Task) -> str:

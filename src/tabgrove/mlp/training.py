@@ -41,10 +41,10 @@ class Recipe(Schedule):
         n_rows, n_numbers = len(plan.train), len(plan.schema.layout.number_sources)
         automatic = {
             "n_members": 2 if n_rows < 10_000 else 1,
-            "width": 128,
+            "width": 128 if n_rows < 10_000 else 160,
             "number_width": 1 if n_numbers > 100 else 4 if n_rows < 10_000 else 8,
-            "dropout": 0.15 if n_rows < 10_000 else 0.05,
-            "weight_decay": 0.02,
+            "dropout": 0.15 if n_rows < 10_000 else 0.02,
+            "weight_decay": 0.02 if n_rows < 10_000 else 0.01,
             "max_epochs": (200 if n_rows < 200_000 else 40) if plan.validated else 30,
             "patience": 16 if n_rows < 3000 else 10,
             "batch_size": 128 if n_rows < 3000 else 256 if n_rows < 10_000 else 512,

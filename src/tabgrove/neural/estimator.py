@@ -14,13 +14,13 @@ from tabgrove.core.estimator import Estimator
 from tabgrove.core.fitted import Fitted
 from tabgrove.core.intake import Given
 from tabgrove.core.members import in_chunks
-from tabgrove.core.predictors import Ranker
+from tabgrove.core.predictors import Ranker, or_one_query
 from tabgrove.core.settings import AUTO, FLAG, NONE, POSITIVE, TEXT, Rule, one_of, whole
 from tabgrove.core.tasks import Targets, Task
 from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
 
-_ONE_EPOCH = {
+_ONE_EPOCH: dict[str, Any] = {
     "warm_start": True, "max_epochs": 1, "validation": None, "time_column": None, "refit": False,
     "checkpoint": None, "verbose": 0,
 }  # fmt: skip
@@ -103,15 +103,17 @@ class NeuralEstimator(TrainingSettings, Estimator):
         typical rows. `classes` lists all the labels, if those rows lack some.
         """
         step, task = copy.copy(self), None
-        vars(step).update(_ONE_EPOCH, n_bags=1 if self.n_bags == "auto" else self.n_bags)
+        step.set_params(**_ONE_EPOCH, n_bags=1 if self.n_bags == "auto" else self.n_bags)
         if self.__sklearn_is_fitted__():
             step.n_bags = "auto"
         elif classes is not None:
             task = self._task_with(
                 classes, Targets.read(y, self._as_frame(X).n_rows, "partial_fit")
             )
-        if isinstance(self, Ranker) != (qid is not None):
-            raise InputError("qid names each row's query: a ranker needs it, and no other model.")
+        if isinstance(self, Ranker):
+            qid = or_one_query(qid, X)
+        elif qid is not None:
+            raise InputError("qid names each row's query, which only a ranker has. Leave it out.")
         step._fit(Given(X, y, sample_weight, qid), Given(None, None, None), task)
         self._adopt(step._model)
         return self

@@ -46,7 +46,8 @@ class Schedule:
         given = {field.name: getattr(settings, field.name) for field in fields(cls)}
         chosen = {name: value for name, value in automatic.items() if given[name] == "auto"}
         # The kernels are float32.
-        return cls(**given | chosen | {"fused": given["fused"] and not given["mixed_precision"]})
+        given["fused"] = given["fused"] and not given["mixed_precision"]
+        return cls(**given | chosen)
 
     def new_optimizer(self, groups: list[dict[str, Any]]) -> QHAdam:
         if self.optimizer == "qhadam":
@@ -121,10 +122,17 @@ class Schedule:
                 return job.score(loop.forward_in_chunks(predict or network, held_out, rows_at_once))
 
         return self.train(
-            network, Batches(rows.batch, self.batch_size, rows.rng, in_blocks=job.train.table.is_on_disk),
-            groups, loss=loss, validate=validate, deadline=job.deadline, record=job.record,
-            epochs=(job.effort or {}).get("epochs"), memory=memory, checkpoint=job.checkpoint,
-        )  # fmt: skip
+            network,
+            Batches(rows.batch, self.batch_size, rows.rng, in_blocks=job.train.table.is_on_disk),
+            groups,
+            loss=loss,
+            validate=validate,
+            deadline=job.deadline,
+            record=job.record,
+            epochs=(job.effort or {}).get("epochs"),
+            memory=memory,
+            checkpoint=job.checkpoint,
+        )
 
 
 @dataclass(frozen=True)

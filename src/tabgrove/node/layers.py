@@ -30,7 +30,8 @@ def trees_folded(gates: Tensor, leaves: Tensor) -> Tensor:
     tables = leaves.view(n_trees, 2**n_upper, 2**n_lower, n_outputs).transpose(1, 2).flatten(2)
     out = trees_plain(gates[..., :n_lower], tables)  # [rows, trees, upper paths * outputs]
     for level in range(depth - 1, n_lower - 1, -1):
-        out = torch.lerp(*out.chunk(2, dim=-1), gates[..., level, None])
+        low, high = out.chunk(2, dim=-1)
+        out = torch.lerp(low, high, gates[..., level, None])
     return out
 
 

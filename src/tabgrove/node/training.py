@@ -21,6 +21,7 @@ from tabgrove.node.recipe import Recipe
 from tabgrove.node.sparse import SparseNODE
 
 _BOOSTING_TIME_SHARE = 0.5
+_FINELY_BINNED_ROWS = 10_000
 _MOST_BOOSTED_ROWS = 500_000
 _FIRST_BATCH = 1024
 _TEMPERATURES = (0.02, 0.04, 0.08, 0.16, 0.32)
@@ -86,6 +87,7 @@ class _Fit:
             fewest_trees=recipe.n_layers,
             depth=recipe.depth,
             rate=recipe.boosting_rate,
+            n_bins=128 if len(rows) < _FINELY_BINNED_ROWS else 255,
         )
         trees = boost(
             rows, bias, self.loss, plan, x_valid=self.x_valid, score=job.score, rng=self.rng,

@@ -92,7 +92,7 @@ def column_graph(model: Any, *, ax: Axes | None = None) -> Axes:
         2 * np.pi * (np.arange(len(kept)) + 0.25) / len(kept),
     )
     x, y = np.cos(angles), np.sin(angles)
-    for edge in largest(weights.ravel(), min(_MOST_EDGES, np.count_nonzero(weights))):
+    for edge in largest(weights.ravel(), min(_MOST_EDGES, int(np.count_nonzero(weights)))):
         ends, strength = list(divmod(edge, len(kept))), weights.flat[edge] / weights.max()
         ax.plot(
             x[ends], y[ends], color=BLUE, linewidth=0.3 + 3 * strength, alpha=0.2 + 0.6 * strength

@@ -66,10 +66,8 @@ def explanation(
     shown = own[order].tolist()
     if len(own) > n:
         names, shown = [*names, f"{len(own) - n} more"], [*shown, own.sum() - sum(shown)]
-    bars(ax, names, shown, 42)
-    ax.bar_label(
-        ax.containers[-1], [show_change(value) for value in shown], padding=2, fontsize="small"
-    )  # type: ignore[arg-type]
+    drawn = bars(ax, names, shown, 42)
+    ax.bar_label(drawn, [show_change(value) for value in shown], padding=2, fontsize="small")
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.use_sticky_edges = False
     ax.margins(x=0.35)

@@ -16,11 +16,12 @@ _MOST_CLASSES, _MOST_POINTS = 12, 600
 def calibration(
     y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """How often it comes true, by tenths of the rows: the second of two classes, or the likeliest."""
+    """How often the second of two classes, or else the likeliest, is true, by tenths."""
     ax, probabilities, classes = axes(ax), np.asarray(probabilities), np.asarray(classes)
     if probabilities.shape != (len(y), len(classes)):
         raise InputError(
-            f"probabilities must be [{len(y)} rows, {len(classes)} classes]; got {probabilities.shape}."
+            f"probabilities must be [{len(y)} rows, {len(classes)} classes]; got "
+            f"{probabilities.shape}."
         )
     said = np.ones(len(y), int) if len(classes) == 2 else probabilities.argmax(axis=1)
     chances, is_right = probabilities[np.arange(len(y)), said], np.asarray(y) == classes[said]
@@ -57,7 +58,7 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def residuals(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
-    """The truth less the prediction, for some hundred rows, with its mean and middle 80% over all."""
+    """The truth less the prediction for some rows, with its mean and middle 80% over all."""
     ax, predicted = axes(ax), np.ravel(predicted).astype(float)
     errors = np.ravel(y).astype(float) - predicted
     some = np.random.default_rng(0).permutation(len(errors))[:_MOST_POINTS]

@@ -46,5 +46,6 @@ def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
         code = float(text) if "." in text else int(text)
         notify(
             path,
-            f"{text} is far from the other values of {listing(names, 5)}. If it means missing, give {option('missing', [code])}.",
+            f"{text} is far from the other values of {listing(names, 5)}. If it means missing, "
+            f"give {option('missing', [code])}.",
         )

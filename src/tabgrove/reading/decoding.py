@@ -53,7 +53,8 @@ def find_encoding(content: bytes, path: str) -> str:
             if not word.endswith(("m³", "t³")):
                 notify(
                     path,
-                    f"read as Windows-1252, it has the word {word!r}. If that is wrong, give {option('encoding', 'mac-roman')} or another.",
+                    f"read as Windows-1252, it has the word {word!r}. If that is wrong, give "
+                    f"{option('encoding', 'mac-roman')} or another.",
                 )
         return "cp1252"
     raise InputError(

@@ -40,7 +40,8 @@ def read_delimited(content: bytes, path: str, options: Options) -> pd.DataFrame:
         row = layout.skipped + body.next_table + 1
         notify(
             path,
-            f"another table starts in row {row}, and only the first is read. For that one, give {option('table', 2)}.",
+            f"another table starts in row {row}, and only the first is read. For that one, give "
+            f"{option('table', 2)}.",
         )
     frame = to_frame(named_columns(body.columns, layout), options, path, separator)
     frame.attrs["tabgrove"] |= {"separator": shown, "rows above the data": layout.skipped}

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,8 @@ def read_json(content: bytes, path: str, options: Options) -> pd.DataFrame:
             cells += [None] * (n_rows - 1 - len(cells)) + [cell] * (len(cells) < n_rows)
         if len(columns) > limits.MOST_COLUMNS or len(columns) * n_rows > 50 * len(content) + 10**6:
             raise InputError(
-                f"{path} has {len(columns):,} different keys by record {n_rows}. Give all records the same ones."
+                f"{path} has {len(columns):,} different keys by record {n_rows}. Give all records "
+                "the same ones."
             )
     arrays = {
         k: pa.chunked_array([v + [None] * (n_rows - len(v))], pa.string())
@@ -131,7 +133,8 @@ def read_arff(content: bytes, path: str, options: Options) -> pd.DataFrame:
         cells = _sparse_arff_row(line, defaults) if line[0] == "{" else _arff_cells(line)
         if len(cells) != len(names):
             raise InputError(
-                f"{path}: line {number} does not have a cell for each of the {len(names)} attributes. Correct it."
+                f"{path}: line {number} does not have a cell for each of the {len(names)} "
+                "attributes. Correct it."
             )
         rows.append(cells)
     columns = {
@@ -144,7 +147,7 @@ def read_arff(content: bytes, path: str, options: Options) -> pd.DataFrame:
     words = [name for name, counts in zip(names, is_word, strict=True) if counts]
     frame = to_frame(
         columns,
-        Options(**vars(options) | {"as_text": [*options.as_text, *words], "decimal": "."}),
+        replace(options, as_text=[*options.as_text, *words], decimal="."),
         path,
     )
     return frame.astype({name: "category" for name, own in zip(names, levels, strict=True) if own})
@@ -182,7 +185,8 @@ def read_libsvm(content: bytes, path: str, options: Options) -> pd.DataFrame:
         raise InputError(f"{path} is not valid LibSVM: {error} Correct that line.") from error
     if (width := matrix.shape[1]) > limits.MOST_COLUMNS:
         raise InputError(
-            f"{path} has {width:,} features, over {limits.MOST_COLUMNS:,}. Load it as a sparse matrix, with scikit-learn."
+            f"{path} has {width:,} features, over {limits.MOST_COLUMNS:,}. Load it as a sparse "
+            "matrix, with scikit-learn."
         )
     if len(queries) not in (0, len(labels)):
         raise InputError(

@@ -31,7 +31,9 @@ class Layout:
 def find_layout(text: str, separator: str, options: Options, path: str) -> Layout:
     quote, given = _find_quote(text, separator), 0 if options.header == "auto" else options.header
     if not (rows := first_rows(text, separator, quote, SNIFFED_ROWS + given)):
-        raise InputError(f"{path} is empty, or has a line that never ends. It needs a header and rows.")
+        raise InputError(
+            f"{path} is empty, or has a line that never ends. It needs a header and rows."
+        )
     first = _first_of_table(rows, usual_width(rows), options, path)
     above, rows = rows[:first], rows[first:]
     if (width := max(usual_width(rows), len(rows[0].cells))) > limits.MOST_COLUMNS:
@@ -48,7 +50,9 @@ def find_layout(text: str, separator: str, options: Options, path: str) -> Layou
             header = ["", *header]  # R leaves out the name of its row names
         rows[0] = rows[0]._replace(cells=_widened(header, width))
         names, last = _read_names(above, rows, valued, options, path)
-        return Layout(separator, quote, names, rows[0].cells, valued, last.end, last.number, is_padded)
+        return Layout(
+            separator, quote, names, rows[0].cells, valued, last.end, last.number, is_padded
+        )
     last, names = above[-1] if above else Row([], 0, 0), [f"column_{i}" for i in range(width)]
     return Layout(separator, quote, names, None, valued, last.end, last.number, is_padded)
 
@@ -75,7 +79,9 @@ def _read_names(
         )
     elif above and above[-1].n_filled > 1 and above[-1].number == last.number - 1:
         other = above[-1].cells
-    names = [" ".join((a or b).split()) for a, b in zip(main, _widened(other, len(main)), strict=True)]
+    names = [
+        " ".join((a or b).split()) for a, b in zip(main, _widened(other, len(main)), strict=True)
+    ]
     return _distinct([names[0].removeprefix("# "), *names[1:]], path), last
 
 
@@ -134,7 +140,8 @@ def _has_header(
     if is_data:
         notify(
             path,
-            f"its first row looks like data, so the columns are named by position, from column_0 on. If it is the header, give {option('header', 1)}.",
+            "its first row looks like data, so the columns are named by position, from column_0 "
+            f"on. If it is the header, give {option('header', 1)}.",
         )
     return not is_data
 

@@ -41,7 +41,8 @@ def parquet_parts(path: str) -> Iterator[pd.DataFrame]:
             ) as file:
                 if (own := set(file.schema_arrow.names)) != (names := names or own):
                     raise InputError(
-                        f"{fragment.path} has other columns than the files before it. Move it out of {path}."
+                        f"{fragment.path} has other columns than the files before it. Move it out "
+                        f"of {path}."
                     )
                 batches = file.iter_batches(1 + PART_CELLS // len(own), use_threads=False)
                 for batch in batches if file.metadata.num_rows else [file.read()]:
@@ -68,7 +69,8 @@ def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.Ch
             body = split_body(content[:end], layout, path, first_row=n_rows, is_end=piece is None)
             if body.next_table is not None:
                 raise InputError(
-                    f"{path} holds several tables, which cannot be read in parts. Save each by itself."
+                    f"{path} holds several tables, which cannot be read in parts. Save each by "
+                    "itself."
                 )
             n_rows += len(body.columns[0])
             yield layout, body.columns

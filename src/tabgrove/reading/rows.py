@@ -84,15 +84,23 @@ class _Rows:
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(content),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2 * limits.MOST_CELL_BYTES),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=2 * limits.MOST_CELL_BYTES
+                ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator, quote_char=layout.quote, newlines_in_values=True,
-                    ignore_empty_lines=False, invalid_row_handler=on_ragged,
+                    delimiter=layout.separator,
+                    quote_char=layout.quote,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True, check_utf8=False,
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
                 ),
-            )  # fmt: skip
+            )
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.path} cannot be read as CSV: a quote never closes, or a cell has over "
@@ -124,7 +132,8 @@ class _Rows:
             self.layout.quote.encode()
         ):
             raise InputError(
-                f"{self.path}: row {self.n_above + n_rows} opens a quote that never closes. Close it."
+                f"{self.path}: row {self.n_above + n_rows} opens a quote that never closes. Close "
+                "it."
             )
         for name, column in zip(self.layout.names, table.columns, strict=True):
             if (
@@ -133,7 +142,8 @@ class _Rows:
                 < (pc.max(pc.binary_length(column)).as_py() or 0)
             ):
                 raise InputError(
-                    f"{self.path}: a cell of column {name!r} has over {limits.MOST_CELL_BYTES // 2**20} MB. Shorten it."
+                    f"{self.path}: a cell of column {name!r} has over "
+                    f"{limits.MOST_CELL_BYTES // 2**20} MB. Shorten it."
                 )
 
     def _cells(self, row: int) -> list[str]:
@@ -171,7 +181,7 @@ class _Rows:
         )
         rows = [
             row
-            for row in np.flatnonzero(same.to_numpy(zero_copy_only=False))
+            for row in np.flatnonzero(same.to_numpy(zero_copy_only=False)).tolist()
             if self._cells(row) == header
         ]
         for row in rows:
@@ -180,7 +190,8 @@ class _Rows:
         if rows:
             notify(
                 self.path,
-                f"the header comes again in row {self.n_above + rows[0] + 1}, so the {len(rows) + 1} tables are read as one.",
+                f"the header comes again in row {self.n_above + rows[0] + 1}, so the "
+                f"{len(rows) + 1} tables are read as one.",
             )
 
     def _find_next_table(self) -> int | None:
@@ -211,7 +222,8 @@ class _Rows:
             text = " ".join(self._cells(dropped[-1])).strip()[:40]
             notify(
                 self.path,
-                f"left out {len(dropped)} row(s) of totals or notes below the data, from row {self.n_above + dropped[-1] + 1} on: {text!r}.",
+                f"left out {len(dropped)} row(s) of totals or notes below the data, from row "
+                f"{self.n_above + dropped[-1] + 1} on: {text!r}.",
             )
 
     def _is_total(self, row: int, above: Array) -> bool:
@@ -260,13 +272,15 @@ class _Rows:
                 raise InputError(
                     f"{self.path}: row {self.n_above + row + 1} has {len(cells)} cell(s), but the "
                     f"table has {self.width} columns: {self.layout.separator.join(cells)[:80]!r}. "
-                    f"Correct the row, quote any cell that holds {self.layout.separator!r}, or give "
-                    f"{option('separator', ';')} or {option('header', 2)} if those were misjudged."
+                    f"Correct the row, quote any cell that holds {self.layout.separator!r}, or "
+                    f"give {option('separator', ';')} or {option('header', 2)} if those were "
+                    "misjudged."
                 )
         if short and any(self.layout.names[len(self.ragged[short[0]]) :]):
             notify(
                 self.path,
-                f"{len(short):,} row(s) end early, first row {self.n_above + short[0] + 1}. Their last cells are read as missing.",
+                f"{len(short):,} row(s) end early, first row {self.n_above + short[0] + 1}. Their "
+                "last cells are read as missing.",
             )
 
 

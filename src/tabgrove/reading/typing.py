@@ -167,7 +167,8 @@ class _Typer:
                 f"in column {name!r}, {example!r} is read as {written_number(example, mark):g}. If "
                 f"the decimal mark is {other!r}, give {option('decimal', other)}.",
             )
-        self.notations |= {name: mark or self.mark} if (mark or self.mark) else {}
+        if written := mark or self.mark:
+            self.notations[name] = written
         return numbers[mark]
 
 
@@ -187,7 +188,7 @@ def _number(text: str, mark: str) -> float:
 
 def _shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     """The decimal mark that the file's first rows show, if they agree."""
-    shown = []
+    shown: list[str] = []
     for column in columns[:500]:
         cells = [
             cell

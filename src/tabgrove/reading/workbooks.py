@@ -76,7 +76,8 @@ def _choose_sheet(book: Any, options: Options, path: str) -> str:
     if others := [name for name in filled if name != chosen]:
         notify(
             path,
-            f"read the sheet {chosen!r}, not {listing(others)}. To choose, give {option('sheet', others[0])}.",
+            f"read the sheet {chosen!r}, not {listing(others)}. To choose, give "
+            f"{option('sheet', others[0])}.",
         )
     return str(chosen)
 

@@ -57,15 +57,17 @@ def of_quality(task: Task, predictions: Floats, y: Array, weight: Floats) -> Ite
             partial(plot.confusion, truth, task.decide(predictions)),
         )  # fmt: skip
         yield drawn(
-            "Can the probabilities be trusted?", "Near the dotted line, 70% means right 7 times in 10.",
+            "Can the probabilities be trusted?",
+            "Near the dotted line, 70% means right 7 times in 10.",
             partial(plot.calibration, truth, predictions, task.classes, sample_weight=weight),
-        )  # fmt: skip
+        )
     elif isinstance(task, Regression) and not isinstance(task, Ranking):
         for i, name in enumerate((task.names or task.output_names)[:3]):
             yield drawn(
-                f"Errors in {name}", "The line should stay near zero. The band holds 8 in 10 errors.",
+                f"Errors in {name}",
+                "The line should stay near zero. The band holds 8 in 10 errors.",
                 partial(plot.residuals, task.decode(y)[:, i], predictions[:, i]),
-            )  # fmt: skip
+            )
 
 
 def of_reasons(model: Any, X: pd.DataFrame) -> Iterator[Drawing]:

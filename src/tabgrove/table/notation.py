@@ -10,10 +10,12 @@ from typing import Any
 
 DECIMAL_MARKS, DATE_ORDERS = (".", ","), ("dmy", "mdy")
 
-_UNIT = r"%|[A-Z]{0,2}[$€£¥₹₩₽₺₪฿₫元円]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč"
+_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč"
+_UNIT = rf"%|[A-Z]{{0,2}}[$€£¥₹₩₽₺₪฿₫元円]|{_CODES}"
 _DECORATED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_UNIT})? ?(?P<late_open>\()?(?P<late_sign>[-+])?"
-    rf"(?P<digits>[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?) ?(?P<after>{_UNIT})?(?P<close>\))?(?P<minus>-)?"
+    r"(?P<digits>[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?)"
+    rf" ?(?P<after>{_UNIT})?(?P<close>\))?(?P<minus>-)?"
 )
 _DIGITS = {
     mark: re.compile(
@@ -135,8 +137,8 @@ def readings(
             found[notation] = [read(text, notation) for text in texts]
         except ValueError:
             continue
-    first, *others = found.values() or [None]
-    return {"": others[0]} if others == [first] else found
+    values = list(found.values())
+    return {"": values[0]} if len(values) == 2 and values[0] == values[1] else found
 
 
 def _decorated(text: str) -> re.Match[str]:

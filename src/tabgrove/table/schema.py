@@ -81,12 +81,12 @@ class Schema:
             found = [names[i] for i in identifiers]
             if is_empty:
                 raise InputError(
-                    f"Only {listing(found)} is left to learn from, and it differs in every row. Add "
-                    f"columns, or set column_kinds={{{found[0]!r}: 'text'}}."
+                    f"Only {listing(found)} is left to learn from, and it differs in every row. "
+                    f"Add columns, or set column_kinds={{{found[0]!r}: 'text'}}."
                 )
             warnings.warn(
-                f"Left out {listing(found)}: an identifier, as it differs in every row. To use one, "
-                f"set column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'.",
+                f"Left out {listing(found)}: an identifier, as it differs in every row. To use "
+                f"one, set column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'.",
                 InputWarning,
                 stacklevel=2,
             )

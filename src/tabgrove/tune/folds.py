@@ -80,6 +80,7 @@ class Folds:
     def score(self, model: Any, fold: int) -> float:
         """By the model's `scoring`; higher is better."""
         X, vectors = self.rows(self.splits[fold][1])
-        table, score = model._scorer_on(Given(X, *map(vectors.get, ("y", "sample_weight", "qid"))))
+        given = Given(X, vectors["y"], vectors.get("sample_weight"), vectors.get("qid"))
+        table, score = model._scorer_on(given)
         with model._threads():
             return float(score(predict_raw(model._model.members, table)))

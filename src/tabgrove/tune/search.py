@@ -103,8 +103,12 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         searching = deadline.share(1 - _REFIT_SHARE * self.refit)
         with cluster.connected(self.cluster, count_threads(self.estimator.n_jobs)):
             self.study_ = study.run(
-                partial(_score_fold, self.estimator, folds), len(folds), self.n_trials, searching, self._tell
-            )  # fmt: skip
+                partial(_score_fold, self.estimator, folds),
+                len(folds),
+                self.n_trials,
+                searching,
+                self._tell,
+            )
             self.best_score_ = self.study_.best_value
             self.best_params_ = study.settings_of(self.study_.best_trial)
             self.trials_ = pd.DataFrame(
