@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint packaging benchmark
+.PHONY: demo test lint docs packaging benchmark
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed-plot
 	$(BIN)/tabgrove demo
 
 test: $(VENV)/.installed-dev
@@ -16,6 +16,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 packaging: $(VENV)/.installed-dev
 	bash .ci/packaging $(abspath $(BIN)/python)
@@ -28,10 +31,6 @@ benchmark: $(VENV)/.installed-benchmarks
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP_INSTALL) --editable .
-	touch $@
-
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP_INSTALL) --editable ".[$*]"
-	touch $@ $(VENV)/.installed
+	touch $@

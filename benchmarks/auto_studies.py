@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import boosters
 from harness import Options, Row, seconds
 from protocol import SUITE, loss_of
+from suite import coverage
 
 LIMITS = (5, 15, 60)
 
@@ -29,7 +30,7 @@ def bagged_catboost(options: Options) -> Iterator[Row]:
 
 def timed_blend(options: Options) -> Iterator[Row]:
     """The blend's loss over default CatBoost's, and its time, at limits of 5, 15 and 60 seconds."""
-    options.warm_up()
+    options.estimator("regression", time_limit=1)._prepare()
     for problem in options.problems(SUITE):
         row: Row = {"table": problem.name, "model": "tabgrove"}
         for limit in LIMITS:
@@ -37,7 +38,7 @@ def timed_blend(options: Options) -> Iterator[Row]:
             row[f"took at {limit} s"] = seconds(model.fit, problem.X_train, problem.y_train)
             loss = loss_of(model, problem.X_test, problem)
             row[f"{limit} s"] = loss / _catboost_loss(options, problem.name)
-        yield row
+        yield row | ({} if problem.has_classes else coverage(model, problem))
 
 
 def _catboost_loss(options: Options, table: str) -> float:

@@ -6,7 +6,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,9 @@ class Options:
     def problems(self, default: Sequence[str]) -> Iterator[Problem]:
         for name in self.tables or default:
             yield load_problem(self.data, name, dev=self.dev)
+
+    def of(self, model: str) -> Options:
+        return replace(self, model=model)
 
     def estimator(self, task: str, **overrides: Any) -> Any:
         kind = estimator_for(

@@ -9,14 +9,16 @@ from pathlib import Path
 
 import auto_studies
 import forest_studies
+import large_studies
 import node_studies
+import product_studies
 import suite
 import tabnet_studies
 import tabpet_claims
 import tabpet_studies
 from harness import Options, markdown
 
-from tabgrove.core.registry import DEFAULT_FAMILY, FAMILIES
+from tabgrove.core.registry import FAMILIES
 from tabgrove.core.threads import count_threads
 from tabgrove.jobs.problems import parse_settings
 
@@ -30,6 +32,14 @@ BENCHMARKS = {
     "auto": auto_studies.timed_blend,
     "auto-tuned-boosters": auto_studies.tuned_boosters,
     "auto-bagged-catboost": auto_studies.bagged_catboost,
+    "reading": product_studies.reading,
+    "explaining": product_studies.explaining,
+    "faithfulness": product_studies.faithfulness,
+    "reporting": product_studies.reporting,
+    "stopping": product_studies.stopping,
+    "large-from-disk": large_studies.from_disk,
+    "large-cascade": large_studies.cascade,
+    "large-two-processes": large_studies.two_processes,
     "node-step": node_studies.training_step,
     "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,
@@ -56,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("benchmark", choices=BENCHMARKS)
     parser.add_argument("--data", type=Path, required=True, help="tables and their manifest.json")
-    parser.add_argument("--model", choices=FAMILIES, default=DEFAULT_FAMILY)
+    parser.add_argument("--model", choices=FAMILIES, default="node")
     parser.add_argument("--tables", nargs="+", help="default: the benchmark's own")
     parser.add_argument("--threads", type=int, default=count_threads(None), help="for both sides")
     parser.add_argument("--seed", type=int, default=0)

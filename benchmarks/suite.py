@@ -86,18 +86,22 @@ def _side_by_side(options: Options, problem: Problem) -> Row:
 def intervals(options: Options) -> Iterator[Row]:
     """How many test rows the 90% intervals cover: in all, and in the worst fifth by prediction."""
     for problem in options.problems(["wine-quality", "bike-sharing", "california", "diamonds"]):
-        yield _coverage(options.estimator(problem.task), problem)
+        yield coverage(
+            options.estimator(problem.task).fit(problem.X_train, problem.y_train), problem
+        )
         for date in problem.X_train.select_dtypes("datetime").columns[:1]:
             X = pd.concat([problem.X_train, problem.X_test]).sort_values(date, kind="stable")
             y, cut = pd.concat([problem.y_train, problem.y_test])[X.index], len(problem.X_train)
             in_time = Problem(
                 f"{problem.name}, by time", problem.task, [], X[:cut], y[:cut], X[cut:], y[cut:]
             )
-            yield _coverage(options.estimator(problem.task, time_column=date), in_time)
+            yield coverage(
+                options.estimator(problem.task, time_column=date).fit(X[:cut], y[:cut]), in_time
+            )
 
 
-def _coverage(model: Any, problem: Problem) -> Row:
-    low, high = model.fit(problem.X_train, problem.y_train).predict_interval(problem.X_test).T
+def coverage(model: Any, problem: Problem) -> Row:
+    low, high = model.predict_interval(problem.X_test).T
     covered = problem.y_test.between(low, high).to_numpy()
     fifths = np.array_split(covered[np.argsort(model.predict(problem.X_test))], 5)
     return {

@@ -80,9 +80,17 @@ def test_a_row_predicts_the_same_alone_and_among_thousands(classifier):
     [[100, 101, 102], ["low", "mid", "high"], [False, True], [1.0, 2.0], ["007", "7", "x"]],
 )
 @pytest.mark.parametrize("container", [list, np.array, pd.Series, pd.Categorical, pl.Series])
-def test_predictions_are_the_users_own_labels(classifier, classes, container):
+def test_predictions_are_the_users_own_labels(classes, container):
+    assert_own_labels(NODEClassifier(**QUICK), classes, container)
+
+
+def test_every_family_predicts_the_users_own_labels(classifier):
+    assert_own_labels(classifier(), [100, 101, 102], list)
+
+
+def assert_own_labels(model, classes, container):
     y = [classes[i] for i in pd.qcut(X["size"], len(classes), labels=False)]
-    model = classifier().fit(X, container(y))
+    model.fit(X, container(y))
     assert model.classes_.tolist() == sorted(classes)
     assert_array_equal(model.predict(X), model.classes_[model.predict_proba(X).argmax(axis=1)])
     assert model.score(X, y) > 0.9

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from tabgrove import InputError, NODEClassifier
 from tabgrove.core import explanation
+from tabgrove.datasets import make_syn
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 
@@ -97,3 +98,12 @@ def test_reasons_are_in_words_and_shap_can_plot_them():
             for text in labels + [t.get_text() for t in pyplot.gcf().axes[0].get_yticklabels()]
         )
     pyplot.close("all")
+
+
+def test_explanations_follow_the_columns_that_matter_for_each_row():
+    """In Syn6 the sign of x11 chooses between two sets of columns."""
+    rows, y, _, relevant = make_syn(6, 4000, random_state=0)
+    model = NODEClassifier(n_bags=1, random_state=0, verbose=0).fit(rows, y)
+    sizes = model.explain(rows[:100]).to_frame().abs().to_numpy()
+    assert sizes[relevant[:100]].mean() > 2 * sizes[~relevant[:100]].mean()
+    assert sizes[:, :2].sum() < 0.05 * sizes.sum()  # these never matter

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import labels_of, main_output, mixed_table
+from helpers import QUICK, labels_of, main_output, mixed_table
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.model_selection import KFold
 
-from tabgrove import InputWarning, ModelFileError, load, read_table
+from tabgrove import InputWarning, ModelFileError, NODEClassifier, load, read_table
 from tabgrove.core.modelfile import FORMAT_VERSION, read_model_file, write_model_file
 
 X, SIGNAL = mixed_table()
@@ -50,8 +50,8 @@ def test_a_loaded_model_is_the_same_model(classifier, tmp_path):
         np.array([dt.date(2020, 1, 1), dt.date(2021, 1, 1)]),
     ],
 )
-def test_labels_keep_their_type(classifier, tmp_path, classes):
-    classifier().fit(X, classes[(SIGNAL > 0).astype(int)]).save(tmp_path / "m")
+def test_labels_keep_their_type(tmp_path, classes):
+    NODEClassifier(**QUICK).fit(X, classes[(SIGNAL > 0).astype(int)]).save(tmp_path / "m")
     assert_array_equal(load(tmp_path / "m").classes_, classes, strict=True)
 
 

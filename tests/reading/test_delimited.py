@@ -61,6 +61,7 @@ def test_a_clean_file_gets_its_types(read):
         CLEAN.replace(",,", ",#DIV/0!,"),
         CLEAN.replace("true", "WAHR").replace("false", "FALSCH"),
         CLEAN.replace("Café", "Café  "),
+        CLEAN.replace("code\n", "code\n,-,,\n"),
         "# made on Monday\n# by hand\n" + CLEAN,
         "Sales\nExported:,2024-05-01\n\n" + CLEAN,
         'name price sold code\nCafé 1.5 true 007\nNone NA false 012\n"b c" 1234.25\ttrue 100\n',
@@ -127,6 +128,10 @@ def test_repeated_names_and_rows_that_end_early_get_a_notice(read):
         frame = read('a,b,c\n1,"x\ny",3\n\n4,5\n7,8,9\n1,1,1\n')
     assert frame["a"].tolist() == [1, 4, 7, 1]
     assert frame["c"].isna().tolist() == [False, True, False, False]
+
+
+def test_a_stray_control_character_does_not_make_a_file_binary(read):
+    assert len(read("n,text\n1,a\0b\n" + "2,plain words\n" * 9)) == 10
 
 
 def test_chinese_text_is_told_from_western(read):

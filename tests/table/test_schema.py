@@ -1,4 +1,5 @@
 import datetime as dt
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -242,3 +243,13 @@ def test_an_identifier_is_left_out_with_a_notice_but_a_price_is_not(ids):
     with pytest.warns(InputWarning, match="Left out 'customerID'"):
         assert [column.kind for column in learn(X).columns] == ["ignore", "number", "number"]
     assert learn(X, {"customerID": "category"}).columns[0].kind == "category"
+
+
+def test_a_table_of_bytes_gets_no_float64_copy():
+    X = np.random.default_rng(0).integers(0, 9, (100_000, 40), np.int8)
+    tracemalloc.start()
+    try:
+        encode(learn(X), X)
+        assert tracemalloc.get_traced_memory()[1] < 5 * X.size
+    finally:
+        tracemalloc.stop()

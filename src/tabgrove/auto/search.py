@@ -52,6 +52,7 @@ class Search:
         self.judged = _held_out_rows(jobs).thinned(
             max(4000, _MOST_JUDGED_CELLS // self.task.n_outputs)
         )
+        self._n_weighed = 0
         self.score = make_score(settings.scoring, self.task, self.judged)
 
     def train(self, portfolio: Portfolio) -> None:
@@ -141,6 +142,9 @@ class Search:
     def _weigh(self) -> bool:
         """Whether there is any member. Without held-out rows, all count alike."""
         trained = [entry for entry in self.entries if entry.bags]
+        if len(trained) == self._n_weighed:
+            return bool(trained)
+        self._n_weighed = len(trained)
         whole = [entry for entry in trained if len(entry.bags) == len(self.jobs)] or trained[:1]
         outputs = [entry.raw for entry in whole if entry.raw is not None]
         weights = greedy_weights(outputs, self.score) if outputs else np.ones(len(whole))

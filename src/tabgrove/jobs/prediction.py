@@ -146,7 +146,13 @@ def _after_kept(frame: pd.DataFrame, keep: Sequence[str], results: dict[str, Any
     if clashes := [name for name in names if name in results]:
         raise InputError(f"--keep {clashes[0]} clashes with a column of the output. Rename it.")
     kept = {name: frame.get(f"{name}\0", frame[name]).reset_index(drop=True) for name in names}
+    # Each part of a Parquet file has its own levels.
+    kept |= {k: v.astype(v.cat.categories.dtype) for k, v in kept.items() if _is_words(v)}
     return pd.DataFrame(kept | results)
+
+
+def _is_words(cells: pd.Series) -> bool:
+    return bool(cells.dtype == "category" and cells.cat.categories.dtype.kind == "O")
 
 
 def _result_columns(task: Task, predictions: Floats) -> dict[str, Any]:

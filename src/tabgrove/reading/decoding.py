@@ -31,7 +31,10 @@ def find_encoding(content: bytes, path: str) -> str:
         ):
             if zeros.count(0) > len(zeros) / 2 and others.count(0) <= len(others) / 10:
                 return f"utf-16-{encoding}"
-        raise InputError(f"{path} is in no format that tabgrove reads. Save it as CSV or Parquet.")
+        if len(re.findall(rb"[\0-\x08\x0e-\x1f]", head)) > len(head) / 50:  # not a stray one
+            raise InputError(
+                f"{path} is in no format that tabgrove reads. Save it as CSV or Parquet."
+            )
     if content.isascii() or _decodes(content, "utf-8"):
         return "utf-8"
     runs = [

@@ -59,7 +59,8 @@ def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.Ch
     content, separator, shown = with_separator(next(stream, b""), options)
     if shown == "spaces":
         raise InputError(
-            f"{path} is aligned by spaces, which cannot be read in parts. Save it as CSV."
+            f"{path} is aligned by spaces, which cannot be read in parts. Save it as CSV, or give "
+            "--no-stream."
         )
     layout, content = split_head(content, separator, options, path)
     n_rows = 0

@@ -58,7 +58,7 @@ class _Rows:
             self.n_filled += filled.to_numpy(zero_copy_only=False)
         self.kept: Array = self.n_filled > 0
         for row in {0, len(self.kept) - 1} if len(self.kept) else ():
-            self.kept[row] &= not RULE.fullmatch("".join(self._cells(row)))
+            self.kept[row] &= bool("".join(self._cells(row)).strip("-=_:+ "))  # a ruled line
 
     def tidied(self, is_end: bool) -> Body:
         self._drop_repeated_headers()
