@@ -42,10 +42,8 @@ def test_a_blend_never_scores_below_its_best_member(seed, n):
 
 
 def test_the_blend_is_its_members_by_the_leaderboards_weights(tmp_path):
-    members = [MEMBERS[0] | {"n_trees": 100}, {"family": "mlp", "max_epochs": 5}]
-    AutoRegressor(**AUTO | {"members": members}).fit(X, SIGNAL + X["size"].round()).save(
-        tmp_path / "m"
-    )
+    members = [{"family": "deep-forest", "n_trees": 2, "max_levels": 1}] * 2
+    AutoRegressor(**AUTO | {"members": members}).fit(X, SIGNAL).save(tmp_path / "m")
     board = (model := load(tmp_path / "m")).leaderboard_
     assert (board["weight"] > 0).all()
     assert (board["seconds"] > 0).all()
@@ -53,7 +51,7 @@ def test_the_blend_is_its_members_by_the_leaderboards_weights(tmp_path):
         weight * model.member(name).predict(X_NEW) for name, weight in board["weight"].items()
     )
     assert_allclose(model.predict(X_NEW), mixed, atol=1e-6)
-    assert model.member("node").selectors().shape[1] == 7
+    assert model.member("deep-forest-2").paths(X_NEW).predictions.shape == (400, 1, 1)
     with pytest.raises(InputError, match="no member 'tabnet'"):
         model.member("tabnet")
 

@@ -15,9 +15,9 @@ from tabgrove.auto.blend import Blend
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
 from tabgrove.auto.search import Search
 from tabgrove.core import cluster, registry
-from tabgrove.core.bagging import Bag, Run
+from tabgrove.core.bagging import Bag, Run, importances_of
 from tabgrove.core.clock import Deadline, Ledger
-from tabgrove.core.estimator import Estimator, shares_of
+from tabgrove.core.estimator import Estimator
 from tabgrove.core.fitted import Fitted
 from tabgrove.core.members import FitMember, Job, Member, Plan
 from tabgrove.core.modelfile import is_storable
@@ -154,7 +154,7 @@ class _Auto(Estimator):
                 "settings": {k: v for k, v in entry.candidate.settings.items() if is_storable(v)},
                 "resolved": entry.resolved,
                 "temperature": entry.temperature,
-                "importances": shares_of(np.sum([bag.effects for bag in entry.bags], axis=0)),
+                "importances": importances_of(entry.bags),
             }
             for entry in search.entries
             if entry.weight

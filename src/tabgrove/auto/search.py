@@ -78,7 +78,7 @@ class Search:
     def blend(self) -> tuple[list[Bag], FitMember]:
         """A blend per fold, and what would fit one again on other rows."""
         if not self._weigh():
-            self._give_up()
+            raise next(entry.error for entry in self.entries if entry.error is not None)
         for entry in self.entries:
             if entry.error is not None:
                 message = f"{entry.candidate.name} {entry.status} It was left out."
@@ -86,6 +86,7 @@ class Search:
         kept = [entry for entry in self.entries if entry.weight]
         bags = [_blended(kept, fold) for fold in range(len(kept[0].bags))]
         fitters = {entry.candidate.name: entry.fitter for entry in kept if entry.fitter}
+        # Without the members, which a cluster would be sent for nothing.
         outline = Blend([replace(part, member=None) for part in bags[0].member.parts])  # type: ignore[attr-defined]
         return bags, partial(outline.refitted, fitters)
 
@@ -130,9 +131,8 @@ class Search:
         entry.bags, entry.status = bags, "trained"
         if len(bags) < len(self.jobs) or all(bag.raw is None for bag in bags):
             return
-        raw = bagging.out_of_fold(bags, len(self.judged.table), self.task.n_outputs)[
-            self.judged.rows
-        ]
+        n_rows = len(self.judged.table)
+        raw = bagging.out_of_fold(bags, n_rows, self.task.n_outputs)[self.judged.rows]
         if isinstance(self.task, Classification) and self.settings.calibrate:
             entry.temperature = fit_temperature(self.task, raw, self.judged)
         if self.plan.validated:  # or only a forest would have held-out outputs to be weighed by
@@ -170,9 +170,6 @@ class Search:
         rates = [entry.seconds / entry.candidate.cost for entry in known]
         return candidate.cost * float(np.mean(rates)) if rates else 0.0
 
-    def _give_up(self) -> None:
-        raise next(entry.error for entry in self.entries if entry.error is not None)
-
     def leaderboard(self) -> dict[str, list[Any]]:
         ordered = sorted(self.entries, key=lambda e: math.inf if math.isnan(e.score) else -e.score)
         return {
@@ -200,7 +197,7 @@ def _blended(entries: list[Entry], fold: int) -> Bag:
     for entry in entries:
         bag, factor = entry.bags[fold], entry.weight / entry.temperature
         parts.append(Part(entry.candidate.name, entry.candidate.family, factor, bag.member))
-        effects += entry.weight * bag.effects / (bag.effects.sum() or 1)
+        effects += entry.weight * bagging.importances_of([bag])
         if bag.job.valid is not None and bag.raw is not None:
             raw = factor * bag.raw + (0 if raw is None else raw)
     return Bag(entries[0].bags[fold].job, Blend(parts), raw, effects)

@@ -95,6 +95,11 @@ def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:
     return np.divide(total, count, out=total)
 
 
+def importances_of(bags: Sequence[Bag]) -> Floats:
+    effects = np.sum([bag.effects for bag in bags], axis=0)
+    return np.asarray(effects / (effects.sum() or 1.0))
+
+
 def _kept_or_fitted(
     fit_member: FitMember, job: Job, index: int, share: float, run: Run, is_remote: bool
 ) -> Bag | None:

@@ -75,8 +75,11 @@ class CommonSettings(BaseEstimator):
         for name, value in resolved.items():
             setattr(self, f"{name}_", value)
 
+    def _cores(self) -> int:
+        return count_threads(self.n_jobs)
+
     def _threads(self) -> Any:
-        return thread_budget(count_threads(self.n_jobs))
+        return thread_budget(self._cores())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

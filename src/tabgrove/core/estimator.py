@@ -6,8 +6,8 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,41 +17,24 @@ from sklearn.utils import check_random_state
 from tabgrove.arrays import Array, Floats
 from tabgrove.core import bagging, cluster, registry, settings, splits
 from tabgrove.core.bagging import Bag, Run
-from tabgrove.core.checkpoints import Checkpoint
 from tabgrove.core.clock import Deadline, winding_up_on_interrupt
 from tabgrove.core.common import CommonSettings
-from tabgrove.core.explanation import Explanation, choose_background
+from tabgrove.core.explanation import Explanation
 from tabgrove.core.fitted import Fitted, save_state
 from tabgrove.core.intake import Given
 from tabgrove.core.members import FitMember, Job, Member, Plan
-from tabgrove.core.notices import Profile, warn_of_leaks
-from tabgrove.core.progress import monitoring
+from tabgrove.core.notices import warn_of_leaks
 from tabgrove.core.samples import Sample, read_groups, read_weights
-from tabgrove.core.scoring import flatten_single, held_out_score, make_score
+from tabgrove.core.scoring import make_score
 from tabgrove.core.settings import AUTO, FLAG, FRACTION, NONE, TEXT, Rule, whole
-from tabgrove.core.tasks import Regression, Targets, Task
-from tabgrove.core.threads import count_threads, thread_budget
+from tabgrove.core.tasks import Targets, Task
+from tabgrove.core.training import Training
 from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
 from tabgrove.reading.sources import FileTable
 from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
-
-_INTERVAL_SECONDS = 0.25  # kept back from a regressor's time limit
-
-
-@dataclass(frozen=True)
-class _Rows:
-    schema: Schema
-    task: Task
-    everything: Sample
-    valid: Sample | None  # the user's own
-    times: Floats | None
-
-    @cached_property
-    def train(self) -> Sample:
-        return self.everything.weighted_rows()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -170,10 +153,6 @@ class Estimator(CommonSettings, ABC):
     def _draw_seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _cores(self) -> int:
-        """For training."""
-        return count_threads(self.n_jobs)
-
     def _default_bags(self, n_rows: int) -> int:
         return 1
 
@@ -208,7 +187,7 @@ class Estimator(CommonSettings, ABC):
         settings.check_settings(self)
         self._prepare()
         deadline, previous = self._start_clock(), self._previous_fit()
-        with thread_budget(self._cores()):
+        with self._threads():
             frame = self._as_frame(given.inputs())
             schema = previous.schema if previous else self._learn_schema(frame)
             given, table, times = given.encoded(
@@ -216,83 +195,17 @@ class Estimator(CommonSettings, ABC):
             )
             task, everything = self._read(given, table, previous.task if previous else task)
             valid = self._read_validation(given_valid, schema, task)
-            rows = _Rows(schema, task, everything, valid, times)
-            warn_of_leaks(schema, rows.train)
-            checkpoint = self._open_checkpoint(rows)
+            training = Training(self, schema, task, everything, valid, times, previous)
+            warn_of_leaks(schema, training.train)
+            checkpoint = training.open_checkpoint()
             with cluster.connected(self.cluster, self._cores()), winding_up_on_interrupt(deadline):
-                fitted, raw = self._train(rows, previous, deadline, checkpoint)
+                fitted, out_of_fold = training.run(deadline, checkpoint)
                 self._adopt(fitted)
-                raw = raw if valid is None else np.full((len(table), task.n_outputs), np.nan)
-                self.oof_predictions_ = flatten_single(task.respond(raw))
+                self.oof_predictions_ = out_of_fold
         checkpoint.remove()
         if self.verbose and (obstacles := fitted.export_obstacles):
             print(f"Note: ONNX cannot hold {' or '.join(obstacles)}.", file=sys.stderr)
         return self
-
-    def _train(
-        self, rows: _Rows, previous: Fitted | None, deadline: Deadline, checkpoint: Checkpoint
-    ) -> tuple[Fitted, Floats]:
-        """The model, and its calibrated raw outputs for the rows that it was judged on."""
-        schema, task, train = rows.schema, rows.task, rows.train
-        seed = previous.seed if previous else checkpoint.branch("seed").kept(self._draw_seed())
-        jobs = self._jobs(rows, previous, seed)
-        validated = any(job.valid is not None for job in jobs)
-        self._check_task(task, holds_out=validated or self._validates_itself)
-        refits = self._refits() and validated and rows.valid is None
-        restore = partial(self._member_from_state, layout=schema.layout, n_outputs=task.n_outputs)
-        with monitoring(type(self).__name__, len(jobs) * (1 + refits), verbose=self.verbose) as log:
-            if isinstance(task, Regression) and validated:
-                deadline = deadline.earlier(min(_INTERVAL_SECONDS, 0.1 * (self.time_limit or 0)))
-            run = Run(self._cores(), deadline, log, checkpoint, restore)
-            pilot = replace(jobs[0], deadline=deadline.share(0.4).branch("pilot"))
-            plan = Plan(schema, train, pilot, len(jobs), validated)
-            first = run.part("bag", 0.5 if refits else 1)
-            bags, fit_member, resolved = self._fit_members(plan, jobs, first)
-            judged = rows.valid or rows.everything
-            raw = bagging.out_of_fold(bags, len(judged.table), task.n_outputs)
-            held_out = judged.take(~np.isnan(raw[:, 0])[judged.rows]).weighted_rows()
-            raw /= (temperature := self._fit_temperature(task, raw[held_out.rows], held_out))
-            if refits and not deadline.cancelled:
-                again = [bag.refit_job(train) for bag in bags]
-                again_bags = bagging.fit_bags(fit_member, again, run.part("refit"))
-                bags = bags if deadline.cancelled else again_bags
-        members = [bag.member for bag in bags] + (previous.members[len(bags) :] if previous else [])
-        fitted = Fitted(
-            schema=schema,
-            task=task,
-            members=members,
-            temperature=temperature,
-            importances=shares_of(np.sum([bag.effects for bag in bags], axis=0)),
-            background=train.table.take(train.rows[:0]),
-            history=log.history(),
-            resolved={"n_bags": len(members), **resolved},
-            seed=int(seed),
-            profile=Profile.of(train.table),
-            score=held_out_score(task, raw[held_out.rows], held_out),
-        )
-        fitted = self._conclude(fitted, held_out, raw[held_out.rows])
-        background = choose_background(fitted.predict, train, np.random.default_rng(seed))
-        return replace(fitted, background=background), raw
-
-    def _jobs(self, rows: _Rows, previous: Fitted | None, seed: int) -> list[Job]:
-        task, validation = rows.task, self._plan_validation(rows.times, len(rows.train), previous)
-        folds = validation.folds(task, rows.everything, rows.valid, seed)
-        jobs = [
-            Job(task, part, held, make_score(self.scoring, task, held or part), _seed(seed, bag))
-            for bag, (part, held) in enumerate(folds)
-        ]
-        if previous:
-            jobs = [replace(j, previous=m) for j, m in zip(jobs, previous.members, strict=False)]
-        return jobs
-
-    def _open_checkpoint(self, rows: _Rows) -> Checkpoint:
-        if self.checkpoint is None:
-            return Checkpoint()
-        before = self._model.history if self._previous_fit() else None
-        described = self.get_params(deep=False) | {"kind": type(self).__name__, "before": before}
-        return Checkpoint.open(
-            self.checkpoint, described, filter(None, [rows.everything, rows.valid])
-        )
 
     def _read(self, given: Given, table: Table, task: Task | None) -> tuple[Task, Sample]:
         """All the rows, those without weight too."""
@@ -400,11 +313,3 @@ def fit_tiny(regressor: type[Estimator], **smallest: Any) -> None:
     """Once per process, which loads a family's kernels."""
     x = np.arange(32.0).reshape(16, 2)
     regressor(n_bags=1, random_state=0, verbose=0, **smallest).fit(x, x[:, 0]).predict(x[:1])
-
-
-def _seed(seed: int, bag: int) -> int:
-    return int(np.random.SeedSequence([seed, bag]).generate_state(1)[0])
-
-
-def shares_of(effects: Floats) -> Floats:
-    return np.asarray(effects / (effects.sum() or 1.0))

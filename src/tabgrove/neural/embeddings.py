@@ -62,7 +62,7 @@ class Embeddings(nn.Module):
 
 
 def tensor(array: Any) -> Tensor:
-    return torch.tensor(np.ascontiguousarray(array), dtype=torch.float32)
+    return torch.tensor(np.ascontiguousarray(array, np.float32))
 
 
 def look_up_plain(table: Tensor, inputs: Tensor, lookups: Lookups) -> Tensor:

@@ -169,4 +169,4 @@ def _logits_of(selectors: Floats, alpha: float) -> Floats:
 
 
 def _fill(parameter: Tensor, values: Floats) -> None:
-    parameter.detach().copy_(torch.tensor(values, dtype=parameter.dtype))
+    parameter.detach().copy_(torch.tensor(np.asarray(values, np.float32)))

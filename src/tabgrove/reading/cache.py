@@ -55,8 +55,7 @@ def cache_rows(
 def _joined(parts: list[pd.Series]) -> pd.Series:
     """Text stays categorical, or every row would get a string of its own."""
     parts = [part for part in parts if len(part)] or parts
-    if len(
-        {part.cat.categories.dtype if part.dtype == "category" else None for part in parts} - {None}
-    ) == 1 and all(part.dtype == "category" for part in parts):
+    kinds = {part.cat.categories.dtype if part.dtype == "category" else None for part in parts}
+    if len(kinds) == 1 and kinds != {None}:
         return pd.Series(union_categoricals(parts))
     return pd.concat(parts, ignore_index=True)

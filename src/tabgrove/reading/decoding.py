@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from itertools import islice
 
 from tabgrove.errors import InputError
 from tabgrove.reading.options import notify, option
@@ -16,6 +17,8 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _JUDGED_RUNS = 2000
+# Where a Mac's or an Eastern European letter would fall, a sign stands inside a word.
+_ODD_WORD = re.compile(rb"[A-Za-z]{1,20}[\x82-\x84\x86-\x8b\x8e\x98\x9b\x9f\xb3\xb9][a-z]+")
 _LAST_KOREAN_LEAD = 0xC8
 
 
@@ -24,46 +27,38 @@ def find_encoding(content: bytes, path: str) -> str:
     for mark, encoding in _MARKS.items():
         if content.startswith(mark):
             return encoding
-    if b"\0" in (head := content[:4096]):
-        for encoding, zeros, others in (
-            ("le", head[1::2], head[::2]),
-            ("be", head[::2], head[1::2]),
-        ):
-            if zeros.count(0) > len(zeros) / 2 and others.count(0) <= len(others) / 10:
-                return f"utf-16-{encoding}"
-        if len(re.findall(rb"[\0-\x08\x0e-\x1f]", head)) > len(head) / 50:  # not a stray one
-            raise InputError(
-                f"{path} is in no format that tabgrove reads. Save it as CSV or Parquet."
-            )
+    if b"\0" in (head := content[:4096]) and (wide := _unmarked_utf16(head, path)):
+        return wide
     if content.isascii() or _decodes(content, "utf-8"):
         return "utf-8"
-    runs = [
-        m[0]
-        for m, _ in zip(re.finditer(rb"[\x80-\xff]+", content), range(_JUDGED_RUNS), strict=False)
-    ]
-    if sum(not run.decode("utf-8", "ignore") for run in runs) < len(runs) / 2 and not _is_chinese(
-        content, runs
-    ):
-        return "utf-8"  # with a stray byte, which decoding reports
+    runs = [found[0] for found in islice(re.finditer(rb"[\x80-\xff]+", content), _JUDGED_RUNS)]
     if _is_chinese(content, runs):
         return "gb18030"
+    if sum(bool(run.decode("utf-8", "ignore")) for run in runs) > len(runs) / 2:
+        return "utf-8"  # with a stray byte, which decoding reports
     # Western text has accents here and there; runs of them mean another script.
-    if sum(len(run) > 2 for run in runs) <= len(runs) / 5 and _decodes(content, "cp1252"):
-        if odd := re.search(
-            rb"[A-Za-z]*[a-z][\x82-\x84\x86-\x8b\x8e\x98\x9b\x9f\xb3\xb9][a-z]*", content
-        ):
-            word = odd[0].decode("cp1252")
-            if not word.endswith(("m³", "t³")):
-                notify(
-                    path,
-                    f"read as Windows-1252, it has the word {word!r}. If that is wrong, give "
-                    f"{option('encoding', 'mac-roman')} or another.",
-                )
-        return "cp1252"
-    raise InputError(
-        f"{path} is not in UTF-8, UTF-16, Windows-1252 or GB18030. Save it as UTF-8, or name its "
-        f"encoding, such as {option('encoding', 'cp1251')}."
-    )
+    if sum(len(run) > 2 for run in runs) > len(runs) / 5 or not _decodes(content, "cp1252"):
+        raise InputError(
+            f"{path} is not in UTF-8, UTF-16, Windows-1252 or GB18030. Save it as UTF-8, or name "
+            f"its encoding, such as {option('encoding', 'cp1251')}."
+        )
+    if odd := _ODD_WORD.search(content, 0, 2**20):
+        notify(
+            path,
+            f"read as Windows-1252, it has the word {odd[0].decode('cp1252')!r}. If that is "
+            f"wrong, give {option('encoding', 'mac-roman')} or another.",
+        )
+    return "cp1252"
+
+
+def _unmarked_utf16(head: bytes, path: str) -> str | None:
+    """None if its zero bytes are a few strays."""
+    for order, zeros, others in (("le", head[1::2], head[::2]), ("be", head[::2], head[1::2])):
+        if zeros.count(0) > len(zeros) / 2 and others.count(0) <= len(others) / 10:
+            return f"utf-16-{order}"
+    if len(re.findall(rb"[\0-\x08\x0e-\x1f]", head)) > len(head) / 50:
+        raise InputError(f"{path} is in no format that tabgrove reads. Save it as CSV or Parquet.")
+    return None
 
 
 def to_utf8(content: bytes, encoding: str, path: str) -> bytes:

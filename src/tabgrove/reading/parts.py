@@ -71,7 +71,7 @@ def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.Ch
             if body.next_table is not None:
                 raise InputError(
                     f"{path} holds several tables, which cannot be read in parts. Save each by "
-                    "itself."
+                    "itself, or give --no-stream."
                 )
             n_rows += len(body.columns[0])
             yield layout, body.columns

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -167,9 +168,8 @@ class _Rows:
             or self._values(cells)
             or re.search(r"^[*#]|[:\uff1a]|\S \S+ \S", filled[0])
         )
-        return (is_short or len(filled) <= max(1, self.width // 3) < self.width) and bool(
-            stands_out
-        )
+        is_sparse = len(filled) <= max(1, self.width // 3) < self.width
+        return (is_short or is_sparse) and bool(stands_out)
 
     def _drop_repeated_headers(self) -> None:
         """Pages, or stacked tables with the same columns, each perhaps under a title."""
@@ -184,9 +184,9 @@ class _Rows:
             for row in np.flatnonzero(same.to_numpy(zero_copy_only=False)).tolist()
             if self._cells(row) == header
         ]
-        for row in rows:
+        for start, row in pairwise([0, *rows]):
             self.kept[row] = False
-            self._drop_tail(row, quietly=True)
+            self._drop_tail(start, row)
         if rows:
             notify(
                 self.path,
@@ -211,14 +211,15 @@ class _Rows:
         is_unlike = bool(self._values(cells)) or len(cells) != self.width
         return are_names and is_unlike and len(below) == len(cells)
 
-    def _drop_tail(self, before: int | None = None, *, quietly: bool = False) -> None:
-        dropped, rows = [], np.flatnonzero(self.kept[:before])
+    def _drop_tail(self, start: int = 0, stop: int | None = None) -> None:
+        """Of one of several tables, whose notice covers it, or else of all."""
+        dropped, rows = [], start + np.flatnonzero(self.kept[start:stop])
         for row in rows[: -_MOST_NOTES - 1 : -1] if len(rows) > _MOST_NOTES else rows[:0:-1]:
             if not (self._is_note(row) or self._is_total(row, rows[rows < row])):
                 break
             self.kept[row] = False
             dropped.append(row)
-        if dropped and not quietly:
+        if dropped and stop is None:
             text = " ".join(self._cells(dropped[-1])).strip()[:40]
             notify(
                 self.path,
@@ -227,7 +228,7 @@ class _Rows:
             )
 
     def _is_total(self, row: int, above: Array) -> bool:
-        """Its first cell says so; or it has no words, and holds the sums of the rows above."""
+        """Its one word says so; or it has a gap, no words, and the sums of the rows above."""
         cells = self._cells(row)
         words = [
             (i, cell) for i, cell in enumerate(cells[: self.width]) if cell and not is_value(cell)
@@ -240,12 +241,7 @@ class _Rows:
             for i, cell in enumerate(cells[: self.width])
             if np.isfinite(x := number_or_nan(cell))
         }
-        if (
-            words
-            or not numbers
-            or not 3 <= len(above) <= _SUMMED_ROWS
-            or (len(numbers) == self.width < 3)
-        ):
+        if words or not numbers or all(cells) or not 3 <= len(above) <= _SUMMED_ROWS:
             return False
         for i, total in numbers.items():
             found = np.array(
