@@ -55,6 +55,9 @@ def test_a_report_fits_a_phone_needs_no_network_and_keeps_names_as_text(run, pag
 
     assert requests == [address]
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.eval_on_selector_all(
+        ".wide", "all => all.every(x => x.scrollWidth < 1.15 * x.clientWidth)"
+    )
     assert page.locator("img, b, script").count() == 0
     assert {"Check these first", "How good it is", "How the table was read", heading} <= set(
         page.locator("h2, h3").all_inner_texts()

@@ -52,7 +52,7 @@ def describe_data(data: Data) -> Description:
 
 def about_file(frame: pd.DataFrame) -> dict[str, Any]:
     notes = frame.attrs["tabgrove"]
-    names = ("format", "sheet", "encoding", "separator", "rows above the data")
+    names = ("format", "sheet", "encoding", "separator", "first row of data")
     return {
         name: repr(notes[name]) if name == "separator" else notes[name]
         for name in names

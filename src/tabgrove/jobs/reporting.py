@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -77,14 +77,14 @@ class Reporter:
         X = pd.concat([X[:1], X[1:].sample(min(_PLOTTED_ROWS, len(X) - 1), random_state=0)])
         sections = []
         if held_out._kept is not None:
-            scores = tables.scores(held_out)
             sections.append(
                 Section(
                     "How good it is",
                     f"Measured on {held_out.rows:,} rows ({held_out.source}), each predicted by a "
                     "model that had not learned from it. The baseline ignores every column, and "
                     f"predicts {held_out.baseline}.",
-                    scores.assign(meaning=scores["score"].map(_MEANINGS)),
+                    tables.scores(held_out),
+                    _meanings(held_out.scores),
                     drawings=list(figures.of_quality(fitted.task, *held_out._kept[:3])),
                 )
             )
@@ -114,7 +114,7 @@ class Reporter:
             _reading(problem, fitted.schema, fitted.profile),
         ]
         summary = (
-            f"A {type(model).__name__} learned from {problem.n_rows:,} rows and "
+            f"{type(model).__name__} learned from {problem.n_rows:,} rows and "
             f"{len(problem.inputs):,} columns in {seconds:.0f} seconds. {_verdict(held_out)}"
         )
         self._write(f"Predicting {_subject(problem)}", summary, sections, tell)
@@ -136,7 +136,7 @@ class Reporter:
             ],
             columns=["model", "loss", "spread", "fit_seconds"],
         )
-        meanings = [f"{name}: {_MEANINGS[name]}." for name in best.scores]
+        meanings = _meanings(best.scores)
         words = (
             "Means over the folds, ± their standard deviation. The baseline ignores every column."
         )
@@ -172,6 +172,10 @@ class Reporter:
         tell(f"Wrote the report to {self.path}.")
 
 
+def _meanings(names: Iterable[str]) -> list[str]:
+    return [f"{name}: {_MEANINGS[name]}." for name in names]
+
+
 def _subject(problem: Problem) -> str:
     return f"{', '.join(problem.roles.target)} in {Path(str(problem.data)).name}"
 
@@ -179,8 +183,8 @@ def _subject(problem: Problem) -> str:
 def _reading(problem: Problem, schema: Schema, profile: Profile | None) -> Section:
     from tabgrove.report.page import Section
 
-    facts = "; ".join(f"{name}: {value}" for name, value in about_file(problem.frame).items())
-    words = f"The task is {problem.task} ({problem.reason}). The file's {facts}."
+    facts = "; ".join(f"{name} {value}" for name, value in about_file(problem.frame).items())
+    words = f"The task is {problem.task} ({problem.reason}). About the file: {facts}."
     return Section(
         "How the table was read", words, columns_table(describe_columns(schema, profile))
     )

@@ -50,6 +50,13 @@ def lift(evaluation: Evaluation) -> pd.DataFrame:
 
 
 def leaderboard(lines: Any) -> pd.DataFrame:
+    """The members that were never started share one line."""
+    board = pd.DataFrame(lines)
+    is_untried = (board["seconds"] == 0) & (board["status"] == "out of time")
+    if is_untried.sum() > 1:
+        board = pd.concat(
+            [board[~is_untried], board[is_untried][:1].assign(member=f"{is_untried.sum()} more")]
+        )
     return pd.DataFrame(
         {
             "member": line.member,
@@ -58,7 +65,7 @@ def leaderboard(lines: Any) -> pd.DataFrame:
             "weight": f"{line.weight:.0%}",
             "status": line.status,
         }
-        for line in pd.DataFrame(lines).itertuples()
+        for line in board.itertuples()
     )
 
 

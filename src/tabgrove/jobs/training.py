@@ -65,6 +65,7 @@ def train_file(request: Request, tell: Tell) -> Trained | None:
             model.set_params(verbose=0).fit(**problem.arguments())
             return None
         tell(problem.describe())
+        model._prepare()  # imports are not the fit's time
         started = time.monotonic()
         if request.unlabelled is not None:
             pretrain(model, problem, _beside(request.unlabelled, problem))

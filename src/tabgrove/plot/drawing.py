@@ -35,13 +35,12 @@ def label(value: Any, most: int = 26) -> str:
     return show_cell(value, most).replace("$", r"\$")
 
 
-def bars(ax: Axes, names: Sequence[Any], values: Any, most: int = 26) -> Any:
+def bars(ax: Axes, names: Sequence[Any], values: Any, most: int = 26) -> None:
     """Horizontal, the first on top."""
     colours = np.where(np.asarray(values) < 0, ORANGE, BLUE)
-    drawn = ax.barh(range(len(names)), values, color=colours.tolist())
+    ax.barh(range(len(names)), values, color=colours.tolist())
     ax.set_yticks(range(len(names)), [label(name, most) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
-    return drawn
 
 
 def heat(

@@ -66,11 +66,13 @@ def explanation(
     shown = own[order].tolist()
     if len(own) > n:
         names, shown = [*names, f"{len(own) - n} more"], [*shown, own.sum() - sum(shown)]
-    drawn = bars(ax, names, shown, 42)
-    ax.bar_label(drawn, [show_change(value) for value in shown], padding=2, fontsize="small")
+    bars(ax, names, shown, 42)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.use_sticky_edges = False
-    ax.margins(x=0.35)
+    ax.locator_params(axis="x", nbins=3)
+    changes = ax.secondary_yaxis("right")
+    changes.set_ticks(range(len(shown)), [show_change(value) for value in shown])
+    changes.tick_params(length=0)
+    changes.spines[:].set_visible(False)
     base, name = explained.base_values[row, outputs[row]], explained.output_names[outputs[row]]
     what = "prediction" if name == "prediction" else f"{explained.scale} of {label(name, 18)}"
     ax.set_xlabel(f"{what}:\nfrom {show_number(base, 3)} to {show_number(base + own.sum(), 3)}")

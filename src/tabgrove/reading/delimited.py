@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabgrove.errors import InputError
+from tabgrove.reading.clean import read_if_clean
 from tabgrove.reading.layout import Layout, find_layout
 from tabgrove.reading.options import Notes, Options, notify, option
-from tabgrove.reading.rows import split_body
+from tabgrove.reading.rows import Body, split_body
 from tabgrove.reading.separators import SPACES, find_separator, first_rows, spaces_to_commas
 from tabgrove.reading.typing import typed_columns
 from tabgrove.table.cells import level_key
@@ -23,29 +24,34 @@ _HEAD_BYTES = 2**22
 def read_delimited(content: bytes, path: str, options: Options) -> pd.DataFrame:
     """`content` is UTF-8."""
     content, separator, shown = with_separator(content.rstrip(b"\0\x1a"), options)
-    for number in range(1, (options.table or 1) + 1):
-        layout, content = split_head(content, separator, options, path)
-        body = split_body(content, layout, path)
-        if number == (options.table or 1):
-            break
-        if body.next_table is None:
-            raise InputError(
-                f"{path} has {number} table(s), so table={options.table} is not in it."
-            )
-        text = content.decode()
-        content = text[
-            first_rows(text, separator, layout.quote, body.next_table)[-1].end :
-        ].encode()
+    layout, start = find_body(content, separator, options, path)
+    if (frame := read_if_clean(content, start, layout, options, path)) is None:
+        layout, body = _chosen_table(content[start:], layout, options, path)
+        frame = to_frame(named_columns(body.columns, layout), options, path, separator)
+    frame.attrs["tabgrove"] |= {"separator": shown, "first row of data": layout.skipped + 1}
+    return frame
+
+
+def _chosen_table(
+    content: bytes, layout: Layout, options: Options, path: str
+) -> tuple[Layout, Body]:
+    """Of those that are stacked. `content` is the body of the first."""
+    body = split_body(content, layout, path)
     if body.next_table is not None and options.table is None:
-        row = layout.skipped + body.next_table + 1
         notify(
             path,
-            f"another table starts in row {row}, and only the first is read. For that one, give "
-            f"{option('table', 2)}.",
+            f"another table starts in row {layout.skipped + body.next_table + 1}, and only the "
+            f"first is read. For that one, give {option('table', 2)}.",
         )
-    frame = to_frame(named_columns(body.columns, layout), options, path, separator)
-    frame.attrs["tabgrove"] |= {"separator": shown, "rows above the data": layout.skipped}
-    return frame
+    for number in range(1, options.table or 1):
+        if body.next_table is None:
+            raise InputError(f"{path} has {number} table(s), so none is number {options.table}.")
+        text = content.decode()
+        passed = first_rows(text, layout.separator, layout.quote, body.next_table)
+        content = text[passed[-1].end :].encode()
+        layout, start = find_body(content, layout.separator, options, path)
+        body = split_body(content := content[start:], layout, path)
+    return layout, body
 
 
 def with_separator(content: bytes, options: Options) -> tuple[bytes, str, str]:
@@ -59,10 +65,11 @@ def with_separator(content: bytes, options: Options) -> tuple[bytes, str, str]:
     return content, separator, separator * (separator.isprintable() or separator == "\t")
 
 
-def split_head(content: bytes, separator: str, options: Options, path: str) -> tuple[Layout, bytes]:
+def find_body(content: bytes, separator: str, options: Options, path: str) -> tuple[Layout, int]:
+    """The layout, and the byte at which the rows of data begin."""
     head = _head(content)
     layout = find_layout(head, separator, options, path)
-    return layout, content[len(head[: layout.body_start].encode()) :]
+    return layout, len(head[: layout.body_start].encode())
 
 
 def named_columns(columns: list[pa.ChunkedArray], layout: Layout) -> dict[str, pa.ChunkedArray]:

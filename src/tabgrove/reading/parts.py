@@ -14,7 +14,7 @@ import pyarrow.parquet
 from tabgrove import limits
 from tabgrove.errors import InputError
 from tabgrove.reading.decoding import find_encoding
-from tabgrove.reading.delimited import split_head, with_separator
+from tabgrove.reading.delimited import find_body, with_separator
 from tabgrove.reading.formats import from_arrow
 from tabgrove.reading.layout import Layout
 from tabgrove.reading.options import Options, option
@@ -62,8 +62,8 @@ def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.Ch
             f"{path} is aligned by spaces, which cannot be read in parts. Save it as CSV, or give "
             "--no-stream."
         )
-    layout, content = split_head(content, separator, options, path)
-    n_rows = 0
+    layout, start = find_body(content, separator, options, path)
+    content, n_rows = content[start:], 0
     for piece in chain(stream, [None]):
         end = len(content) if piece is None else _last_row_end(content, layout)
         if end or piece is None:

@@ -48,7 +48,7 @@ def typed_columns(
     columns: Mapping[str, pa.ChunkedArray], options: Options, path: str, separator: str
 ) -> tuple[dict[str, pd.Series], dict[str, str]]:
     """And the notation of each column that needed one."""
-    typer = _Typer(columns, options, path, separator)
+    typer = Typer(columns, options, path, separator)
     found = {name: typer.typed(name, cells) for name, cells in columns.items()}
     for name, (index, choices) in typer.open_dates.items():  # another column may have settled them
         shown = set(typer.notations.values()) & set(DATE_ORDERS)
@@ -61,7 +61,7 @@ def typed_columns(
     return found, typer.notations
 
 
-class _Typer:
+class Typer:
     def __init__(
         self, columns: Mapping[str, pa.ChunkedArray], options: Options, path: str, separator: str
     ) -> None:
@@ -82,8 +82,8 @@ class _Typer:
                 pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(self._missing)), None, cells
             )
         is_text = level_key(name) in self._as_text
-        if not is_text and (plain := self._plain(name, cells)) is not None:
-            return plain
+        if not is_text and (plain := self.converted(name, cells)) is not None:
+            return plain.to_pandas()
         coded = pc.utf8_trim_whitespace(cells).combine_chunks().dictionary_encode()
         texts, index = coded.dictionary, coded.indices.fill_null(-1).to_numpy()
         for wrapping in (_PROTECTED, _OUR_APOSTROPHE):
@@ -95,7 +95,7 @@ class _Typer:
         texts = pc.if_else(pc.is_in(texts, pa.array(absent)), None, texts)
         return texts.take(coded.indices).to_pandas()
 
-    def _plain(self, name: str, cells: pa.ChunkedArray) -> pd.Series | None:
+    def converted(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
         """Arrow's own conversions, which are far quicker."""
         start = cells[:_PEEKED_ROWS]
         mark = (
@@ -111,14 +111,20 @@ class _Typer:
                 continue
             if kind != pa.timestamp("us") and _could_lose_digits(cells, found):
                 return None
-            return found.to_pandas()
+            return found
         return None
+
+    @staticmethod
+    def are_plain_words(cells: pa.ChunkedArray) -> bool:
+        """Whether no later cell could make these anything but words, with "NA" for missing."""
+        texts = cells.unique()
+        known = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if not is_missing_word(cell)]
+        is_wrapped = any(cell.startswith(("=", "'")) for cell in known)
+        return bool(known) and not (_could_be_typed(known[0]) or is_wrapped or _are_codes(texts))
 
     def _written(self, name: str, texts: pa.Array, index: Any) -> pd.Series | None:
         first = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if not is_missing_word(cell)]
-        if first and not (
-            first[0].lower() in TRUTH_WORDS or is_value(first[0]) or all_readable(first[:1], float)
-        ):
+        if first and not _could_be_typed(first[0]):
             return None
         distinct = texts.to_pylist()
         is_known = np.array([not is_missing_word(cell) for cell in distinct], bool)
@@ -201,15 +207,22 @@ def _shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
 
 
+def _could_be_typed(cell: str) -> bool:
+    return cell.lower() in TRUTH_WORDS or is_value(cell) or all_readable([cell], float)
+
+
+def exceeds_floats(numbers: pa.ChunkedArray) -> bool:
+    return bool(
+        max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > _EXACT_INTEGERS
+    )
+
+
 def _could_lose_digits(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
     """Leading zeros, hexadecimal, or more digits than a float holds."""
-    ends = [end or 0 for end in pc.min_max(numbers).as_py().values()]
     if pa.types.is_floating(numbers.type):
-        return max(map(abs, ends)) > _EXACT_INTEGERS and pc.any(pc.utf8_is_decimal(cells)).as_py()
-    zero_first = cells.filter(
-        pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
-    )
-    return bool(len(zero_first) or max(map(abs, ends)) > _EXACT_INTEGERS)
+        return exceeds_floats(numbers) and bool(pc.any(pc.utf8_is_decimal(cells)).as_py())
+    is_zero_first = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+    return bool(pc.any(is_zero_first).as_py()) or exceeds_floats(numbers)
 
 
 def _too_long_for_float(cell: str) -> bool:

@@ -62,16 +62,18 @@ def pieces(path: str, size: int = _PIECE) -> Iterator[bytes]:
 
 
 def read_whole(path: str) -> bytes:
-    found, total, most = [], 0, None
-    for piece in pieces(path):
+    size, found, total = os.path.getsize(path) if os.path.isfile(path) else 0, [], 0
+    most = available_bytes() // _BYTES_PER_BYTE
+    # A plain file comes as one piece, which spares a copy.
+    for piece in pieces(path, max(size, _PIECE)) if size <= most else []:
         found.append(piece)
-        if (total := total + len(piece)) > _PIECE:
-            most = most or available_bytes() // _BYTES_PER_BYTE
-            if max(total, os.path.getsize(path) if os.path.isfile(path) else 0) > most:
-                raise InputError(
-                    f"{path} is too large to read at once: over {most / 2**30:.1f} GB. Read it in "
-                    "parts, with scan_table or --stream."
-                )
+        if (total := total + len(piece)) > most:
+            break
+    if max(size, total) > most:
+        raise InputError(
+            f"{path} is too large to read at once: over {most / 2**30:.1f} GB. Read it in parts, "
+            "with scan_table or --stream."
+        )
     return b"".join(found)
 
 

@@ -100,8 +100,9 @@ def of_inner_workings(model: Any, X: pd.DataFrame) -> Iterator[Drawing]:
             "One line per bag. Each is kept at its best point.",
             partial(plot.learning_curves, model),
         )
-    if family == "auto":  # the member with the most weight
-        model = model.member(model.leaderboard_["weight"].idxmax())
+    if family == "auto":  # of the members that have a view, the one with the most weight
+        weights = model.leaderboard_.query("family != 'mlp' and weight > 0")["weight"]
+        model = model.member(weights.idxmax()) if len(weights) else model
         family = registry.family_of(model)
     if family == "node":
         words = "Each column of answers is one of its strongest leaves. The questions are soft."
