@@ -52,6 +52,14 @@ def both_ways(path, rows):
         return careful, outcome(path)
 
 
+@pytest.mark.parametrize(("way", "block"), [(0, 2**19), (1, 2**19), (1, 500)])
+def test_the_frame_can_be_changed(tmp_path, monkeypatch, way, block):
+    monkeypatch.setattr(clean, "_BLOCK_BYTES", block)
+    frame = both_ways(tmp_path / "t.csv", ROWS)[way][0]
+    frame.iloc[0, :2] = 5
+    assert frame.iloc[0, :2].tolist() == [5, 5]
+
+
 def test_a_clean_file_takes_it(tmp_path, monkeypatch):
     taken = []
     monkeypatch.setattr(

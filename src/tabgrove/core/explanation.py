@@ -21,7 +21,7 @@ Predict = Callable[[Table], Floats]
 BACKGROUND_ROWS = 24
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_DRAWN_FROM = 200_000
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 5_000_000
 _SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
 
 
@@ -184,7 +184,8 @@ def _predict_distinct(predict: Predict, table: Table) -> Floats:
     _, first, index = np.unique(keys, return_index=True, return_inverse=True)
     if not np.array_equal(cells[first][index], cells):  # two rows share a key
         return predict(table)
-    return np.asarray(predict(table.take(first))[index])
+    rows = np.sort(first)  # neighbours in a walk take like paths through trees, which is quicker
+    return np.asarray(predict(table.take(rows))[np.searchsorted(rows, first)[index]])
 
 
 def _is_taken(turns: Ints, walk: Ints, turn: Ints, rows: Ints, columns: Ints) -> Array:

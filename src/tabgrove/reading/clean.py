@@ -17,14 +17,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tabgrove.errors import InputError, InputWarning
+from tabgrove.reading.codes import ends_of
 from tabgrove.reading.layout import Layout
 from tabgrove.reading.options import Notes, Options
 from tabgrove.reading.rows import TOTAL, split_body
-from tabgrove.reading.typing import Typer, exceeds_floats, typed_columns
+from tabgrove.reading.typing import EXACT_INTEGERS, Typer, typed_columns
 from tabgrove.table.cells import NEVER_A_LEVEL
 
 FEWEST_BYTES = 2**18
-_JUDGED_BYTES, _SCANNED_BYTES, _BLOCK_BYTES = 2**15, 2**17, 2**20
+_JUDGED_BYTES, _SCANNED_BYTES, _BLOCK_BYTES = 2**15, 2**17, 2**19
 
 
 def read_if_clean(
@@ -57,10 +58,17 @@ def read_if_clean(
     marked = replace(options, decimal=typer.mark) if typer.mark == "." else options
     typed, notations = typed_columns(others, marked, path, layout.separator)
     is_ascii = content.isascii()
-    for name in kinds.keys() - others.keys():
-        is_words = kinds[name] == pa.large_string()
-        typed[name] = (_words(table[name], is_ascii) if is_words else table[name]).to_pandas()
-    frame = pd.DataFrame({name: typed[name] for name in kinds}, copy=False)
+    words = [name for name, kind in kinds.items() if kind == pa.large_string()]
+    typed |= {name: _words(table[name], is_ascii).to_pandas() for name in words}
+    converted = table.select([name for name in kinds if name not in typed]).to_pandas(
+        split_blocks=True
+    )
+    numbers = [cells.to_numpy() for _, cells in converted.items() if cells.dtype.kind in "if"]
+    if any(np.abs(ends_of(each)).max() > EXACT_INTEGERS for each in numbers):
+        return None
+    if table.column(0).num_chunks == 1:  # then these are read-only views of Arrow's
+        converted = converted.copy()
+    frame = pd.DataFrame({name: typed.get(name, converted.get(name)) for name in kinds}, copy=False)
     frame.attrs["tabgrove"] = Notes(notations=notations)
     return frame
 
@@ -103,12 +111,18 @@ def _irregularities(content: bytes, start: int, layout: Layout) -> tuple[bool, b
     """Whether any cell starts with a zero and a digit or letter, and whether any is padded."""
     every, has_zeros = np.frombuffer(content, np.uint8), False
     separator, quote = ord(layout.separator), ord(layout.quote)
-    has_spaces = content.find(b" ", start) >= 0
+    has_spaces, has_quotes = (content.find(each, start) >= 0 for each in (ord(" "), quote))
     for first in range(max(0, start - 1), len(every), _SCANNED_BYTES):
         part = every[first : first + _SCANNED_BYTES + 2]
-        is_edge = (part == separator) | (part < 32) | (part == quote)
-        is_zero_first = is_edge[:-2] & (part[1:-1] == ord("0")) & (part[2:] >= ord("0"))
-        has_zeros = has_zeros or bool((is_zero_first & ~is_edge[2:]).any())
+        # Without spaces, all up to the comma can pass for an edge, in one comparison.
+        is_edge = part <= (31 if has_spaces else ord(","))
+        if has_spaces or separator > ord(","):
+            is_edge |= part == separator
+        if has_spaces and has_quotes:
+            is_edge |= part == quote
+        if not has_zeros and (found := is_edge[:-2] & (part[1:-1] == ord("0"))).any():
+            found &= part[2:] >= ord("0")
+            has_zeros = bool((found > is_edge[2:]).any())
         if has_spaces and ((part[1:-1] == ord(" ")) & (is_edge[:-2] | is_edge[2:])).any():
             return has_zeros, True
     is_first_odd = start == 0 and content[:1] in b"0 "  # nothing comes before it
@@ -116,7 +130,7 @@ def _irregularities(content: bytes, start: int, layout: Layout) -> tuple[bool, b
 
 
 def _is_all_data(table: pa.Table) -> bool:
-    """No blank row, no integer that a float would spoil, and nothing like a note at the end."""
+    """No blank row, and nothing like a note at the end."""
     columns, last = table.columns, [column[-1].as_py() for column in table.columns]
     if all(column.null_count for column in columns):
         is_blank = np.logical_and.reduce([column.is_null().to_numpy() for column in columns])
@@ -125,8 +139,7 @@ def _is_all_data(table: pa.Table) -> bool:
     words = [cell for cell in last if isinstance(cell, str)]
     has_gap = None in last and (not words or 2 * last.count(None) >= len(last))
     is_odd = has_gap or any(TOTAL.fullmatch(cell) or "\n" in cell for cell in words)
-    numbers = [column for column in columns if column.type in (pa.int64(), pa.float64())]
-    return not (is_odd or any(map(exceeds_floats, numbers)))
+    return not is_odd
 
 
 def _words(cells: pa.ChunkedArray, is_ascii: bool) -> pa.ChunkedArray:

@@ -8,6 +8,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from tabgrove.arrays import Array
 from tabgrove.reading.options import Options, notify, option
 from tabgrove.table.columns import number_or_nan
 from tabgrove.table.schema import listing
@@ -25,6 +26,12 @@ def without_codes(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     return frame
 
 
+def ends_of(values: Array) -> list[float]:
+    """The lowest and the highest, without NaN if there are others."""
+    ends = [values.min(), values.max()]
+    return [np.fmin.reduce(values), np.fmax.reduce(values)] if np.isnan(ends[0]) else ends
+
+
 def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
     """Such a number repeats at one end of a column, far from all the others or below zero alone."""
     found = defaultdict(list)
@@ -36,7 +43,7 @@ def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
         ):
             continue
         values = cells.to_numpy()
-        for end in {np.fmin.reduce(values), np.fmax.reduce(values)}:
+        for end in set(ends_of(values)):
             if _CODE.fullmatch(text := f"{end:.10g}") and np.count_nonzero(values == end) > 1:
                 others = values[(values != end) & np.isfinite(values)]
                 gap = np.abs(others - float(end)).min() if len(others) >= _FEWEST_OTHERS else 0

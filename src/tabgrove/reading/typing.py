@@ -29,7 +29,7 @@ from tabgrove.table.notation import (
     written_number,
 )
 
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 _PEEKED_ROWS = 200
 _PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
 _OUR_APOSTROPHE = r"^'([=+\-@\d])"
@@ -83,7 +83,7 @@ class Typer:
             )
         is_text = level_key(name) in self._as_text
         if not is_text and (plain := self.converted(name, cells)) is not None:
-            return plain.to_pandas()
+            return plain.to_pandas().copy()  # or it may be a read-only view of Arrow's
         coded = pc.utf8_trim_whitespace(cells).combine_chunks().dictionary_encode()
         texts, index = coded.dictionary, coded.indices.fill_null(-1).to_numpy()
         for wrapping in (_PROTECTED, _OUR_APOSTROPHE):
@@ -140,7 +140,7 @@ class Typer:
             if values is None:
                 return None
             found = np.array([*values, np.nan])[index]
-            is_whole = (np.abs(found) < _EXACT_INTEGERS).all() and (found == found.round()).all()
+            is_whole = (np.abs(found) < EXACT_INTEGERS).all() and (found == found.round()).all()
             has_mark = any(re.search(r"[.,](\d{0,2}|\d{4,})(\D|$)", cell) for cell in known)
             return pd.Series(found.astype(np.int64) if is_whole and not has_mark else found)
         dates = readings(
@@ -211,22 +211,20 @@ def _could_be_typed(cell: str) -> bool:
     return cell.lower() in TRUTH_WORDS or is_value(cell) or all_readable([cell], float)
 
 
-def exceeds_floats(numbers: pa.ChunkedArray) -> bool:
-    return bool(
-        max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > _EXACT_INTEGERS
-    )
+def _exceeds_floats(numbers: pa.ChunkedArray) -> bool:
+    return bool(max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > EXACT_INTEGERS)
 
 
 def _could_lose_digits(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
     """Leading zeros, hexadecimal, or more digits than a float holds."""
     if pa.types.is_floating(numbers.type):
-        return exceeds_floats(numbers) and bool(pc.any(pc.utf8_is_decimal(cells)).as_py())
+        return _exceeds_floats(numbers) and bool(pc.any(pc.utf8_is_decimal(cells)).as_py())
     is_zero_first = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
-    return bool(pc.any(is_zero_first).as_py()) or exceeds_floats(numbers)
+    return bool(pc.any(is_zero_first).as_py()) or _exceeds_floats(numbers)
 
 
 def _too_long_for_float(cell: str) -> bool:
-    return cell.isdecimal() and (len(cell) > 16 or int(cell) > _EXACT_INTEGERS)
+    return cell.isdecimal() and (len(cell) > 16 or int(cell) > EXACT_INTEGERS)
 
 
 def _are_codes(texts: pa.Array) -> bool:
