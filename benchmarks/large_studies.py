@@ -89,42 +89,30 @@ def two_processes(options: Options) -> Iterator[Row]:
             )
             model = options.estimator(problem.task, n_bags=4, n_jobs=1)
             found.append(seconds(model.fit, problem.X_train, problem.y_train))
-    yield {
-        "engine": "Ray, a fit",
-        "one s": found[0],
-        "two s": found[1],
-        "speed-up": found[0] / found[1],
-    }
+    yield _speed_up("Ray, a fit", *found)
     with tempfile.TemporaryDirectory() as name:
         write_generated(data := Path(name, "t.parquet"), 150_000)
-        found = []
-        for n in (1, 2):
-            torchrun = [
-                sys.executable,
-                "-m",
-                "torch.distributed.run",
-                "--standalone",
-                f"--nproc-per-node={n}",
-            ]
-            fit = [
-                "fit",
-                data,
-                "--target",
-                "y",
-                *ONE_EPOCH,
-                "--set=max_epochs=3",
-                f"--set=data_parallel={n > 1}",
-            ]
-            subprocess.run(
-                [*torchrun, "--local-addr=127.0.0.1", "-m", "tabgrove", *fit, "--out", f"{name}/m"],
-                check=True, stdout=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"},
-            )  # fmt: skip
-            found.append(
-                load(f"{name}/m").history_.query("stage == 'epoch'")["seconds"].diff().median()
-            )
-    yield {
-        "engine": "torchrun, an epoch",
-        "one s": found[0],
-        "two s": found[1],
-        "speed-up": found[0] / found[1],
-    }
+        for batch in (512, 4096):
+            found = [_epoch_seconds(data, n, batch) for n in (1, 2)]
+            yield _speed_up(f"torchrun, an epoch in batches of {batch}", *found)
+
+
+def _speed_up(engine: str, one: float, two: float) -> Row:
+    return {"engine": engine, "one s": one, "two s": two, "speed-up": one / two}
+
+
+def _epoch_seconds(data: Path, n_processes: int, batch: int) -> float:
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    settings = ["max_epochs=4", f"batch_size={batch}", f"data_parallel={n_processes > 1}"]
+    fit = ["fit", data, "--target=y", *ONE_EPOCH, *(f"--set={each}" for each in settings)]
+    subprocess.run(
+        [*torchrun, f"--nproc-per-node={n_processes}", "-m", "tabgrove", *fit, f"--out={data}.m"],
+        check=True, stdout=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"},
+    )  # fmt: skip
+    return load(f"{data}.m").history_.query("stage == 'epoch'")["seconds"].diff().median()

@@ -78,6 +78,7 @@ class Schedule:
         most = self.max_epochs if epochs is None else epochs
         batches.device = next(network.parameters()).device
         trained = _InBfloat16(network) if self.mixed_precision else network
+        steps_per_look = parallel.STEPS_PER_LOOK if self.data_parallel else 1
         if self.data_parallel:
             trained, batches.place = parallel.replicated(trained), parallel.place()
             validate = validate and parallel.scored_by_first(validate)
@@ -91,7 +92,7 @@ class Schedule:
             batches,
             loss=loss,
             optimizer=optimizer,
-            stopping=loop.Stopping(most, self.patience, deadline, _MIN_GAIN),
+            stopping=loop.Stopping(most, self.patience, deadline, _MIN_GAIN, steps_per_look),
             validate=validate,
             averager=averager,
             callbacks=[lambda epoch: record("epoch", epoch.number, epoch.train_loss, epoch.score)],

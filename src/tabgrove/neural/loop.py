@@ -48,6 +48,7 @@ class Stopping:
     patience: int | None = None
     deadline: Deadline = field(default_factory=Deadline)
     min_gain: float = 0.0  # a share of the score; smaller gains are kept but renew no patience
+    steps_per_look: int = 1  # at the deadline
 
 
 @dataclass
@@ -158,7 +159,9 @@ def _run_epoch(
         if scheduler is not None:
             scheduler.step()
         total, n_rows = total + value.detach() * len(batch), n_rows + len(batch)
-        if stopping.deadline.passed or (step % _STEPS_PER_CHECK == 0 and not total.isfinite()):
+        if step % stopping.steps_per_look == 0 and stopping.deadline.passed:
+            break
+        if step % _STEPS_PER_CHECK == 0 and not total.isfinite():
             break
     return float(total) / n_rows
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import inspect
 import os
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import distributed, nn
 
 from tabgrove.core.clock import Ledger
 from tabgrove.errors import InputError
+
+STEPS_PER_LOOK = 32  # agreeing on the clock costs as much as sharing the gradients
 
 
 def join() -> None:
@@ -45,8 +49,14 @@ def scored_by_first(validate: Callable[[], float]) -> Callable[[], float]:
 
 
 def replicated(network: nn.Module) -> nn.Module:
-    # The graph is static, but some designs leave a parameter unused.
-    return nn.parallel.DistributedDataParallel(network, static_graph=True)
+    """Each exchange is slow, so buffers are left alone: only the first process's are used.
+
+    `static_graph` allows for the parameters that some designs never use.
+    """
+    kind: Any = nn.parallel.DistributedDataParallel
+    is_renamed = "forward_sync_buffers" in inspect.signature(kind).parameters  # in newer torch
+    unshared = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
+    return kind(network, static_graph=True, gradient_as_bucket_view=True, **unshared)
 
 
 class Agreement(Ledger):
