@@ -243,6 +243,7 @@ def test_inspect_describes_a_file_and_a_model(run):
 
 def test_compare_puts_every_model_on_the_same_folds(run):
     line = "compare train.csv --target answer --model deep-forest --model lightgbm --folds 2"
+    line += " --set n_trees=10"
     found = {each["model"]: each for each in json.loads(run(line + " --json").out)["results"]}
     assert list(found)[-1] == "baseline"
     assert found["baseline"]["scores"]["accuracy"] == pytest.approx(

@@ -14,7 +14,9 @@ def explain(
     label: Annotated[
         str | None,
         Option(
-            "--class", metavar="LABEL", help="Default: the positive class, or each row's likeliest."
+            "--class",
+            metavar="LABEL",
+            help="Or a target. Default: the positive class, or the likeliest.",
         ),
     ] = None,
     out: TableOut = None,

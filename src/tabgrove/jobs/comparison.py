@@ -61,7 +61,9 @@ def compare_file(
         problem = Problem.read(question, may_stream=False)
         tell(problem.describe())
         with blaming(problem.data):
-            contest = _Contest(problem, n_folds)
+            contest = _Contest(
+                problem, n_folds, next((n for n in names if n in registry.FAMILIES), None)
+            )
             names, results = contest.entrants(names), []
             for number, name in enumerate(names, 1):
                 tell(f"Fitting {name} on {n_folds} folds ({number} of {len(names)}).")
@@ -78,9 +80,10 @@ def compare_file(
 
 
 class _Contest:
-    def __init__(self, problem: Problem, n_folds: int) -> None:
+    def __init__(self, problem: Problem, n_folds: int, family: str | None) -> None:
+        """An estimator of that family reads the rows for all."""
         self.problem, given = problem, problem.arguments()
-        self.reader = reader = problem.estimator(None)
+        self.reader = reader = problem.estimator(family)
         y, weight, groups, qid = map(given.get, ("y", "sample_weight", "groups", "qid"))
         self.folds = Folds.of(
             reader, problem.X, y, weight, groups, qid, n_folds, reader.random_state or 0
