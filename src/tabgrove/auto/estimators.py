@@ -135,8 +135,7 @@ class _Auto(Estimator):
 
     def _member_estimator(self, candidate: Candidate, seconds: float, plan: Plan) -> Any:
         core_seconds = seconds * self._budget()[1]
-        shape = len(plan.pilot.train), len(plan.schema.columns)
-        return self._new(candidate.family, candidate.sized(core_seconds, *shape, plan.n_bags))
+        return self._new(candidate.family, candidate.sized(core_seconds, plan))
 
     def _fit_members(
         self, plan: Plan, jobs: list[Job], run: Run

@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tabgrove.core.members import Plan
+
 _SECONDS_PER_TREE_ROW = 5e-7  # on one core, for 13 columns
 _SECONDS_PER_FOLD_ROW = 7e-4  # what the first members need together
+_MANY_ROWS = 10_000
 _TREES_IN_ALL = 240  # per forest, over the folds
 _FORESTS_GROWN = 12  # three levels of four
 
@@ -29,15 +32,18 @@ class Candidate:
             np.random.SeedSequence([fold_seed, zlib.crc32(self.name.encode())]).generate_state(1)[0]
         )
 
-    def sized(
-        self, core_seconds: float, n_rows: int, n_columns: int, n_folds: int
-    ) -> dict[str, Any]:
+    def sized(self, core_seconds: float, plan: Plan) -> dict[str, Any]:
         """Its settings. A network stops when time is up, but a cascade must plan its levels."""
         if self.family != "deep-forest":
             return dict(self.settings)
-        per_tree = _SECONDS_PER_TREE_ROW * n_rows * math.sqrt(n_columns / 13)
+        n_rows, sizes = len(plan.pilot.train), dict[str, Any](n_folds=None)
+        per_tree = _SECONDS_PER_TREE_ROW * n_rows * math.sqrt(len(plan.schema.columns) / 13)
         in_all = min(_TREES_IN_ALL, core_seconds / (_FORESTS_GROWN * per_tree))
-        return {"n_trees": max(8, round(in_all / n_folds)), "n_folds": None, **self.settings}
+        if plan.pilot.task.kind == "regression" and len(plan.train) >= _MANY_ROWS:
+            # Numbers get a leaf per row, which would make a file of hundreds of megabytes.
+            in_all = min(in_all, _TREES_IN_ALL / 2)
+            sizes |= {"min_samples_leaf": max(5, n_rows // _MANY_ROWS), "max_levels": 3}
+        return {"n_trees": max(8, round(in_all / plan.n_bags)), **sizes, **self.settings}
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
         if value.dtype.kind not in "biuf":
             raise TypeError(value.dtype)
         name = str(len(arrays))
-        arrays[name] = np.array(value, order="C")  # safetensors scrambles any other layout
+        arrays[name] = np.asarray(value, order="C")  # safetensors scrambles any other layout
         return {"$array": name}
     if isinstance(value, np.generic):
         return _pack(value.item(), arrays)
