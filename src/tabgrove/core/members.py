@@ -73,6 +73,11 @@ class Appraised:
 FitMember = Callable[[Job], Member | Appraised]
 
 
+def seed_of(parent: int, number: int) -> int:
+    """A job's own seed, which no other number under that parent shares."""
+    return int(np.random.SeedSequence([parent, number]).generate_state(1)[0])
+
+
 def predict_raw(members: Sequence[Member], table: Table, rows: Ints | None = None) -> Floats:
     """The members' mean raw output."""
 

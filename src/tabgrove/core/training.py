@@ -15,7 +15,7 @@ from tabgrove.core.checkpoints import Checkpoint
 from tabgrove.core.clock import Deadline
 from tabgrove.core.explanation import choose_background
 from tabgrove.core.fitted import Fitted
-from tabgrove.core.members import Job, Plan
+from tabgrove.core.members import Job, Plan, seed_of
 from tabgrove.core.notices import Profile
 from tabgrove.core.progress import monitoring
 from tabgrove.core.samples import Sample
@@ -95,7 +95,7 @@ class Training:
         model, task = self.estimator, self.task
         validation = model._plan_validation(self.times, len(self.train), self.previous)
         jobs = [
-            Job(task, part, held, make_score(model.scoring, task, held or part), _seed(seed, bag))
+            Job(task, part, held, make_score(model.scoring, task, held or part), seed_of(seed, bag))
             for bag, (part, held) in enumerate(
                 validation.folds(task, self.everything, self.valid, seed)
             )
@@ -133,7 +133,3 @@ class Training:
         fitted = self.estimator._conclude(fitted, held_out, calibrated)
         background = choose_background(fitted.predict, self.train, np.random.default_rng(seed))
         return replace(fitted, background=background)
-
-
-def _seed(seed: int, bag: int) -> int:
-    return int(np.random.SeedSequence([seed, bag]).generate_state(1)[0])

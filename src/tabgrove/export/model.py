@@ -18,7 +18,6 @@ from tabgrove.export.columns import Rows
 from tabgrove.export.graph import Graph, Value
 
 _OUTPUTS = ("prediction", "probabilities")
-_MOST_BYTES = 2**31 - 1  # of a protocol buffer
 
 Outputs = dict[str, tuple[Value, list[int]]]
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from tabgrove.export.columns import Rows
 from tabgrove.export.graph import Value
-from tabgrove.node.gates import gate_table
+from tabgrove.node.gates import count_upper_levels, gate_table
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 
@@ -26,8 +24,7 @@ def raw_outputs(member: SparseNODE, rows: Rows) -> Value:
 
 def _gates(x: Value, layer: SparseLayer) -> Value:
     selectors = np.zeros((layer.n_inputs, len(layer.thresholds)), np.float32)
-    owners = np.repeat(np.arange(selectors.shape[1]), np.diff(layer.offsets))
-    selectors[layer.columns, owners] = layer.weights
+    selectors[layer.columns, layer.owners] = layer.weights
     table, reach = gate_table(layer.alpha)
     z = ((x @ selectors - layer.thresholds) * layer.sharpness).clip(-reach, reach)
     if not len(table):
@@ -42,7 +39,7 @@ def _trees(gates: Value, layer: SparseLayer) -> Value:
     """[trees, rows, outputs], as `trees_folded` has it."""
     n_trees, n_leaves, n_outputs = layer.leaves.shape
     depth = n_leaves.bit_length() - 1
-    n_upper = max(0, round((depth - math.log2(n_outputs)) / 2))
+    n_upper = count_upper_levels(depth, n_outputs)
     gates = gates.reshape(n_trees, depth).transpose(1, 0, 2)
     gate = gates.part(0, 1)
     weights = gates.graph.join([1 - gate, gate], 2)

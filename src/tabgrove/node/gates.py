@@ -1,5 +1,6 @@
 """The gate of any entmax, as a table that the kernels interpolate."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -33,3 +34,8 @@ def gate_input(gate: Floats, alpha: float) -> Floats:
     if alpha == 1:
         return np.log(gate) - np.log1p(-gate)
     return (gate ** (alpha - 1) - (1 - gate) ** (alpha - 1)) / (alpha - 1)
+
+
+def count_upper_levels(depth: int, n_outputs: int) -> int:
+    """Of a tree: those that are folded one by one, after one matrix product for the rest."""
+    return max(0, round((depth - math.log2(n_outputs)) / 2))

@@ -1,6 +1,5 @@
 """NODE's network in torch: layers of soft oblivious trees, densely stacked."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from tabgrove.neural.devices import runs_kernels
 from tabgrove.neural.entmax import entmax, entmax_gate, entmax_plain
 from tabgrove.node.fused import fused_trees
+from tabgrove.node.gates import count_upper_levels
 
 
 def trees_plain(gates: Tensor, leaves: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def trees_folded(gates: Tensor, leaves: Tensor) -> Tensor:
     One matrix product folds the lower levels, and the few upper ones are folded one by one.
     """
     depth, (n_trees, _, n_outputs) = gates.shape[-1], leaves.shape
-    n_upper = max(0, round((depth - math.log2(n_outputs)) / 2))
+    n_upper = count_upper_levels(depth, n_outputs)
     n_lower = depth - n_upper
     tables = leaves.view(n_trees, 2**n_upper, 2**n_lower, n_outputs).transpose(1, 2).flatten(2)
     out = trees_plain(gates[..., :n_lower], tables)  # [rows, trees, upper paths * outputs]

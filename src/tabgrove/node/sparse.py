@@ -36,6 +36,11 @@ class SparseLayer:
     leaves: Floats  # [trees, 2**depth, outputs]
     alpha: float
 
+    @property
+    def owners(self) -> Ints:
+        """The selector of each of `columns` and `weights`."""
+        return np.repeat(np.arange(len(self.thresholds)), np.diff(self.offsets))
+
     def run(self, x: Floats, *, summed: bool) -> Floats:
         """[rows, inputs] to [rows, trees or 1, outputs]; tiles of rows keep their last axis."""
         trees, (n_trees, _, outputs) = self._trees, self.leaves.shape

@@ -86,9 +86,8 @@ def warm_start(recipe: Recipe, model: SparseNODE) -> TreeStack:
         )
     for layer, old in zip(stack.layers, model.layers, strict=True):
         selectors = np.zeros(layer.logits.shape)
-        owners = np.repeat(np.arange(selectors.shape[1]), np.diff(old.offsets))
         rows = old.columns + n_mirrors * ((old.weights < 0) | (old.columns >= n_inputs))
-        selectors[rows, owners] = np.abs(old.weights)
+        selectors[rows, old.owners] = np.abs(old.weights)
         totals = np.maximum(selectors.sum(axis=0), 1e-12)  # under 1 where weights were dropped
         _fill(layer.logits, _logits_of(selectors / totals, recipe.alpha))
         _fill(layer.thresholds, old.thresholds / totals)
