@@ -1,14 +1,23 @@
-"""A real Ray of two nodes on this machine. One test, so that it is started once."""
+"""Real Rays on this machine. Each test starts one, so there are few."""
 
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import AUTO, FOREST, QUICK, child_environment, mixed_table
 from numpy.testing import assert_array_equal
 
-from tabgrove import AutoRegressor, DeepForestRegressor, InputError, NODERegressor, OptunaSearch
+from tabgrove import (
+    AutoRegressor,
+    DeepForestRegressor,
+    InputError,
+    NODERegressor,
+    OptunaSearch,
+    load,
+)
 from tabgrove.core import cluster
 from tabgrove.table.table import Table
 
@@ -16,14 +25,30 @@ X, SIGNAL = mixed_table()
 
 
 @pytest.fixture
-def two_nodes(monkeypatch):
+def watched(tmp_path, monkeypatch):
+    """Every new Python is kept from other hosts, and must not have tried to reach one."""
+    log, home, hook = tmp_path / "network.log", tmp_path / "home", Path(__file__).parent / "offline"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("NETWORK_LOG", str(log))
+    monkeypatch.setenv("PYTHONPATH", f"{hook}{os.pathsep}{child_environment()['PYTHONPATH']}")
+    yield
+    lines = log.read_text().splitlines()
+    assert any("default_worker.py" in line for line in lines)  # Ray's processes had the hook
+    assert [line for line in lines if line.startswith("blocked")] == []
+    assert not list(home.iterdir())
+
+
+@pytest.fixture
+def two_nodes(watched, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("PYTHONPATH", child_environment()["PYTHONPATH"])
+    cluster.keep_token_in_memory()
     import ray
     from ray.cluster_utils import Cluster
 
     sizes = {"num_cpus": 1, "object_store_memory": 2**27}
-    nodes = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
+    with cluster.without_usage_reporter():
+        nodes = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
     try:
         nodes.add_node(**sizes)
         with cluster.connected(nodes.address, 1):
@@ -75,14 +100,27 @@ def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run
         NODERegressor(**QUICK, scoring="roc_auc").fit(X, SIGNAL)
 
 
-def test_local_starts_a_ray_of_its_own_and_nothing_does_unasked(monkeypatch):
+def test_a_local_ray_asks_no_other_host_and_leaves_the_home_folder_alone(run, watched):
+    line = "fit train.csv --target answer --model deep-forest --set n_trees=3 --set n_bags=2"
+    run([*line.split(), "--out", "here"])
+    command = [
+        sys.executable,
+        "-m",
+        "tabgrove",
+        *line.split(),
+        "--cluster",
+        "local",
+        "--out",
+        "ray",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert_array_equal(load("ray").predict_proba(X), load("here").predict_proba(X))
+
+
+def test_nothing_starts_a_ray_or_opens_a_socket_unasked(monkeypatch):
     import ray
 
-    calls = []
-    monkeypatch.setattr(ray, "init", lambda *given, **named: calls.append((given, named)))
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("a Ray was started"))
     monkeypatch.setattr(socket.socket, "__init__", lambda *_: pytest.fail("a socket was opened"))
-    NODERegressor(**QUICK).fit(X, SIGNAL).predict(X)
-    assert not calls
-    with cluster.connected("local", 2):
-        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
-    assert (calls[0][0], calls[0][1]["include_dashboard"]) == (("local",), False)
+    assert NODERegressor(**QUICK).fit(X, SIGNAL).score(X, SIGNAL) > 0.9

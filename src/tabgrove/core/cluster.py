@@ -7,6 +7,7 @@ import io
 import logging
 import os
 import pickle
+import secrets
 import threading
 import weakref
 from collections import deque
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from unittest import mock
 
 import numpy as np
 
@@ -96,6 +98,8 @@ def connected(address: str | None, n_cores: int) -> Iterator[None]:
         yield
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":
+        keep_token_in_memory()
     with needing("cluster", "A cluster"):
         import ray
     is_ours = not ray.is_initialized()
@@ -103,7 +107,8 @@ def connected(address: str | None, n_cores: int) -> Iterator[None]:
         # Without address="local", Ray joins any cluster that it finds.
         embedded = {"num_cpus": n_cores, "include_dashboard": False} if address == "local" else {}
         try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **embedded)
+            with without_usage_reporter():
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **embedded)
         except (ConnectionError, ValueError) as error:
             raise InputError(
                 f"cluster={address!r} cannot be joined ({error}). Give 'local', or the address "
@@ -116,6 +121,24 @@ def connected(address: str | None, n_cores: int) -> Iterator[None]:
         _cluster.reset(token)
         if is_ours:
             ray.shutdown()
+
+
+def keep_token_in_memory() -> None:
+    """Give a new Ray an access token. Otherwise it would write one into the user's home folder."""
+    stored = os.environ.get("RAY_AUTH_TOKEN_PATH", os.path.expanduser("~/.ray/auth_token"))
+    if not os.path.exists(stored):
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())
+
+
+@contextmanager
+def without_usage_reporter() -> Iterator[None]:
+    """Keep a Ray that starts inside this block from starting its API server.
+
+    Without a dashboard, that process only reports usage. It asks the clouds' metadata addresses
+    where it runs before it looks at RAY_USAGE_STATS_ENABLED, and Ray has no setting against that.
+    """
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        yield
 
 
 def call(function: Callable[[], Result], deadline: Deadline | None = None) -> Result:
