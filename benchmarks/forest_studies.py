@@ -24,12 +24,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from tabgrove.arrays import Array
-from tabgrove.core.clock import Deadline
-from tabgrove.core.threads import thread_budget
 from tabgrove.deepforest.binning import Binner, Binning
 from tabgrove.deepforest.forest import Forest, ForestPlan, class_targets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.instances import Columns
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import thread_budget
 
 SHAPES = {"osuleaf": (427,), "orl": (32, 32), "mnist": (28, 28)}
 SEEDS = 3

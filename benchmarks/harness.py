@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from protocol import Problem, load_problem
 
-from tabgrove.core.registry import estimator_for
+from tabgrove.estimator.registry import estimator_for
 
 Row = dict[str, Any]
 

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from harness import Options, Row, seconds
 
 from tabgrove import load
-from tabgrove.core import cluster
+from tabgrove.runtime import cluster
 
 COMMAND = (sys.executable, "-m", "tabgrove")
 ONE_EPOCH = ("--model", "node", "--set", "n_bags=1", "--set", "max_epochs=1")

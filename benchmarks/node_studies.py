@@ -11,10 +11,10 @@ from peers import catboost_frame, default_catboost
 from protocol import geometric_mean, loss_of
 from torch import Tensor
 
-from tabgrove.core.threads import thread_budget
 from tabgrove.neural.entmax import entmax, entmax_gate
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.node.layers import ObliviousTrees
+from tabgrove.runtime.threads import thread_budget
 
 TREES, DEPTH, BATCH, INPUTS = 2048, 6, 512, 54
 RANDOM = {"init": "random", "n_trees": 128}

@@ -18,9 +18,9 @@ import tabpet_claims
 import tabpet_studies
 from harness import Options, markdown
 
-from tabgrove.core.registry import FAMILIES
-from tabgrove.core.threads import count_threads
-from tabgrove.jobs.problems import parse_settings
+from tabgrove.commands.problems import parse_settings
+from tabgrove.estimator.registry import FAMILIES
+from tabgrove.runtime.threads import count_threads
 
 BENCHMARKS = {
     "suite": suite.against_catboost,

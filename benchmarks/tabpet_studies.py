@@ -18,8 +18,8 @@ from tabnet_studies import encoded
 from threadpoolctl import threadpool_limits
 
 from tabgrove.arrays import Floats
-from tabgrove.core.threads import thread_budget
 from tabgrove.datasets import make_grouped
+from tabgrove.runtime.threads import thread_budget
 from tabgrove.tabpet import column_graph, graph_encodings
 
 # Width, blocks, heads, batch, and the rows of an epoch.

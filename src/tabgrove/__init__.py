@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tabgrove import legacy
 from tabgrove.errors import (
     DriftWarning,
     InputError,
@@ -15,16 +16,16 @@ from tabgrove.version import __version__
 
 if TYPE_CHECKING:
     from tabgrove.auto.estimators import AutoClassifier, AutoRegressor
-    from tabgrove.core.explanation import Explanation
-    from tabgrove.core.fitted import load
     from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
     from tabgrove.deepforest.transformer import MultiGrainedScanner
     from tabgrove.mlp.estimators import MLPClassifier, MLPRegressor
+    from tabgrove.model.explanation import Explanation
+    from tabgrove.model.fitted import load
     from tabgrove.node.estimators import NODEClassifier, NODERanker, NODERegressor
     from tabgrove.reading.files import read_table
     from tabgrove.reading.sources import scan_table
     from tabgrove.tabnet.estimators import TabNetClassifier, TabNetRegressor
-    from tabgrove.tabnet.pretrainer import TabNetPretrainer
+    from tabgrove.tabnet.pretraining import TabNetPretrainer
     from tabgrove.tabpet.estimators import TabPETClassifier, TabPETRegressor
     from tabgrove.tune.search import OptunaSearch
 
@@ -58,19 +59,21 @@ __all__ = [
     "scan_table",
 ]
 
+legacy.install()
+
 _MODULES = {
-    "Explanation": "tabgrove.core.explanation",
+    "Explanation": "tabgrove.model.explanation",
     "MultiGrainedScanner": "tabgrove.deepforest.transformer",
     "OptunaSearch": "tabgrove.tune.search",
     "scan_table": "tabgrove.reading.sources",
-    "load": "tabgrove.core.fitted",
+    "load": "tabgrove.model.fitted",
     "read_table": "tabgrove.reading.files",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: scikit-learn, pandas and torch take seconds."""
-    from tabgrove.core.registry import ESTIMATORS
+    from tabgrove.estimator.registry import ESTIMATORS
 
     module = (_MODULES | ESTIMATORS).get(name)
     if module is None:

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from tabgrove import AutoClassifier, AutoRegressor, InputError, InputWarning, TrainingError, load
 from tabgrove.auto.portfolio import Portfolio, count_folds
 from tabgrove.auto.selection import greedy_weights
-from tabgrove.core import clock
+from tabgrove.runtime import clock
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

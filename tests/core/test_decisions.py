@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn import metrics
 
 from tabgrove import DeepForestClassifier, InputError, NODEClassifier, load
-from tabgrove.core.decisions import tuned_threshold
+from tabgrove.model.decisions import tuned_threshold
 
 X, SIGNAL = mixed_table()
 NOISY = SIGNAL + np.random.default_rng(5).normal(size=400)

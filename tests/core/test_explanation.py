@@ -5,8 +5,8 @@ from helpers import QUICK, labels_of, mixed_table, rounding_of
 from numpy.testing import assert_allclose
 
 from tabgrove import InputError, NODEClassifier
-from tabgrove.core import explanation
 from tabgrove.datasets import make_syn
+from tabgrove.model import explanation
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tabgrove import DeepForestRegressor, InputError, NODERegressor, load
-from tabgrove.core.intervals import Intervals
-from tabgrove.core.samples import Sample
+from tabgrove.model.intervals import Intervals
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
+from tabgrove.targets.samples import Sample
 
 X, SIGNAL = mixed_table()
 

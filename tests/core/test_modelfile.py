@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.model_selection import KFold
 
 from tabgrove import InputWarning, ModelFileError, NODEClassifier, load, read_table
-from tabgrove.core.modelfile import FORMAT_VERSION, read_model_file, write_model_file
+from tabgrove.storage.modelfile import FORMAT_VERSION, read_model_file, write_model_file
 
 X, SIGNAL = mixed_table()
 KEPT = sorted(Path(__file__).parents[1].glob("data/format-*/*.tabgrove"))

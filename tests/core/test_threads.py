@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tabgrove.core.threads import count_threads, map_tasks, split_range, thread_budget
+from tabgrove.runtime.threads import count_threads, map_tasks, split_range, thread_budget
 
 X, SIGNAL = mixed_table()
 
@@ -127,7 +127,9 @@ for kind, settings in REGRESSORS:
 
 def test_a_kernel_compiles_where_no_cache_can_be_written():
     # Numba finds no folder for the cache of code that has no file, as in a read-only install.
-    run_python("from tabgrove.core.kernel import kernel; assert kernel(lambda x: x + 1)(1) == 2")
+    run_python(
+        "from tabgrove.runtime.kernels import kernel; assert kernel(lambda x: x + 1)(1) == 2"
+    )
 
 
 def test_import_and_help_load_nothing_heavy():

@@ -11,9 +11,9 @@ from sklearn import metrics
 from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
 
 from tabgrove import InputError
-from tabgrove.core import clock
-from tabgrove.core.metrics import ndcg
-from tabgrove.core.splits import random_splits, time_split
+from tabgrove.runtime import clock
+from tabgrove.targets.metrics import ndcg
+from tabgrove.targets.splits import random_splits, time_split
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

@@ -24,7 +24,7 @@ from tabgrove import (
     TabPETRegressor,
     read_table,
 )
-from tabgrove.core.modelfile import FORMAT_VERSION
+from tabgrove.storage.modelfile import FORMAT_VERSION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from helpers import main_output, mixed_table

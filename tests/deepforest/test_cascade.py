@@ -13,10 +13,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from tabgrove import DeepForestClassifier, DeepForestRegressor, InputError, load
-from tabgrove.core import clock
-from tabgrove.core.samples import Sample
 from tabgrove.deepforest.cascade import Flow
 from tabgrove.deepforest.training import screening_confidence
+from tabgrove.runtime import clock
+from tabgrove.targets.samples import Sample
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

@@ -15,10 +15,10 @@ from tabgrove import (
     InputError,
     MultiGrainedScanner,
     load,
-    memory,
 )
 from tabgrove.deepforest.cascade import grain_of
 from tabgrove.deepforest.geometry import Grain
+from tabgrove.runtime import memory
 
 QUICK = {"scan_trees": 12, "random_state": 0}
 CASCADE = QUICK | {"n_trees": 6, "verbose": 0}

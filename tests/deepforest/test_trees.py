@@ -10,11 +10,11 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from tabgrove.core.clock import Deadline
 from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
 from tabgrove.deepforest.forest import Forest, ForestPlan, class_targets, vector_targets
 from tabgrove.deepforest.holdout import Holdout, tree_seeds
 from tabgrove.deepforest.instances import Columns
+from tabgrove.runtime.clock import Deadline
 
 
 def columns_of(bins):

@@ -18,7 +18,7 @@ from tabgrove import (
     OptunaSearch,
     load,
 )
-from tabgrove.core import cluster
+from tabgrove.runtime import cluster
 from tabgrove.table.table import Table
 
 X, SIGNAL = mixed_table()

@@ -24,10 +24,10 @@ from tabgrove import (
     read_table,
     scan_table,
 )
-from tabgrove.core.tasks import Classification, Targets
-from tabgrove.jobs.scores import Tally
 from tabgrove.neural import batches
 from tabgrove.reading import sources
+from tabgrove.targets.tally import Tally
+from tabgrove.targets.tasks import Classification, Targets
 
 X, SIGNAL = mixed_table(1000)
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

@@ -3,11 +3,11 @@ import pandas as pd
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm, rankdata
 
-from tabgrove.core.samples import Sample
-from tabgrove.core.target_encoding import cross_fitted_means, level_means
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
+from tabgrove.targets.encoding import cross_fitted_means, level_means
+from tabgrove.targets.samples import Sample
 
 
 def fitted(X, scaling="quantile"):

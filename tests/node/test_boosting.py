@@ -3,10 +3,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from tabgrove.core.clock import Deadline
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.losses import Softmax, SquaredError
 from tabgrove.node.boosting import Bins, Boosting, boost
+from tabgrove.runtime.clock import Deadline
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 9, (301, 4)).astype(np.float32)

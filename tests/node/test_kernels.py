@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tabgrove.core.threads import thread_budget
 from tabgrove.neural.entmax import entmax_plain
 from tabgrove.node.layers import ObliviousTrees, trees_plain
+from tabgrove.runtime.threads import thread_budget
 
 
 def random_layer(n_inputs, n_trees, depth, n_outputs, log_temperature=-1.0, **options):

@@ -10,8 +10,8 @@ from helpers import FOREST, QUICK, child_environment, mixed_table
 from numpy.testing import assert_array_equal
 
 from tabgrove import DeepForestRegressor, InputError, NODERegressor, load
-from tabgrove.core.progress import Monitor
 from tabgrove.neural import resuming
+from tabgrove.runtime.progress import Monitor
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

@@ -7,11 +7,12 @@ from helpers import TABPET, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from tabgrove import InputError, TabPETClassifier, TabPETRegressor, load, memory
-from tabgrove.core.members import Job
-from tabgrove.core.samples import Sample
+from tabgrove import InputError, TabPETClassifier, TabPETRegressor, load
+from tabgrove.model.bags import Job
+from tabgrove.runtime import memory
 from tabgrove.tabpet import column_graph, graph_encodings, positions
 from tabgrove.tabpet.design import BACKBONES
+from tabgrove.targets.samples import Sample
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tabgrove.core.threads import thread_budget
 from tabgrove.neural.embeddings import tensor
+from tabgrove.runtime.threads import thread_budget
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import BACKBONES, Design
 from tabgrove.tabpet.operations import Fused, Plain

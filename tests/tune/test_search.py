@@ -12,8 +12,8 @@ from tabgrove import (
     NODERegressor,
     OptunaSearch,
 )
-from tabgrove.core import registry
-from tabgrove.core.settings import check_settings
+from tabgrove.estimator import registry
+from tabgrove.settings import check_settings
 from tabgrove.tune.folds import Folds
 from tabgrove.tune.spaces import SPACES
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core import registry
-from tabgrove.core.members import Appraised, FitMember, Job, Member
-from tabgrove.core.state import require
+from tabgrove.estimator import registry
+from tabgrove.model.bags import BagJob, BagModel, FitBag, SelfValidated
+from tabgrove.storage.state import require
 from tabgrove.table.table import Layout, Table
 
 
@@ -20,7 +20,7 @@ class Part:
     name: str
     family: str
     factor: float  # its weight over its temperature
-    member: Member
+    member: BagModel
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Blend:
         outputs = (np.float64(part.factor) * part.member.predict_raw(table) for part in self.parts)
         return np.asarray(sum(outputs))
 
-    def refitted(self, fitters: Mapping[str, FitMember], job: Job) -> Blend:
+    def refitted(self, fitters: Mapping[str, FitBag], job: BagJob) -> Blend:
         """The same members on the job's rows, for the effort that it names."""
         parts: list[Part] = []
         for part in self.parts:
@@ -53,7 +53,7 @@ class Blend:
             )
             found = fitters[part.name](replace(own, deadline=own.deadline.branch(part.name)))
             parts.append(
-                replace(part, member=found.member if isinstance(found, Appraised) else found)
+                replace(part, member=found.member if isinstance(found, SelfValidated) else found)
             )
         return Blend(parts)
 

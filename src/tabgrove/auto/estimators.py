@@ -14,17 +14,18 @@ from tabgrove.arrays import Floats
 from tabgrove.auto.blend import Blend
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
 from tabgrove.auto.search import Search
-from tabgrove.core import cluster, registry
-from tabgrove.core.bagging import Bag, Run, importances_of
-from tabgrove.core.clock import Deadline, Ledger
-from tabgrove.core.estimator import Estimator
-from tabgrove.core.fitted import Fitted
-from tabgrove.core.members import FitMember, Job, Member, Plan
-from tabgrove.core.modelfile import is_storable
-from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import AUTO, NONE, Rule, check_settings, list_of, with_settings
-from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
+from tabgrove.estimator import registry
+from tabgrove.estimator.predictors import Classifier, Regressor
+from tabgrove.estimator.supervised import Estimator
+from tabgrove.fitting.bagging import Bag, Run, importances_of
+from tabgrove.fitting.validation import Validation
+from tabgrove.model.bags import BagJob, BagModel, FitBag, FitPlan
+from tabgrove.model.fitted import Fitted
+from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import Deadline, Ledger
+from tabgrove.settings import AUTO, NONE, Rule, check_settings, list_of, with_settings
+from tabgrove.storage.modelfile import is_storable
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Layout
 
@@ -133,13 +134,13 @@ class _Auto(Estimator):
         shared = {name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)}
         return with_settings(kind, shared | dict(settings), "members")
 
-    def _member_estimator(self, candidate: Candidate, seconds: float, plan: Plan) -> Any:
+    def _member_estimator(self, candidate: Candidate, seconds: float, plan: FitPlan) -> Any:
         core_seconds = seconds * self._budget()[1]
         return self._new(candidate.family, candidate.sized(core_seconds, plan))
 
     def _fit_members(
-        self, plan: Plan, jobs: list[Job], run: Run
-    ) -> tuple[list[Bag], FitMember, dict[str, Any]]:
+        self, plan: FitPlan, jobs: list[BagJob], run: Run
+    ) -> tuple[list[Bag], FitBag, dict[str, Any]]:
         seconds, cores = self._budget()
         deadline = run.deadline.share(1 - _CLOSING_SHARE).earlier(
             min(_CLOSING_SECONDS, seconds / 10)
@@ -167,7 +168,7 @@ class _Auto(Estimator):
         return bags, fit_again, {"leaderboard": search.leaderboard(), "kept": kept, "work": work}
 
     @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
+    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
         return Blend.from_state(state, layout, n_outputs)
 
     def _adopt(self, fitted: Fitted) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tabgrove.core.members import Plan, seed_of
+from tabgrove.model.bags import FitPlan, seed_of
 
 _SECONDS_PER_TREE_ROW = 5e-7  # on one core, for 13 columns
 _SECONDS_PER_FOLD_ROW = 7e-4  # what the first members need together
@@ -28,7 +28,7 @@ class Candidate:
     def seed_for(self, fold_seed: int) -> int:
         return seed_of(fold_seed, zlib.crc32(self.name.encode()))
 
-    def sized(self, core_seconds: float, plan: Plan) -> dict[str, Any]:
+    def sized(self, core_seconds: float, plan: FitPlan) -> dict[str, Any]:
         """Its settings. A network stops when time is up, but a cascade must plan its levels."""
         if self.family != "deep-forest":
             return dict(self.settings)

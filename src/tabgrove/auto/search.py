@@ -16,14 +16,15 @@ from tabgrove.arrays import Floats
 from tabgrove.auto.blend import Blend, Part
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.selection import greedy_weights
-from tabgrove.core import bagging, cluster
-from tabgrove.core.bagging import Bag, Run
-from tabgrove.core.calibration import fit_temperature
-from tabgrove.core.members import FitMember, Job, Plan
-from tabgrove.core.samples import Sample
-from tabgrove.core.scoring import make_score
-from tabgrove.core.tasks import Classification
 from tabgrove.errors import InputWarning, TrainingError
+from tabgrove.fitting import bagging
+from tabgrove.fitting.bagging import Bag, Run
+from tabgrove.model.bags import BagJob, FitBag, FitPlan
+from tabgrove.model.calibration import fit_temperature
+from tabgrove.runtime import cluster
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.scoring import make_score
+from tabgrove.targets.tasks import Classification
 
 _MOST_JUDGED_CELLS = 60_000  # a handful of weights needs no more
 
@@ -40,13 +41,13 @@ class Entry:
     temperature: float = 1.0
     bags: list[Bag] = field(default_factory=list)
     raw: Floats | None = None  # calibrated, for the judged rows
-    fitter: FitMember | None = None
+    fitter: FitBag | None = None
     resolved: dict[str, Any] = field(default_factory=dict)
     error: Exception | None = None
 
 
 class Search:
-    def __init__(self, settings: Any, plan: Plan, jobs: list[Job], run: Run) -> None:
+    def __init__(self, settings: Any, plan: FitPlan, jobs: list[BagJob], run: Run) -> None:
         self.settings, self.plan, self.jobs, self.run = settings, plan, jobs, run
         self.task, self.entries = plan.pilot.task, list[Entry]()
         self.judged = _held_out_rows(jobs).thinned(
@@ -75,7 +76,7 @@ class Search:
             else:
                 self.entries.append(self._try(candidate, 1))
 
-    def blend(self) -> tuple[list[Bag], FitMember]:
+    def blend(self) -> tuple[list[Bag], FitBag]:
         """A blend per fold, and what would fit one again on other rows."""
         if not self._weigh():
             raise next(entry.error for entry in self.entries if entry.error is not None)
@@ -182,7 +183,7 @@ class Search:
         }
 
 
-def _held_out_rows(jobs: list[Job]) -> Sample:
+def _held_out_rows(jobs: list[BagJob]) -> Sample:
     """Each once, or the training rows if there are none."""
     parts = [job.valid for job in jobs if job.valid is not None] or [jobs[0].train]
     rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)

@@ -22,8 +22,8 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Cross-validate our families beside CatBoost, XGBoost and LightGBM, if installed."""
-    from tabgrove.jobs import tables
-    from tabgrove.jobs.comparison import compare_file
+    from tabgrove.commands.compare import compare_file
+    from tabgrove.report import tables
 
     question = replace(question, settings={"time_limit": time_limit} | question.settings)
     found = compare_file(question, model or [], folds, report, tell)

@@ -15,7 +15,7 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit, score and predict on a bundled table of breast-cancer diagnoses."""
-    from tabgrove.jobs.demo import TARGET, write_demo_files
+    from tabgrove.commands.demo import TARGET, write_demo_files
 
     def run(*arguments: object) -> None:
         tell(f"\n$ tabgrove {shlex.join(words := [str(each) for each in arguments])}")

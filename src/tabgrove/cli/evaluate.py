@@ -21,8 +21,8 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a saved model on labelled rows that it has not seen."""
-    from tabgrove.jobs import tables
-    from tabgrove.jobs.evaluation import evaluate_file
+    from tabgrove.commands.evaluate import evaluate_file
+    from tabgrove.report import tables
 
     found = evaluate_file(
         model, data, by, cluster, target=target, weight=weight, qid=qid, group=group

@@ -24,7 +24,7 @@ def explain(
     as_json: JsonFlag = False,
 ) -> None:
     """Give the main reasons for every row's prediction."""
-    from tabgrove.jobs.prediction import explain_file
+    from tabgrove.commands.predict import explain_file
 
     parts = explain_file(model, data, keep or [], top, label)
     write_results(parts, out, [model, data.path], as_json, "explanations")

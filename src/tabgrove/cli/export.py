@@ -14,8 +14,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a model as ONNX, which predicts from the raw columns without tabgrove."""
-    from tabgrove.jobs.outputs import check_outputs
-    from tabgrove.jobs.prediction import load_predictor
+    from tabgrove.commands.outputs import check_outputs
+    from tabgrove.commands.predict import load_predictor
 
     out = out or model.with_suffix(".onnx")
     check_outputs({"--out": out}, [model])

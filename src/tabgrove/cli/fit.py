@@ -13,7 +13,7 @@ from tabgrove.cli.options import (
     default_model_path,
 )
 from tabgrove.cli.output import print_json, print_scores, print_table, tell
-from tabgrove.core.registry import FAMILIES
+from tabgrove.estimator.registry import FAMILIES
 
 
 @asks_question
@@ -51,9 +51,9 @@ def fit(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, save it and print its held-out score."""
-    from tabgrove.jobs import tables
-    from tabgrove.jobs.problems import parse_settings
-    from tabgrove.jobs.training import Request, train_file
+    from tabgrove.commands.fit import Request, train_file
+    from tabgrove.commands.problems import parse_settings
+    from tabgrove.report import tables
 
     flags = {
         "time_limit": time_limit,

@@ -7,7 +7,7 @@ from tabgrove.cli.output import print_json, print_table
 @reads_data
 def inspect(data: Any, as_json: JsonFlag = False) -> None:
     """Show how a table is understood; or, given a model, what it holds."""
-    from tabgrove.jobs.inspection import columns_table, describe_data, describe_model, is_model
+    from tabgrove.commands.inspect import columns_table, describe_data, describe_model, is_model
     from tabgrove.table.showing import show_cell
 
     found = describe_model(data.path) if is_model(data.path) else describe_data(data)

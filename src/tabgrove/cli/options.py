@@ -66,13 +66,13 @@ def data_flags(
         ),
     ] = None,
 ) -> Any:
-    from tabgrove.jobs.rows import Data
-    from tabgrove.reading.options import Options
+    from tabgrove.commands.data import Data
+    from tabgrove.reading.options import ReadOptions
 
     row: Any = False if header.lower() == "none" else int(header) if header.isdecimal() else header
     return Data(
         data,
-        Options((), sheet, table, row, separator, encoding, decimal, dates, missing or []),
+        ReadOptions((), sheet, table, row, separator, encoding, decimal, dates, missing or []),
         stream,
     )
 
@@ -96,8 +96,8 @@ def question_flags(
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
 ) -> Any:
-    from tabgrove.jobs.problems import Question, parse_settings
-    from tabgrove.jobs.rows import Roles
+    from tabgrove.commands.data import Roles
+    from tabgrove.commands.problems import Question, parse_settings
 
     given = {"random_state": seed} | parse_settings(settings or [])
     return Question(data, Roles(target, weight, qid, group), task, drop or [], time, given)

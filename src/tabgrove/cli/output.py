@@ -15,7 +15,7 @@ from rich.cells import cell_len
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tabgrove.jobs.evaluation import Evaluation
+    from tabgrove.commands.evaluate import Evaluation
 
 
 def tell(message: str) -> None:
@@ -41,7 +41,7 @@ def print_table(table: pd.DataFrame) -> None:
 
 
 def print_scores(evaluation: Evaluation) -> None:
-    from tabgrove.jobs import tables
+    from tabgrove.report import tables
 
     if not evaluation.scores:
         print("No held-out score: no usable rows were held out. Give a file with --test.")
@@ -55,7 +55,7 @@ def write_results(
     parts: Iterable[pd.DataFrame], out: Path | None, inputs: list[Path], as_json: bool, what: str
 ) -> None:
     """`parts` is lazy, so that the path is checked before any work."""
-    from tabgrove.jobs.outputs import check_outputs
+    from tabgrove.commands.outputs import check_outputs
     from tabgrove.reading.writing import check_suffix, write_table
 
     check_outputs({"--out": out}, inputs)

@@ -22,7 +22,7 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict every row of a file, in its order."""
-    from tabgrove.jobs.prediction import predict_file
+    from tabgrove.commands.predict import predict_file
 
     parts = predict_file(model, data, keep or [], interval, cluster)
     write_results(parts, out, [model, data.path], as_json, "predictions")

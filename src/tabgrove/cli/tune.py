@@ -28,7 +28,7 @@ def tune(
     as_json: JsonFlag = False,
 ) -> None:
     """Search one family's settings with Optuna, and save a model with the best."""
-    from tabgrove.jobs.tuning import tune_file
+    from tabgrove.commands.tune import tune_file
     from tabgrove.table.showing import show_number
 
     found = tune_file(

@@ -13,8 +13,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.exceptions import NotFittedError
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.core.fitted import load
-from tabgrove.core.settings import (
+from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
+from tabgrove.deepforest.forest import Forest
+from tabgrove.errors import InputError
+from tabgrove.model.fitted import load
+from tabgrove.settings import (
     AUTO,
     MAPPING,
     NONE,
@@ -24,9 +27,6 @@ from tabgrove.core.settings import (
     one_of,
     whole,
 )
-from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
-from tabgrove.deepforest.forest import Forest
-from tabgrove.errors import InputError
 
 __all__ = ["CascadeForestClassifier", "CascadeForestRegressor"]
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.kernel import kernel
-from tabgrove.core.state import checked, require, require_indices
-from tabgrove.core.threads import map_tasks, split_range
+from tabgrove.runtime.kernels import kernel
+from tabgrove.runtime.threads import map_tasks, split_range
+from tabgrove.storage.state import checked, require, require_indices
 
 _SAMPLE = 200_000
 _STEP = 128

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.state import checked, require
 from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest
@@ -21,6 +20,7 @@ from tabgrove.deepforest.objective import to_raw
 from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.scanning import ScanEncoder
 from tabgrove.errors import InputError
+from tabgrove.storage.state import checked, require
 from tabgrove.table.table import Layout, Table
 
 Encoder: TypeAlias = TableEncoder | ScanEncoder

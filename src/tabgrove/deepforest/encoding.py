@@ -9,17 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.samples import Sample
-from tabgrove.core.state import checked
-from tabgrove.core.target_encoding import (
+from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
+from tabgrove.deepforest.instances import Columns
+from tabgrove.storage.state import checked
+from tabgrove.table.table import Layout, Table
+from tabgrove.targets.encoding import (
     cross_fitted_means,
     level_means,
     main_targets,
     target_columns,
 )
-from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
-from tabgrove.deepforest.instances import Columns
-from tabgrove.table.table import Layout, Table
+from tabgrove.targets.samples import Sample
 
 _MOST_TARGETS = 32
 _MOST_AXES = 3

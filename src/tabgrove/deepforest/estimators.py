@@ -10,11 +10,18 @@ from typing import Any, ClassVar, Literal, cast
 
 from scipy import sparse
 
-from tabgrove.core.estimator import Estimator, fit_tiny
-from tabgrove.core.fitted import Fitted
-from tabgrove.core.members import FitMember, Member, Plan
-from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import (
+from tabgrove.deepforest import training
+from tabgrove.deepforest.cascade import Cascade
+from tabgrove.deepforest.forest import KINDS
+from tabgrove.deepforest.paths import Paths, trace_paths
+from tabgrove.deepforest.recipe import Recipe
+from tabgrove.deepforest.settings import ScanSettings
+from tabgrove.errors import InputError
+from tabgrove.estimator.predictors import Classifier, Regressor
+from tabgrove.estimator.supervised import Estimator, fit_tiny
+from tabgrove.model.bags import BagModel, FitBag, FitPlan
+from tabgrove.model.fitted import Fitted
+from tabgrove.settings import (
     AUTO,
     FLAG,
     NONE,
@@ -25,13 +32,6 @@ from tabgrove.core.settings import (
     one_of,
     whole,
 )
-from tabgrove.deepforest import training
-from tabgrove.deepforest.cascade import Cascade
-from tabgrove.deepforest.forest import KINDS
-from tabgrove.deepforest.paths import Paths, trace_paths
-from tabgrove.deepforest.recipe import Recipe
-from tabgrove.deepforest.settings import ScanSettings
-from tabgrove.errors import InputError
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout
@@ -136,17 +136,17 @@ class _DeepForest(ScanSettings, Estimator):
             return Schema.of_sparse(frame)
         return super()._learn_schema(frame)
 
-    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: FitPlan) -> tuple[FitBag, dict[str, Any]]:
         recipe = Recipe.resolve(self, plan.pilot.task, len(plan.train))
         resolved = {
             "n_trees": recipe.n_trees,
             "n_folds": recipe.n_folds,
             "grains": recipe.scan.describe() if recipe.scan else [],
         }
-        return partial(training.fit_member, recipe), resolved
+        return partial(training.fit_bag, recipe), resolved
 
     @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
+    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
         return Cascade.from_state(state, layout, n_outputs)
 
     def _adopt(self, fitted: Fitted) -> None:

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.clock import Deadline
-from tabgrove.core.state import checked, require, require_indices
-from tabgrove.core.threads import map_tasks
-from tabgrove.deepforest.growing import Limits, Targets, Trees, Work, grow_trees
+from tabgrove.deepforest.growing import Limits, Trees, TreeTargets, Work, grow_trees
 from tabgrove.deepforest.holdout import DRAWS, Draw, Holdout, tree_seeds
 from tabgrove.deepforest.instances import Instances
 from tabgrove.deepforest.walking import add_leaves, new_walks
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import map_tasks
+from tabgrove.storage.state import checked, require, require_indices
 
 Kind = Literal["random", "extra", "completely-random"]
 KINDS = ("random", "extra", "completely-random")
@@ -83,7 +83,7 @@ class Forest:
         cls,
         plan: ForestPlan,
         data: Instances,
-        targets: Targets,
+        targets: TreeTargets,
         holdout: Holdout,
         seed: int,
         deadline: Deadline,
@@ -178,16 +178,16 @@ class Forest:
         return forest
 
 
-def class_targets(labels: Ints, n_classes: int, weight: Floats) -> Targets:
+def class_targets(labels: Ints, n_classes: int, weight: Floats) -> TreeTargets:
     order = np.argsort(labels, kind="stable").astype(np.uint32)
     no_vectors = np.zeros((0, n_classes), np.float32)
-    return Targets(order, labels.astype(np.uint32), no_vectors, _usable(weight))
+    return TreeTargets(order, labels.astype(np.uint32), no_vectors, _usable(weight))
 
 
-def vector_targets(vectors: Floats, weight: Floats) -> Targets:
+def vector_targets(vectors: Floats, weight: Floats) -> TreeTargets:
     rows = np.arange(len(vectors), dtype=np.uint32)
     vectors = np.ascontiguousarray(vectors.clip(-1e15, 1e15), np.float32)  # squares must fit
-    return Targets(rows, rows, vectors, _usable(weight))
+    return TreeTargets(rows, rows, vectors, _usable(weight))
 
 
 def _usable(weight: Floats) -> Floats:
@@ -195,7 +195,7 @@ def _usable(weight: Floats) -> Floats:
     return np.maximum(weight, 1e-9, dtype=np.float32)
 
 
-def _mean_target(targets: Targets) -> Floats:
+def _mean_target(targets: TreeTargets) -> Floats:
     if len(targets.vectors):
         return np.average(targets.vectors, axis=0, weights=targets.weight).astype(np.float32)
     sums = np.bincount(targets.labels, targets.weight, targets.vectors.shape[1])
@@ -205,7 +205,7 @@ def _mean_target(targets: Targets) -> Floats:
 def _grow_batches(
     plan: ForestPlan,
     data: Instances,
-    targets: Targets,
+    targets: TreeTargets,
     holdout: Holdout,
     seed: int,
     deadline: Deadline,

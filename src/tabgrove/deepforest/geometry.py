@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Array, Ints
-from tabgrove.core.state import require
 from tabgrove.deepforest.instances import Windows
 from tabgrove.errors import InputError
+from tabgrove.storage.state import require
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4)  # of a row's cells in a window, as in the paper
 _WINDOWS_IN_ALL = 500_000  # few rows can afford many windows each, and need their votes

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.kernel import bare_kernel, helper
-from tabgrove.core.lanes import dot, fma, lowest_bit, splat, take_flags, tiles
+from tabgrove.runtime.kernels import bare_kernel, helper
+from tabgrove.runtime.lanes import dot, fma, lowest_bit, splat, take_flags, tiles
 
 _WIDE = 8  # lanes for classes or outputs
 _WEIGHT, _TARGET, _COUNT = 0, 1, 2  # the lanes of a row's or a bin's head
@@ -43,7 +43,7 @@ class Features(NamedTuple):
     column_bins: Array  # uint8, never 0
 
 
-class Targets(NamedTuple):
+class TreeTargets(NamedTuple):
     order: Ints  # uint32: all rows, sorted by class
     labels: Ints  # uint32 [rows]: the class, or for vectors the row itself
     vectors: Floats  # float32 [rows, outputs]; [0, classes] for classes
@@ -96,7 +96,7 @@ class Work(NamedTuple):
     random: Array
 
     @classmethod
-    def allocate(cls, features: Features, targets: Targets, limits: Limits) -> Work:
+    def allocate(cls, features: Features, targets: TreeTargets, limits: Limits) -> Work:
         n, n_outputs = len(targets.order) * limits.positions_per_row + 1, targets.vectors.shape[1]
         width = -(-n_outputs // _WIDE) * _WIDE
         heads = np.zeros((n, 4), F)
@@ -139,7 +139,7 @@ class _Node(NamedTuple):
 @bare_kernel
 def grow_trees(
     features: Features,
-    targets: Targets,
+    targets: TreeTargets,
     limits: Limits,
     counts: Array,  # uint8 [trees, rows]: how often each tree draws each row; never all 0
     seeds: Array,  # uint64 [trees]
@@ -211,7 +211,7 @@ def _random_below(work: Work, bound: int) -> int:
 
 @helper
 def _draw_instances(
-    features: Features, targets: Targets, per_row: int, counts: Array, work: Work
+    features: Features, targets: TreeTargets, per_row: int, counts: Array, work: Work
 ) -> int:
     """A drawn row's multiplicity is a weight. Its windows are spread evenly, from a random one."""
     n_positions, size = len(features.positions), 0

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tabgrove.arrays import Array, Ints
-from tabgrove.core.kernel import helper, kernel
+from tabgrove.runtime.kernels import helper, kernel
 
 U = np.uint64
 # A Poisson(1) count per unit is the bootstrap without a dependence between units.

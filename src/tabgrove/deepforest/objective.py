@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.samples import Sample
-from tabgrove.core.tasks import Classification, Task
 from tabgrove.deepforest.forest import class_targets, vector_targets
-from tabgrove.deepforest.growing import Targets
+from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Classification, Task
 
 # By the task's loss. Other losses have none.
 LINKS = {"softmax": "log", "logistic": "logit", "poisson": "log"}
@@ -24,7 +24,7 @@ def vector_size(task: Task) -> int:
     return len(task.baseline)
 
 
-def targets_of(task: Task, sample: Sample) -> Targets:
+def targets_of(task: Task, sample: Sample) -> TreeTargets:
     if has_classes(task):
         return class_targets(sample.y, vector_size(task), sample.weight)
     return vector_targets(sample.y, sample.weight)

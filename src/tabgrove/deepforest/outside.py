@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from tabgrove.arrays import Floats
-from tabgrove.deepforest.growing import Targets
+from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.errors import InputError
 
@@ -25,7 +25,7 @@ class Outside:
     n_outputs: int
 
     @classmethod
-    def fit(cls, model: Any, X: Any, targets: Targets, holdout: Holdout, seed: int) -> Outside:
+    def fit(cls, model: Any, X: Any, targets: TreeTargets, holdout: Holdout, seed: int) -> Outside:
         y = targets.vectors if len(targets.vectors) else targets.labels.astype(np.int64)
         if y.shape[1:] == (1,):
             y = y[:, 0]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.core.fitted import Fitted
 from tabgrove.deepforest.cascade import Cascade, Flow
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest
 from tabgrove.errors import InputError
+from tabgrove.model.fitted import Fitted
 from tabgrove.table.table import Table
 
 _ROWS_AT_ONCE = 1024

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tabgrove.core.tasks import Classification, Task
 from tabgrove.deepforest.binning import Binning
 from tabgrove.deepforest.forest import ForestPlan, Kind
 from tabgrove.deepforest.objective import has_classes
 from tabgrove.deepforest.scanning import ScanPlan
 from tabgrove.errors import InputError
+from tabgrove.targets.tasks import Classification, Task
 
 # Kind, features per split as a multiple of √features, and smallest leaf. The first two suit
 # clean targets and the others noisy ones; the level's weights choose.

@@ -9,10 +9,6 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.core.clock import Deadline
-from tabgrove.core.samples import Sample
-from tabgrove.core.state import require
-from tabgrove.core.tasks import Task
 from tabgrove.deepforest.binning import Binner, Binning
 from tabgrove.deepforest.forest import Forest, ForestPlan, Kind
 from tabgrove.deepforest.geometry import Grain
@@ -20,8 +16,12 @@ from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.instances import MOST_FEATURES, Columns
 from tabgrove.deepforest.objective import holdout_of, targets_of, vector_size
 from tabgrove.errors import InputError
-from tabgrove.memory import require_memory
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.memory import require_memory
+from tabgrove.storage.state import require
 from tabgrove.table.table import Layout, Table
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Task
 
 SCAN_KINDS: tuple[Kind, ...] = ("random", "completely-random")
 _BINNED_CELLS = 1_000_000

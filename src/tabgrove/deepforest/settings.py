@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from tabgrove.core.settings import AUTO, NONE, Rule, list_of, one_of, whole
 from tabgrove.deepforest.binning import Binning
 from tabgrove.deepforest.forest import ForestPlan
 from tabgrove.deepforest.geometry import image_shape, plan_grains
 from tabgrove.deepforest.scanning import ScanPlan
 from tabgrove.errors import InputError
+from tabgrove.settings import AUTO, NONE, Rule, list_of, one_of, whole
 from tabgrove.table.columns import NumberColumn
 from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema

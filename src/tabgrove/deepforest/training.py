@@ -13,17 +13,11 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tabgrove.arrays import Floats
-from tabgrove.core import cluster
-from tabgrove.core.calibration import fit_temperature
-from tabgrove.core.clock import Deadline
-from tabgrove.core.members import Appraised, Job
-from tabgrove.core.samples import Sample
-from tabgrove.core.tasks import Classification
 from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.cascade import Cascade, Encoder, Flow, Inputs, Level, grain_of
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest, ForestPlan, vector_targets
-from tabgrove.deepforest.growing import Targets
+from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.importances import column_importances
 from tabgrove.deepforest.instances import Columns
@@ -39,7 +33,13 @@ from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.recipe import Recipe
 from tabgrove.deepforest.scanning import ScanEncoder
 from tabgrove.errors import InputError
-from tabgrove.memory import require_memory
+from tabgrove.model.bags import BagJob, SelfValidated
+from tabgrove.model.calibration import fit_temperature
+from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.memory import require_memory
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Classification
 
 _VOTE_FLOOR = 3e-3
 _COUNT_FLOOR = 1e-3  # times the mean count
@@ -61,12 +61,12 @@ class _Stage:
     score: float = math.nan
 
 
-def fit_member(recipe: Recipe, job: Job) -> Appraised:
+def fit_bag(recipe: Recipe, job: BagJob) -> SelfValidated:
     return _Fit(recipe, job).run()
 
 
 class _Fit:
-    def __init__(self, recipe: Recipe, job: Job) -> None:
+    def __init__(self, recipe: Recipe, job: BagJob) -> None:
         self.recipe, self.job, self.task = recipe, job, job.task
         fingerprint, size = _fingerprint(job.train, recipe.n_folds), vector_size(job.task)
         if job.previous is not None and job.previous.fingerprint != fingerprint:
@@ -84,13 +84,13 @@ class _Fit:
             valid = Flow.start(encoder, encoder.transform(job.valid.own_table()), size)
         self.start = _Stage([], Flow.start(encoder, grains, size), valid)
 
-    def run(self) -> Appraised:
+    def run(self) -> SelfValidated:
         best = self._grow(self._replay())
         if final := self.recipe.final:
             best = self._add_level(best, final, self.job.deadline, is_final=True) or best
         cascade = replace(self.empty, levels=best.levels, has_final=bool(final))
         importances = column_importances(cascade, self.job.train.table.layout)
-        return Appraised(cascade, cascade.raw(best.train), importances)
+        return SelfValidated(cascade, cascade.raw(best.train), importances)
 
     def _encode(self) -> tuple[Encoder, list[Columns]]:
         job, scan = self.job, self.recipe.scan
@@ -211,7 +211,7 @@ def _grow_learners(
     plans: list[Any],
     seeds: list[int],
     inputs: Inputs,
-    targets: Targets,
+    targets: TreeTargets,
     holdout: Holdout,
     deadline: Deadline,
 ) -> list[Forest | Outside]:
@@ -241,7 +241,7 @@ def screening_confidence(vectors: Floats, sample: Sample) -> float | None:
     return float(confidence[order[safe[-1]]]) if len(safe) else None
 
 
-def _best_weights(vectors: Floats, targets: Targets, equal: Floats) -> Floats:
+def _best_weights(vectors: Floats, targets: TreeTargets, equal: Floats) -> Floats:
     """Least squares, with no weight below zero and a pull towards equal ones.
 
     The overall scale is left free and then divided out, as calibration sets it later.

@@ -11,20 +11,20 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
+from tabgrove import settings
 from tabgrove.arrays import Array, Floats
-from tabgrove.core import settings
-from tabgrove.core.clock import Deadline
-from tabgrove.core.samples import Sample, read_groups, read_weights
-from tabgrove.core.settings import JOBS, SEED, Rule, one_of
-from tabgrove.core.tasks import Classification, Regression, Targets, Task
-from tabgrove.core.threads import count_threads, thread_budget
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.objective import vector_size
 from tabgrove.deepforest.scanning import SCAN_KINDS, Scan
 from tabgrove.deepforest.settings import ScanSettings
 from tabgrove.errors import InputError
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import count_threads, thread_budget
+from tabgrove.settings import JOBS, SEED, Rule, one_of
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample, read_groups, read_weights
+from tabgrove.targets.tasks import Classification, Regression, Targets, Task
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

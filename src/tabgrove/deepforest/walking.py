@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.kernel import bare_kernel, helper
+from tabgrove.runtime.kernels import bare_kernel, helper
 
 _WALKS = 1024
 U = np.uintp

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tabgrove.atomic import write_atomically
 from tabgrove.auto.blend import Blend
-from tabgrove.core.fitted import Fitted
-from tabgrove.core.tasks import Classification, Regression
 from tabgrove.errors import InputError
 from tabgrove.export.columns import Rows
 from tabgrove.export.graph import Graph, Value
+from tabgrove.model.fitted import Fitted
+from tabgrove.storage.atomic import write_atomically
+from tabgrove.targets.tasks import Classification, Regression
 
 _OUTPUTS = ("prediction", "probabilities")
 
@@ -58,7 +58,7 @@ def _raw_outputs(member: Any, rows: Rows) -> Value:
         parts = [_raw_outputs(part.member, rows) * part.factor for part in member.parts]
         return sum(parts[1:], parts[0])
     family = type(member).__module__.split(".")[1]  # each has a module of its name here
-    return import_module(f"tabgrove.export.{family}").raw_outputs(member, rows)
+    return import_module(f"tabgrove.{family}.onnx").raw_outputs(member, rows)
 
 
 def _classified(raw: Value, task: Classification) -> Outputs:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from tabgrove.core.estimator import fit_tiny
-from tabgrove.core.members import FitMember, Member, Plan
-from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, whole
-from tabgrove.mlp.member import MLPMember
+from tabgrove.estimator.predictors import Classifier, Regressor
+from tabgrove.estimator.supervised import fit_tiny
+from tabgrove.mlp.model import MLPModel
+from tabgrove.model.bags import BagModel, FitBag, FitPlan
 from tabgrove.neural.estimator import NeuralEstimator
+from tabgrove.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, whole
 from tabgrove.table.table import Layout
 
 
@@ -57,7 +57,7 @@ class _MLP(NeuralEstimator):
     def _default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 4 if n_rows < 30_000 else 2
 
-    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: FitPlan) -> tuple[FitBag, dict[str, Any]]:
         from tabgrove.mlp.training import RESOLVED, Recipe
 
         recipe = Recipe.of(self, plan)
@@ -69,8 +69,8 @@ class _MLP(NeuralEstimator):
         return PackedMLP.of(member)
 
     @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
-        return MLPMember.from_state(state, layout, n_outputs)
+    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
+        return MLPModel.from_state(state, layout, n_outputs)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -6,8 +6,8 @@ Its twin is `PackedMLP.forward`.
 from __future__ import annotations
 
 from tabgrove.arrays import Floats
-from tabgrove.core.kernel import bare_kernel
-from tabgrove.core.lanes import after, exp, fma, splat, tiles
+from tabgrove.runtime.kernels import bare_kernel
+from tabgrove.runtime.lanes import after, exp, fma, splat, tiles
 
 LANES = 16
 

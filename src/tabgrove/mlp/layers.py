@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tabgrove.mlp.member import MLPMember
+from tabgrove.mlp.model import MLPModel
 from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.fitting import load_arrays
 from tabgrove.neural.lookup import Lookups
@@ -44,7 +44,7 @@ class PackedMLP(nn.Module):
 
     @classmethod
     def of(
-        cls, member: MLPMember, rng: np.random.Generator | None = None, **options: float
+        cls, member: MLPModel, rng: np.random.Generator | None = None, **options: float
     ) -> PackedMLP:
         shapes = [weights.shape for weights, _ in member.layers]
         network = cls(

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tabgrove.core.members import Job, Plan
-from tabgrove.memory import keep_freed_memory
 from tabgrove.mlp.layers import PackedMLP
-from tabgrove.mlp.member import MLPMember
+from tabgrove.mlp.model import MLPModel
+from tabgrove.model.bags import BagJob, FitPlan
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.fitting import BagRows, Schedule, arrays_of
 from tabgrove.neural.losses import loss_for
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.runtime.memory import keep_freed_memory
 
 RESOLVED = (
     "n_members", "width", "number_width", "dropout", "weight_decay", "max_epochs", "patience",
@@ -37,7 +37,7 @@ class Recipe(Schedule):
     weight_decay: float
 
     @classmethod
-    def of(cls, settings: Any, plan: Plan) -> Recipe:
+    def of(cls, settings: Any, plan: FitPlan) -> Recipe:
         n_rows, n_numbers = len(plan.train), len(plan.schema.layout.number_sources)
         automatic = {
             "n_members": 2 if n_rows < 10_000 else 1,
@@ -57,12 +57,12 @@ class Recipe(Schedule):
             return super().new_optimizer(groups)
         return QHAdam(groups, betas=(0.9, 0.95), fused=self.fused)
 
-    def fit(self, job: Job) -> MLPMember:
+    def fit(self, job: BagJob) -> MLPModel:
         keep_freed_memory()
         with serial_torch():
             return self._fit(job)
 
-    def _fit(self, job: Job) -> MLPMember:
+    def _fit(self, job: BagJob) -> MLPModel:
         rows, loss = BagRows.of(self, job, job.previous), loss_for(job.task)
         options: Any = {"dropout": self.dropout, "fused": self.fused}
         if job.previous:
@@ -87,7 +87,7 @@ class Recipe(Schedule):
         )  # fmt: skip
         table = np.array(network.embeddings.table().numpy(force=True))
         lookups = network.embeddings.lookups
-        return MLPMember(rows.encoder, lookups, table, arrays_of(network), {"epochs": epochs})
+        return MLPModel(rows.encoder, lookups, table, arrays_of(network), {"epochs": epochs})
 
     def _parameter_groups(self, network: PackedMLP) -> list[dict[str, Any]]:
         return [

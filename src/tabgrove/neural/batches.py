@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tabgrove.arrays import Array, Ints
-from tabgrove.core.samples import Sample
+from tabgrove.targets.samples import Sample
 
 _BLOCK, _BLOCKS_AT_ONCE = 256, 2048
 

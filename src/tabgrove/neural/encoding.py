@@ -10,18 +10,18 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.kernel import kernel
-from tabgrove.core.samples import Sample
-from tabgrove.core.state import checked, require, require_indices
-from tabgrove.core.target_encoding import (
+from tabgrove.neural.lookup import Lookups
+from tabgrove.runtime.kernels import kernel
+from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.table.scratch import room_beside
+from tabgrove.table.table import Layout, Table
+from tabgrove.targets.encoding import (
     cross_fitted_means,
     level_means,
     main_targets,
     target_columns,
 )
-from tabgrove.neural.lookup import Lookups
-from tabgrove.table.scratch import room_beside
-from tabgrove.table.table import Layout, Table
+from tabgrove.targets.samples import Sample
 
 _KNOTS = 256  # a power of two, for the kernel's search
 _QUANTILE_ROWS = 100_000

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tabgrove.arrays import Floats
-from tabgrove.core.kernel import kernel
-from tabgrove.core.threads import split_range
 from tabgrove.neural.devices import runs_kernels
+from tabgrove.runtime.kernels import kernel
+from tabgrove.runtime.threads import split_range
 
 _BLOCK = 128  # distributions solved together, so that the inner loops vectorise
 _CELLS_PER_THREAD = 50_000  # below this, waking a thread costs more than it saves

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.clock import Deadline
-from tabgrove.core.estimator import Estimator
-from tabgrove.core.fitted import Fitted
-from tabgrove.core.intake import Given
-from tabgrove.core.members import in_chunks
-from tabgrove.core.predictors import Ranker, or_one_query
-from tabgrove.core.settings import AUTO, FLAG, NONE, POSITIVE, TEXT, Rule, one_of, whole
-from tabgrove.core.tasks import Targets, Task
-from tabgrove.core.validation import Validation
 from tabgrove.errors import InputError
+from tabgrove.estimator.predictors import Ranker, or_one_query
+from tabgrove.estimator.supervised import Estimator
+from tabgrove.fitting.rows import RowArguments
+from tabgrove.fitting.validation import Validation
+from tabgrove.model.bags import in_chunks
+from tabgrove.model.fitted import Fitted
+from tabgrove.runtime.clock import Deadline
+from tabgrove.settings import AUTO, FLAG, NONE, POSITIVE, TEXT, Rule, one_of, whole
+from tabgrove.targets.tasks import Targets, Task
 
 _ONE_EPOCH: dict[str, Any] = {
     "warm_start": True, "max_epochs": 1, "validation": None, "time_column": None, "refit": False,
@@ -114,7 +114,7 @@ class NeuralEstimator(TrainingSettings, Estimator):
             qid = or_one_query(qid, X)
         elif qid is not None:
             raise InputError("qid names each row's query, which only a ranker has. Leave it out.")
-        step._fit(Given(X, y, sample_weight, qid), Given(None, None, None), task)
+        step._fit(RowArguments(X, y, sample_weight, qid), RowArguments(None, None, None), task)
         self._adopt(step._model)
         return self
 

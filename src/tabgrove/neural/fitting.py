@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Floats
-from tabgrove.core.checkpoints import Checkpoint
-from tabgrove.core.clock import Deadline
-from tabgrove.core.members import Job
+from tabgrove.model.bags import BagJob
 from tabgrove.neural import loop, parallel
 from tabgrove.neural.averaging import Averager, CheckpointAverage, MovingAverage
 from tabgrove.neural.batches import Batch, Batches
@@ -21,6 +19,8 @@ from tabgrove.neural.devices import resolve_device
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.resuming import Resumer
+from tabgrove.runtime.clock import Deadline
+from tabgrove.storage.checkpoints import Checkpoint
 
 _MIN_GAIN = 3e-4
 
@@ -105,7 +105,7 @@ class Schedule:
         self,
         network: nn.Module,
         rows: BagRows,
-        job: Job,
+        job: BagJob,
         groups: list[dict[str, Any]],
         *,
         loss: Callable[[Any, Batch], Tensor],
@@ -147,7 +147,7 @@ class BagRows:
     rng: np.random.Generator
 
     @classmethod
-    def of(cls, schedule: Schedule, job: Job, start: Any) -> BagRows:
+    def of(cls, schedule: Schedule, job: BagJob, start: Any) -> BagRows:
         """`start` is a member to go on from, or None."""
         encoder = (
             start.encoder if start else InputEncoder.fit(job.train, schedule.scaling, as_codes=True)

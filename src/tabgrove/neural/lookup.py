@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.kernel import kernel
-from tabgrove.core.state import checked, require
+from tabgrove.runtime.kernels import kernel
+from tabgrove.storage.state import checked, require
 
 KNOTS = 32
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Floats
-from tabgrove.core.clock import Deadline
 from tabgrove.errors import TrainingError
 from tabgrove.neural.averaging import Averager
 from tabgrove.neural.batches import Batch
+from tabgrove.runtime.clock import Deadline
 
 _STEPS_PER_CHECK = 32  # reading the loss makes a GPU wait, so not at every step
 

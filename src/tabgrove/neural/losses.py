@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tabgrove.core.tasks import Task
 from tabgrove.neural.batches import Batch
+from tabgrove.targets.tasks import Task
 
 
 class Loss(ABC):

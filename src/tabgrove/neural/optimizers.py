@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from tabgrove.arrays import Floats
-from tabgrove.core.kernel import kernel
-from tabgrove.core.threads import split_range
 from tabgrove.neural.devices import runs_kernels
+from tabgrove.runtime.kernels import kernel
+from tabgrove.runtime.threads import split_range
 
 _CELLS_PER_THREAD = 65_536
 

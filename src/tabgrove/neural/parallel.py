@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
-from tabgrove.core.clock import Ledger
 from tabgrove.errors import InputError
+from tabgrove.runtime.clock import Ledger
 
 STEPS_PER_LOOK = 32  # agreeing on the clock costs as much as sharing the gradients
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabgrove.core.checkpoints import Checkpoint
 from tabgrove.neural.averaging import Averager
 from tabgrove.neural.loop import Epoch, Progress
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.storage.checkpoints import Checkpoint
 
 _MOST_OVERHEAD = 0.05  # of the training time; quick epochs are not all saved
 

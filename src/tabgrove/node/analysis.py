@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.members import predict_raw
-from tabgrove.core.threads import map_tasks
+from tabgrove.model.bags import predict_raw
 from tabgrove.node.buffers import packed_rows, unpacked_rows
 from tabgrove.node.sparse import SparseNODE
+from tabgrove.runtime.threads import map_tasks
 from tabgrove.table.table import Table
 
 _CHUNK = 1024

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.clock import Deadline
-from tabgrove.core.threads import split_range
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.losses import Loss
 from tabgrove.node import boosting_kernels as kernels
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import split_range
 
 _TREES_PER_CHECK = 5
 _CELLS_PER_THREAD = 200_000

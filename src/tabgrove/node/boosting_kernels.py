@@ -7,8 +7,8 @@ outputs they are padded with zeros to a multiple of eight floats.
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.kernel import kernel
-from tabgrove.core.lanes import tiles
+from tabgrove.runtime.kernels import kernel
+from tabgrove.runtime.lanes import tiles
 
 
 def statistics_width(n_outputs: int) -> int:

@@ -11,11 +11,15 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.estimator import fit_tiny
-from tabgrove.core.intake import Given
-from tabgrove.core.members import FitMember, Member, Plan, predict_raw
-from tabgrove.core.predictors import Classifier, Ranker, Regressor
-from tabgrove.core.settings import (
+from tabgrove.errors import InputError
+from tabgrove.estimator.predictors import Classifier, Ranker, Regressor
+from tabgrove.estimator.supervised import fit_tiny
+from tabgrove.fitting.rows import RowArguments
+from tabgrove.model.bags import BagModel, FitBag, FitPlan, predict_raw
+from tabgrove.neural.estimator import NeuralEstimator
+from tabgrove.node import analysis, views
+from tabgrove.node.sparse import MAX_ALPHA, MAX_DEPTH, SparseNODE
+from tabgrove.settings import (
     AUTO,
     BELOW_ONE,
     FLAG,
@@ -26,10 +30,6 @@ from tabgrove.core.settings import (
     one_of,
     whole,
 )
-from tabgrove.errors import InputError
-from tabgrove.neural.estimator import NeuralEstimator
-from tabgrove.node import analysis, views
-from tabgrove.node.sparse import MAX_ALPHA, MAX_DEPTH, SparseNODE
 from tabgrove.table.table import Layout, Table
 
 _SHUFFLES = 3
@@ -171,7 +171,7 @@ class _NODE(NeuralEstimator):
     def _fall_in_score(self, X: Any, y: Any, qid: Any) -> Callable[[Any], float]:
         if isinstance(self, Ranker) != (qid is not None):
             raise InputError("qid names each row's query: a ranker needs it, and no other model.")
-        table, score = self._scorer_on(Given(X, y, None, qid))
+        table, score = self._scorer_on(RowArguments(X, y, None, qid))
 
         def fall(shuffled: Callable[[list[SparseNODE], Table], Floats]) -> float:
             with self._threads():
@@ -190,7 +190,7 @@ class _NODE(NeuralEstimator):
         """Even, so that two cores finish together."""
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2
 
-    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: FitPlan) -> tuple[FitBag, dict[str, Any]]:
         from tabgrove.node import training
         from tabgrove.node.recipe import RESOLVED, Recipe
 
@@ -199,10 +199,10 @@ class _NODE(NeuralEstimator):
             self, n_rows=len(plan.train), n_columns=n_columns, validated=plan.validated
         )
         resolved = {k: v for k, v in asdict(recipe).items() if k in RESOLVED}
-        return partial(training.fit_member, recipe), resolved
+        return partial(training.fit_bag, recipe), resolved
 
     @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
+    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
         return SparseNODE.from_state(state, layout, n_outputs)
 
 

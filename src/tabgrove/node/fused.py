@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tabgrove.arrays import Floats, aligned_empty
-from tabgrove.core.threads import split_range
 from tabgrove.node import kernels
 from tabgrove.node.buffers import (
     NOTHING,
@@ -20,6 +19,7 @@ from tabgrove.node.buffers import (
 )
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Gradients, Trees
+from tabgrove.runtime.threads import split_range
 
 
 def fused_trees(

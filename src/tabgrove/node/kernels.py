@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.kernel import helper, kernel
-from tabgrove.core.lanes import (
+from tabgrove.runtime.kernels import helper, kernel
+from tabgrove.runtime.lanes import (
     Tiles,
     after,
     any_set,

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_empty
-from tabgrove.core.state import checked, require, require_indices
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Scratch, Trees
+from tabgrove.storage.state import checked, require, require_indices
 from tabgrove.table.table import Layout, Table
 
 MAX_DEPTH = 12

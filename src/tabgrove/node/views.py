@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tabgrove.core.fitted import Fitted
 from tabgrove.errors import InputError
+from tabgrove.model.fitted import Fitted
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn

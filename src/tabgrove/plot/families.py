@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import laplacian
 
-from tabgrove.errors import InputError
-from tabgrove.plot.drawing import (
+from tabgrove.drawing import (
     BLUE,
     GREY,
     ORANGE,
@@ -20,6 +19,7 @@ from tabgrove.plot.drawing import (
     largest,
     require_view,
 )
+from tabgrove.errors import InputError
 from tabgrove.table.showing import show_change
 
 _MOST_LEAVES, _MOST_NODES, _MOST_EDGES = 8, 14, 30

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabgrove.core.explanation import Explanation
+from tabgrove.drawing import BLUE, GREY, MOST_LABELS, Axes, axes, bars, label, largest
 from tabgrove.errors import InputError
-from tabgrove.plot.drawing import BLUE, GREY, MOST_LABELS, Axes, axes, bars, label, largest
+from tabgrove.model.explanation import Explanation
 from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.showing import show_cell, show_change, show_number

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tabgrove.drawing import BLUE, GREY, Axes, axes, heat, label, largest
 from tabgrove.errors import InputError
-from tabgrove.plot.drawing import BLUE, GREY, Axes, axes, heat, label, largest
 
 _MOST_CLASSES, _MOST_POINTS = 12, 600
 

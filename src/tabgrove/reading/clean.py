@@ -18,9 +18,9 @@ import pyarrow.csv
 
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.reading.codes import ends_of
-from tabgrove.reading.layout import Layout
-from tabgrove.reading.options import Notes, Options
-from tabgrove.reading.rows import TOTAL, split_body
+from tabgrove.reading.layout import TextLayout
+from tabgrove.reading.options import Notes, ReadOptions
+from tabgrove.reading.rows import TOTAL, split_rows
 from tabgrove.reading.typing import EXACT_INTEGERS, Typer, typed_columns
 from tabgrove.table.cells import NEVER_A_LEVEL
 
@@ -29,7 +29,7 @@ _JUDGED_BYTES, _SCANNED_BYTES, _BLOCK_BYTES = 2**15, 2**17, 2**19
 
 
 def read_if_clean(
-    content: bytes, start: int, layout: Layout, options: Options, path: str
+    content: bytes, start: int, layout: TextLayout, options: ReadOptions, path: str
 ) -> pd.DataFrame | None:
     """The body begins at byte `start`."""
     as_written = options.as_text or options.copied
@@ -39,7 +39,7 @@ def read_if_clean(
     head = content[start : content.rfind(b"\n", start, start + _JUDGED_BYTES) + 1]
     try:
         with warnings.catch_warnings(action="error", category=InputWarning):
-            first = dict(zip(layout.names, split_body(head, layout, path).columns, strict=True))
+            first = dict(zip(layout.names, split_rows(head, layout, path).columns, strict=True))
         typer = Typer(first, options, path, layout.separator)
         has_zeros, has_padding = _irregularities(content, start, layout)
         kinds = _kinds(first, typer, has_zeros=has_zeros)
@@ -89,7 +89,7 @@ def _kinds(first: dict[str, Any], typer: Typer, *, has_zeros: bool) -> dict[str,
     return kinds
 
 
-def _parse(content: bytes, start: int, layout: Layout, kinds: dict[str, Any]) -> pa.Table:
+def _parse(content: bytes, start: int, layout: TextLayout, kinds: dict[str, Any]) -> pa.Table:
     return pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(content)[start:]),
         pyarrow.csv.ReadOptions(column_names=layout.names, block_size=_BLOCK_BYTES),
@@ -107,7 +107,7 @@ def _parse(content: bytes, start: int, layout: Layout, kinds: dict[str, Any]) ->
     )
 
 
-def _irregularities(content: bytes, start: int, layout: Layout) -> tuple[bool, bool]:
+def _irregularities(content: bytes, start: int, layout: TextLayout) -> tuple[bool, bool]:
     """Whether any cell starts with a zero and a digit or letter, and whether any is padded."""
     every, has_zeros = np.frombuffer(content, np.uint8), False
     separator, quote = ord(layout.separator), ord(layout.quote)

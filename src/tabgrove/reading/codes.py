@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Array
-from tabgrove.reading.options import Options, notify, option
+from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.table.columns import number_or_nan
 from tabgrove.table.schema import listing
 
@@ -17,7 +17,7 @@ _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+|-9{2,}[78]|-32768")
 _FEWEST_OTHERS = 10
 
 
-def without_codes(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
+def without_codes(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     codes = [code for code in map(number_or_nan, options.missing) if not np.isnan(code)]
     words = [code for code in options.missing if isinstance(code, str)]
     for name in frame.columns if options.missing else []:

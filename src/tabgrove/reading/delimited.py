@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from tabgrove.errors import InputError
 from tabgrove.reading.clean import read_if_clean
-from tabgrove.reading.layout import Layout, find_layout
-from tabgrove.reading.options import Notes, Options, notify, option
-from tabgrove.reading.rows import Body, split_body
+from tabgrove.reading.layout import TextLayout, find_layout
+from tabgrove.reading.options import Notes, ReadOptions, notify, option
+from tabgrove.reading.rows import DataRows, split_rows
 from tabgrove.reading.separators import SPACES, find_separator, first_rows, spaces_to_commas
 from tabgrove.reading.typing import typed_columns
 from tabgrove.table.cells import level_key
@@ -21,7 +21,7 @@ from tabgrove.table.cells import level_key
 _HEAD_BYTES = 2**22
 
 
-def read_delimited(content: bytes, path: str, options: Options) -> pd.DataFrame:
+def read_delimited(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
     """`content` is UTF-8."""
     content, separator, shown = with_separator(content.rstrip(b"\0\x1a"), options)
     layout, start = find_body(content, separator, options, path)
@@ -33,10 +33,10 @@ def read_delimited(content: bytes, path: str, options: Options) -> pd.DataFrame:
 
 
 def _chosen_table(
-    content: bytes, layout: Layout, options: Options, path: str
-) -> tuple[Layout, Body]:
+    content: bytes, layout: TextLayout, options: ReadOptions, path: str
+) -> tuple[TextLayout, DataRows]:
     """Of those that are stacked. `content` is the body of the first."""
-    body = split_body(content, layout, path)
+    body = split_rows(content, layout, path)
     if body.next_table is not None and options.table is None:
         notify(
             path,
@@ -50,11 +50,11 @@ def _chosen_table(
         passed = first_rows(text, layout.separator, layout.quote, body.next_table)
         content = text[passed[-1].end :].encode()
         layout, start = find_body(content, layout.separator, options, path)
-        body = split_body(content := content[start:], layout, path)
+        body = split_rows(content := content[start:], layout, path)
     return layout, body
 
 
-def with_separator(content: bytes, options: Options) -> tuple[bytes, str, str]:
+def with_separator(content: bytes, options: ReadOptions) -> tuple[bytes, str, str]:
     """The content as its separator will split it, that separator, and the file's own."""
     separator = options.separator
     if declared := re.match(rb'"?sep=(.)"?\r?\n', content):  # Excel's way to name it
@@ -65,14 +65,16 @@ def with_separator(content: bytes, options: Options) -> tuple[bytes, str, str]:
     return content, separator, separator * (separator.isprintable() or separator == "\t")
 
 
-def find_body(content: bytes, separator: str, options: Options, path: str) -> tuple[Layout, int]:
+def find_body(
+    content: bytes, separator: str, options: ReadOptions, path: str
+) -> tuple[TextLayout, int]:
     """The layout, and the byte at which the rows of data begin."""
     head = _head(content)
     layout = find_layout(head, separator, options, path)
     return layout, len(head[: layout.body_start].encode())
 
 
-def named_columns(columns: list[pa.ChunkedArray], layout: Layout) -> dict[str, pa.ChunkedArray]:
+def named_columns(columns: list[pa.ChunkedArray], layout: TextLayout) -> dict[str, pa.ChunkedArray]:
     """Without those that have no name and are empty, or only count the rows."""
     found = {}
     for position, (name, column) in enumerate(zip(layout.names, columns, strict=True)):
@@ -86,7 +88,7 @@ def named_columns(columns: list[pa.ChunkedArray], layout: Layout) -> dict[str, p
 
 
 def to_frame(
-    columns: dict[str, pa.ChunkedArray], options: Options, path: str, separator: str = ","
+    columns: dict[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str = ","
 ) -> pd.DataFrame:
     typed, notations = typed_columns(columns, options, path, separator)
     copied = set(map(level_key, options.copied))

@@ -13,7 +13,7 @@ from tabgrove.reading import formats
 from tabgrove.reading.codes import notify_of_codes, without_codes
 from tabgrove.reading.decoding import find_encoding, to_utf8
 from tabgrove.reading.delimited import read_delimited
-from tabgrove.reading.options import Notes, Options
+from tabgrove.reading.options import Notes, ReadOptions
 from tabgrove.reading.parts import parquet_parts
 from tabgrove.reading.unpacking import read_whole
 from tabgrove.reading.workbooks import read_workbook
@@ -58,11 +58,13 @@ def read_table(
     missing : list
         More cells that mean missing, such as [-200].
     """
-    options = Options(as_text, sheet, table, header, separator, encoding, decimal, dates, missing)
+    options = ReadOptions(
+        as_text, sheet, table, header, separator, encoding, decimal, dates, missing
+    )
     return read_with(os.fspath(path), options)
 
 
-def read_with(path: str, options: Options) -> pd.DataFrame:
+def read_with(path: str, options: ReadOptions) -> pd.DataFrame:
     if os.path.isdir(path):
         frame, kind = pd.concat(parquet_parts(path), ignore_index=True), "Parquet"
         frame.attrs["tabgrove"] = Notes()
@@ -94,7 +96,7 @@ def text_format(start: bytes) -> str:
     )
 
 
-def _read_content(content: bytes, path: str, options: Options) -> tuple[pd.DataFrame, str]:
+def _read_content(content: bytes, path: str, options: ReadOptions) -> tuple[pd.DataFrame, str]:
     kind = binary_format(content, path)
     if kind == "workbook":
         return read_workbook(content, path, options), kind

@@ -17,9 +17,9 @@ import pyarrow.parquet
 
 from tabgrove import limits
 from tabgrove.errors import InputError
-from tabgrove.memory import require_memory
 from tabgrove.reading.delimited import as_text, to_frame
-from tabgrove.reading.options import Notes, Options
+from tabgrove.reading.options import Notes, ReadOptions
+from tabgrove.runtime.memory import require_memory
 
 ARFF = re.compile(rb"(?i)(\s*%[^\n]*\n)*\s*@relation")
 LIBSVM = re.compile(
@@ -68,7 +68,7 @@ def from_arrow(table: Any) -> pd.DataFrame:
     return frame
 
 
-def read_json(content: bytes, path: str, options: Options) -> pd.DataFrame:
+def read_json(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
     """One object per line, or one list of objects. A nested key is named as `outer.inner`."""
     columns: dict[str, list[str | None]] = {}
     n_rows = 0
@@ -111,7 +111,7 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str |
             yield prefix + key.strip(), text.encode(errors="replace").decode() or None
 
 
-def read_arff(content: bytes, path: str, options: Options) -> pd.DataFrame:
+def read_arff(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
     """Nominal columns become categories. In sparse rows, an absent cell is 0 or the first level."""
     lines = [
         (n, s)
@@ -173,7 +173,7 @@ def _unquoted(cell: str) -> str | None:
     )
 
 
-def read_libsvm(content: bytes, path: str, options: Options) -> pd.DataFrame:
+def read_libsvm(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
     """The columns are `label`, any `qid`, and `feature_N` by the file's own numbers."""
     from sklearn.datasets import load_svmlight_file
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from tabgrove import limits
 from tabgrove.errors import InputError
-from tabgrove.reading.options import Options, notify, option
+from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.separators import SNIFFED_ROWS, Row, first_rows, usual_width
 from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word, level_key
@@ -17,7 +17,7 @@ from tabgrove.table.schema import listing
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     quote: str
     names: list[str]  # "" for a column without one
@@ -28,7 +28,7 @@ class Layout:
     is_padded: bool  # a space follows the separator, also before a quote
 
 
-def find_layout(text: str, separator: str, options: Options, path: str) -> Layout:
+def find_layout(text: str, separator: str, options: ReadOptions, path: str) -> TextLayout:
     quote, given = _find_quote(text, separator), 0 if options.header == "auto" else options.header
     if not (rows := first_rows(text, separator, quote, SNIFFED_ROWS + given)):
         raise InputError(
@@ -50,11 +50,11 @@ def find_layout(text: str, separator: str, options: Options, path: str) -> Layou
             header = ["", *header]  # R leaves out the name of its row names
         rows[0] = rows[0]._replace(cells=_widened(header, width))
         names, last = _read_names(above, rows, valued, options, path)
-        return Layout(
+        return TextLayout(
             separator, quote, names, rows[0].cells, valued, last.end, last.number, is_padded
         )
     last, names = above[-1] if above else Row([], 0, 0), [f"column_{i}" for i in range(width)]
-    return Layout(separator, quote, names, None, valued, last.end, last.number, is_padded)
+    return TextLayout(separator, quote, names, None, valued, last.end, last.number, is_padded)
 
 
 def _find_quote(text: str, separator: str) -> str:
@@ -64,7 +64,7 @@ def _find_quote(text: str, separator: str) -> str:
 
 
 def _read_names(
-    above: list[Row], rows: list[Row], valued: list[int], options: Options, path: str
+    above: list[Row], rows: list[Row], valued: list[int], options: ReadOptions, path: str
 ) -> tuple[list[str], Row]:
     """And the header's last row. Where there are two, one fills the other's gaps."""
     last, main, other = rows[0], rows[0].cells, []
@@ -89,7 +89,7 @@ def _widened(cells: list[str], width: int) -> list[str]:
     return (cells + [""] * width)[:width]
 
 
-def _first_of_table(rows: list[Row], width: int, options: Options, path: str) -> int:
+def _first_of_table(rows: list[Row], width: int, options: ReadOptions, path: str) -> int:
     """A title fills few of its cells, or has too few."""
     if type(options.header) is int and options.header:
         if (numbers := [row.number for row in rows]).count(options.header) == 0:
@@ -118,7 +118,7 @@ def _holds_values(cells: list[str]) -> bool:
 
 
 def _has_header(
-    first: list[str], body: list[list[str]], valued: list[int], options: Options, path: str
+    first: list[str], body: list[list[str]], valued: list[int], options: ReadOptions, path: str
 ) -> bool:
     if options.header != "auto":
         return bool(options.header)

@@ -17,7 +17,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """`read_table` describes them."""
 
     as_text: Collection[str] = ()
@@ -64,7 +64,7 @@ class Options:
             if not is_right:
                 raise InputError(f"{name} must be {wanted}; got {getattr(self, name)!r}.")
 
-    def by(self, schema: Schema) -> Options:
+    def by(self, schema: Schema) -> ReadOptions:
         """For a later file, so that one row reads as it would among many."""
         columns = schema.columns
         words = [each.name for each in columns if each.kind not in ("number", "date")]

@@ -16,9 +16,9 @@ from tabgrove.errors import InputError
 from tabgrove.reading.decoding import find_encoding
 from tabgrove.reading.delimited import find_body, with_separator
 from tabgrove.reading.formats import from_arrow
-from tabgrove.reading.layout import Layout
-from tabgrove.reading.options import Options, option
-from tabgrove.reading.rows import split_body
+from tabgrove.reading.layout import TextLayout
+from tabgrove.reading.options import ReadOptions, option
+from tabgrove.reading.rows import split_rows
 from tabgrove.reading.unpacking import pieces
 
 PART_CELLS = 2_000_000
@@ -53,7 +53,9 @@ def parquet_parts(path: str) -> Iterator[pd.DataFrame]:
         ) from error
 
 
-def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.ChunkedArray]]]:
+def text_parts(
+    path: str, options: ReadOptions
+) -> Iterator[tuple[TextLayout, list[pa.ChunkedArray]]]:
     """A delimited file's columns, still as text."""
     stream = _utf8_pieces(path, options)
     content, separator, shown = with_separator(next(stream, b""), options)
@@ -67,7 +69,7 @@ def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.Ch
     for piece in chain(stream, [None]):
         end = len(content) if piece is None else _last_row_end(content, layout)
         if end or piece is None:
-            body = split_body(content[:end], layout, path, first_row=n_rows, is_end=piece is None)
+            body = split_rows(content[:end], layout, path, first_row=n_rows, is_end=piece is None)
             if body.next_table is not None:
                 raise InputError(
                     f"{path} holds several tables, which cannot be read in parts. Save each by "
@@ -80,7 +82,7 @@ def text_parts(path: str, options: Options) -> Iterator[tuple[Layout, list[pa.Ch
             raise InputError(f"{path}: a quote after row {n_rows:,} never closes. Close it.")
 
 
-def _last_row_end(content: bytes, layout: Layout) -> int:
+def _last_row_end(content: bytes, layout: TextLayout) -> int:
     """After a line end that lies outside quotes. The last few rows wait, as they may be notes."""
     quote, end = layout.quote.encode(), max(0, len(content) - min(2**12, PART_BYTES // 4))
     newline = b"\n" if b"\n" in content else b"\r"
@@ -98,7 +100,7 @@ def _last_row_end(content: bytes, layout: Layout) -> int:
     return end
 
 
-def _utf8_pieces(path: str, options: Options) -> Iterator[bytes]:
+def _utf8_pieces(path: str, options: ReadOptions) -> Iterator[bytes]:
     decoder, encoding = None, options.encoding
     for piece in pieces(path, PART_BYTES):
         if decoder is None and encoding is None and piece.isascii() and b"\0" not in piece[:4096]:

@@ -16,7 +16,7 @@ import pyarrow.csv
 from tabgrove import limits
 from tabgrove.arrays import Array
 from tabgrove.errors import InputError
-from tabgrove.reading.layout import Layout
+from tabgrove.reading.layout import TextLayout
 from tabgrove.reading.options import notify, option
 from tabgrove.reading.separators import RULE
 from tabgrove.reading.typing import is_value
@@ -32,20 +32,20 @@ _SUMMED_ROWS = 100_000
 
 
 @dataclass(frozen=True)
-class Body:
+class DataRows:
     columns: list[pa.ChunkedArray]  # an empty cell is null
     next_table: int | None  # the row of the body, from 0, at which another table starts
 
 
-def split_body(
-    content: bytes, layout: Layout, path: str, *, first_row: int = 0, is_end: bool = True
-) -> Body:
+def split_rows(
+    content: bytes, layout: TextLayout, path: str, *, first_row: int = 0, is_end: bool = True
+) -> DataRows:
     """`first_row` counts the body's rows before this content."""
     return _Rows(content, layout, path, first_row + layout.skipped).tidied(is_end)
 
 
 class _Rows:
-    def __init__(self, content: bytes, layout: Layout, path: str, n_above: int) -> None:
+    def __init__(self, content: bytes, layout: TextLayout, path: str, n_above: int) -> None:
         self.layout, self.path, self.n_above, self.width = layout, path, n_above, len(layout.names)
         self.ragged: dict[int, list[str]] = {}  # by row
         self.table = self._parse(content)
@@ -61,7 +61,7 @@ class _Rows:
         for row in {0, len(self.kept) - 1} if len(self.kept) else ():
             self.kept[row] &= bool("".join(self._cells(row)).strip("-=_:+ "))  # a ruled line
 
-    def tidied(self, is_end: bool) -> Body:
+    def tidied(self, is_end: bool) -> DataRows:
         self._drop_repeated_headers()
         if (next_table := self._find_next_table()) is not None:
             self.kept[next_table:] = False
@@ -69,7 +69,7 @@ class _Rows:
             self._drop_tail()
         self._check_ragged()
         table = self.table if self.kept.all() else self.table.filter(self.kept)
-        return Body(list(table.columns), next_table)
+        return DataRows(list(table.columns), next_table)
 
     def _parse(self, content: bytes) -> pa.Table:
         layout, names = self.layout, [str(position) for position in range(self.width)]
@@ -280,7 +280,7 @@ class _Rows:
             )
 
 
-def _cells_of(text: str, layout: Layout) -> list[str]:
+def _cells_of(text: str, layout: TextLayout) -> list[str]:
     try:
         return next(
             csv.reader(
@@ -292,7 +292,7 @@ def _cells_of(text: str, layout: Layout) -> list[str]:
         return [text[:1000]]
 
 
-def _without_padding(content: bytes, layout: Layout) -> bytes:
+def _without_padding(content: bytes, layout: TextLayout) -> bytes:
     """Arrow takes a quote for one only at the very start of a cell."""
     quote, separator = re.escape(layout.quote.encode()), re.escape(layout.separator.encode())
     quoted = b"(?m)(^|%s) *(%s(?:[^%s]|%s%s)*%s) *(?=%s|\r?$)" % (

@@ -18,7 +18,7 @@ from tabgrove.errors import InputError, InputWarning
 from tabgrove.reading.codes import notify_of_codes, without_codes
 from tabgrove.reading.delimited import named_columns, to_frame
 from tabgrove.reading.files import binary_format, text_format
-from tabgrove.reading.options import Notes, Options
+from tabgrove.reading.options import Notes, ReadOptions
 from tabgrove.reading.parts import parquet_parts, text_parts
 from tabgrove.reading.unpacking import pieces
 from tabgrove.table.schema import Schema
@@ -39,7 +39,7 @@ def scan_table(
     **options
         As for `read_table`.
     """
-    table = FileTable(os.fspath(path), Options(**options), tuple(drop))
+    table = FileTable(os.fspath(path), ReadOptions(**options), tuple(drop))
     if table.format not in ("Parquet", "delimited text"):
         raise InputError(
             f"{path} ({table.format}) cannot be read in parts. Save it as Parquet or CSV."
@@ -52,7 +52,7 @@ class FileTable:
     """What `scan_table` returns. Nothing is read until it is needed."""
 
     path: str
-    options: Options
+    options: ReadOptions
     drop: Sequence[str] = ()
 
     @cached_property

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabgrove.reading.options import Options, notify, option
+from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.table import notation
 from tabgrove.table.cells import (
     NEVER_A_LEVEL,
@@ -45,7 +45,7 @@ def is_value(cell: str) -> bool:
 
 
 def typed_columns(
-    columns: Mapping[str, pa.ChunkedArray], options: Options, path: str, separator: str
+    columns: Mapping[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str
 ) -> tuple[dict[str, pd.Series], dict[str, str]]:
     """And the notation of each column that needed one."""
     typer = Typer(columns, options, path, separator)
@@ -63,7 +63,11 @@ def typed_columns(
 
 class Typer:
     def __init__(
-        self, columns: Mapping[str, pa.ChunkedArray], options: Options, path: str, separator: str
+        self,
+        columns: Mapping[str, pa.ChunkedArray],
+        options: ReadOptions,
+        path: str,
+        separator: str,
     ) -> None:
         self.options, self.path, self.separator = options, path, separator
         self.notations: dict[str, str] = {}

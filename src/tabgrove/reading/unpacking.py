@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from tabgrove import limits
 from tabgrove.errors import InputError
-from tabgrove.memory import available_bytes
+from tabgrove.runtime.memory import available_bytes
 from tabgrove.table.schema import listing
 
 _PIECE = 2**24

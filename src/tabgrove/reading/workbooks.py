@@ -14,7 +14,7 @@ import pandas as pd
 from tabgrove import limits
 from tabgrove.errors import InputError, needing
 from tabgrove.reading.delimited import as_text, read_delimited
-from tabgrove.reading.options import Options, notify, option
+from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.unpacking import check_swelling
 from tabgrove.table.cells import level_key
 from tabgrove.table.schema import listing
@@ -22,7 +22,7 @@ from tabgrove.table.schema import listing
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 
 
-def read_workbook(content: bytes, path: str, options: Options) -> pd.DataFrame:
+def read_workbook(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
     with needing("excel", "Reading a workbook"):
         import python_calamine as calamine
     try:
@@ -52,7 +52,7 @@ def read_workbook(content: bytes, path: str, options: Options) -> pd.DataFrame:
     return frame
 
 
-def _choose_sheet(book: Any, options: Options, path: str) -> str:
+def _choose_sheet(book: Any, options: ReadOptions, path: str) -> str:
     names = book.sheet_names
     if options.sheet is not None:
         by_key = {level_key(name): name for name in names} | {name: name for name in names}

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from tabgrove.atomic import write_atomically
 from tabgrove.errors import InputError
 from tabgrove.reading.files import PARQUET_SUFFIXES
+from tabgrove.storage.atomic import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -15,9 +15,9 @@ import pandas as pd
 
 from tabgrove import plot
 from tabgrove.arrays import Array, Floats
-from tabgrove.core import registry
-from tabgrove.core.tasks import Classification, Ranking, Regression, Task
-from tabgrove.plot.drawing import BLUE, Axes, Figure, axes, label, largest
+from tabgrove.drawing import BLUE, Axes, Figure, axes, label, largest
+from tabgrove.estimator import registry
+from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
 _WIDTH = 4.2  # inches: the text is then readable at the width of a phone
 _VIEWED_ROWS = 200

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from tabgrove.atomic import write_atomically
 from tabgrove.errors import needing
 from tabgrove.report.figures import Drawing
+from tabgrove.storage.atomic import write_atomically
 from tabgrove.table.showing import show_cell
 from tabgrove.version import __version__
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_zeros
-from tabgrove.core.state import checked, require, require_indices
+from tabgrove.storage.state import checked, require, require_indices
 from tabgrove.tabnet import kernels
 from tabgrove.tabnet.kernels import LANES, NORM_EPSILON, Saved, Scratch, Weights, Wiring
 

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.estimator import fit_tiny
-from tabgrove.core.members import FitMember, Member, Plan, in_chunks
-from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import NONE, NOT_NEGATIVE, Rule
 from tabgrove.errors import InputError
+from tabgrove.estimator.predictors import Classifier, Regressor
+from tabgrove.estimator.supervised import fit_tiny
+from tabgrove.model.bags import BagModel, FitBag, FitPlan, in_chunks
 from tabgrove.neural.estimator import NeuralEstimator
+from tabgrove.settings import NONE, NOT_NEGATIVE, Rule
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
-from tabgrove.tabnet.member import TabNetMember
-from tabgrove.tabnet.pretrainer import TabNetPretrainer
+from tabgrove.tabnet.model import TabNetModel
+from tabgrove.tabnet.pretraining import TabNetPretrainer
 from tabgrove.tabnet.settings import Architecture, mask_entries
 
 
@@ -85,7 +85,7 @@ class _TabNet(Architecture, NeuralEstimator):
         """Of one bag, or the mean over all. Bags order their steps differently, so the steps'
         masks are clearest in one."""
         table = self._table(X)
-        members = cast(list[TabNetMember], self._model.members if bag is None else [self._bag(bag)])
+        members = cast(list[TabNetModel], self._model.members if bag is None else [self._bag(bag)])
 
         def of_chunk(chunk: Table) -> Floats:
             """Side by side for each row and step: the mask, the weighted mask and the weight."""
@@ -116,7 +116,7 @@ class _TabNet(Architecture, NeuralEstimator):
             raise InputError("The pretrainer has settled the columns. Give column_kinds to it.")
         return self.pretrained._learned.schema
 
-    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: FitPlan) -> tuple[FitBag, dict[str, Any]]:
         from tabgrove.tabnet.recipe import RESOLVED, Recipe
         from tabgrove.tabnet.training import Trainer
 
@@ -141,8 +141,8 @@ class _TabNet(Architecture, NeuralEstimator):
         return TabNet(body, arrays["head"], arrays["bias"])
 
     @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
-        return TabNetMember.from_state(state, layout, n_outputs)
+    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
+        return TabNetModel.from_state(state, layout, n_outputs)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tabgrove.core.threads import map_tasks
+from tabgrove.runtime.threads import map_tasks
 from tabgrove.tabnet import kernels
 from tabgrove.tabnet.design import NO_MASKS, NO_PRIOR, Design
 from tabgrove.tabnet.kernels import Saved, Scratch, Weights

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.core.kernel import bare_kernel, helper, kernel
-from tabgrove.core.lanes import (
+from tabgrove.runtime.kernels import bare_kernel, helper, kernel
+from tabgrove.runtime.lanes import (
     Lanes,
     after,
     any_set,

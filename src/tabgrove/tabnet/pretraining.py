@@ -1,182 +1,175 @@
-"""Masked reconstruction: hide cells, and learn to tell them from the rest of their row."""
+"""Self-supervised pretraining as an estimator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import os
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 
-from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.clock import Deadline
-from tabgrove.core.samples import Sample
-from tabgrove.neural import loop
-from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.devices import resolve_device
-from tabgrove.neural.embeddings import tensor
-from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import load_arrays
-from tabgrove.table.table import MISSING_CODE, Table
-from tabgrove.tabnet.design import Stack
-from tabgrove.tabnet.layers import Body, Decoder
-from tabgrove.tabnet.member import TabNetMember
-from tabgrove.tabnet.recipe import Recipe, frozen
+from tabgrove import settings
+from tabgrove.arrays import Array, Floats
+from tabgrove.errors import InputError
+from tabgrove.estimator.base import CommonSettings
+from tabgrove.model.bags import in_chunks
+from tabgrove.model.fitted import save_state
+from tabgrove.neural.estimator import TrainingSettings
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.progress import monitoring
+from tabgrove.settings import FRACTION, NONE, Rule
+from tabgrove.table.frames import as_frame
+from tabgrove.table.schema import Schema
+from tabgrove.tabnet.model import TabNetModel
+from tabgrove.tabnet.settings import Architecture, mask_entries
+from tabgrove.targets import splits
+from tabgrove.targets.samples import Sample
 
-_MOST_LEVELS = 256  # a category with more is an input only
+
+@dataclass(frozen=True)
+class Pretrained:
+    schema: Schema
+    member: TabNetModel
+    resolved: dict[str, Any]
+    history: dict[str, list[Any]]
 
 
-class Reconstructor(nn.Module):
-    """Its outputs are the numbers, standardised, and then the logits of each category's levels.
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Pretrainer(Architecture, TrainingSettings, TransformerMixin, CommonSettings):
+    """Masked reconstruction.
 
-    The paper reconstructs embeddings, but learned ones can shrink to make that easy, and cannot
-    be turned back into a cell.
+    Parameters
+    ----------
+    pretraining_ratio : float, default=0.3
+        The chance that a cell is hidden.
+    validation : float or None, default=0.1
+        The share of the rows to stop on.
     """
 
-    centres: Tensor
-    spreads: Tensor
-    input_groups: Tensor
+    pretraining_ratio: float = 0.3
+    validation: float | None = 0.1
 
-    def __init__(
-        self, body: Body, n_numbers: int, recipe: Recipe, rng: np.random.Generator
-    ) -> None:
-        super().__init__()
-        lookups, design = body.embeddings.lookups, body.encoder.design
-        self.body, self.n_numbers = body, n_numbers
-        categories = np.flatnonzero((lookups.n_levels > 1) & (lookups.n_levels <= _MOST_LEVELS))
-        ends = np.cumsum([n_numbers, *lookups.n_levels[categories]]).tolist()
-        self.logits = {
-            i: slice(*p) for i, p in zip(categories.tolist(), pairwise(ends), strict=True)
-        }
-        stack = Stack(design.n_steps, design.n_d, design.n_d, 1, 1)
-        self.decoder = Decoder(stack, ends[-1], rng, None, recipe.momentum)
-        self.register_buffer("centres", torch.zeros(n_numbers))
-        self.register_buffer("spreads", torch.ones(n_numbers))
-        groups = design.groups[np.unique(lookups.sources, return_index=True)[1]]
-        self.register_buffer("input_groups", torch.tensor(groups), persistent=False)
-
-    def forward(self, inputs: Tensor, shown: Tensor) -> Tensor:
-        """`shown` is [rows, groups]."""
-        out: Tensor = self.decoder(self.body(inputs, shown.T)[0])
-        return out
-
-    def errors(self, out: Tensor, inputs: Tensor, counted: Tensor) -> Tensor:
-        """Each row's sum over the cells that `counted` [rows, inputs] marks."""
-        n = self.n_numbers
-        numbers = (inputs[:, :n] - self.centres) / self.spreads
-        total = ((out[:, :n] - numbers).square() * counted[:, :n]).sum(1)
-        for column, logits in self.logits.items():
-            levels = inputs[:, column].long()
-            surprise = nn.functional.cross_entropy(out[:, logits], levels, reduction="none")
-            total = total + surprise * counted[:, column]
-        return total
+    _rules: ClassVar[dict[str, Rule]] = {
+        "pretraining_ratio": FRACTION,
+        "validation": FRACTION | NONE,
+    }
 
 
-@dataclass(frozen=True)
-class Pretraining:
-    recipe: Recipe
-    entries: Ints
-    ratio: float
-    seed: int
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabNetPretrainer(_Pretrainer):
+    """Learns TabNet's encoder from unlabelled rows. Give it as `pretrained=` once it is fitted.
 
-    def fit(
-        self,
-        train: Sample,
-        valid: Sample | None,
-        deadline: Deadline,
-        record: Callable[[str, int, float, float], None],
-    ) -> TabNetMember:
-        recipe, rng = self.recipe, np.random.default_rng(self.seed)
-        device = resolve_device(recipe.device)
-        encoder = InputEncoder.fit(train, recipe.scaling, as_codes=True)
-        inputs, known = _inputs_of(encoder, train.own_table())
-        body = recipe.new_body(*recipe.plan(encoder, inputs, train.table.layout, self.entries), rng)
-        body.start_from(inputs)
-        network = Reconstructor(body, len(encoder.slots), recipe, rng)
-        numbers = np.where(known, inputs, np.nan)[:, : len(encoder.slots)]
-        network.centres.copy_(tensor(np.nanmean(numbers, axis=0, dtype=float)))
-        network.spreads.copy_(tensor(np.nanstd(numbers, axis=0, dtype=float)).clamp(min=1e-30))
-        game = _Game(network, self.ratio, torch.Generator(device).manual_seed(self.seed)).to(device)
+    Unlike other estimators it stays fitted when it is cloned, so that it survives searches.
+    """
 
-        validate = None
-        if valid is not None:
-            held_out = Batch.of(_inputs_of(encoder, valid.own_table()), valid, device).inputs
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`y` is ignored."""
+        from tabgrove.neural.devices import serial_torch
+        from tabgrove.tabnet.recipe import RESOLVED, Recipe
+        from tabgrove.tabnet.reconstruction import Pretraining
 
-            def validate() -> float:
-                same_cells = _Game(network, self.ratio, torch.Generator(device).manual_seed(0))
-                return -float(loop.forward_in_chunks(same_cells, held_out, 4096).mean())
-
-        epochs = recipe.train(
-            game, Batches(Batch.of((inputs, known), train, device), recipe.batch_size, rng),
-            recipe.parameter_groups(network), loss=lambda errors, _: errors.mean(),
-            validate=validate, deadline=deadline, record=record,
-        )  # fmt: skip
-        return TabNetMember(encoder, frozen(network), {"epochs": epochs})
-
-
-class _Game(nn.Module):
-    """Each row's error on randomly hidden cells, scaled so that a typical cell counts for 1."""
-
-    def __init__(self, network: Reconstructor, ratio: float, generator: torch.Generator) -> None:
-        super().__init__()
-        self.network, self.ratio, self.generator = network, ratio, generator
-
-    def forward(self, inputs: Tensor, known: Tensor) -> Tensor:
-        shape = (len(inputs), self.network.body.encoder.design.n_groups)
-        hidden = torch.rand(shape, generator=self.generator, device=inputs.device) < self.ratio
-        counted = hidden[:, self.network.input_groups] * known
-        errors = self.network.errors(self.network(inputs, 1 - hidden.float()), inputs, counted)
-        return errors / (self.ratio * inputs.shape[1])
-
-
-@dataclass(frozen=True)
-class Filler:
-    """A pretrained encoder with its decoder, on the CPU."""
-
-    member: TabNetMember
-    recipe: Recipe
-
-    @cached_property
-    def network(self) -> Reconstructor:
-        rng = np.random.default_rng(0)
-        body = self.recipe.body_of(self.member.network, rng)
-        network = Reconstructor(body, len(self.member.encoder.slots), self.recipe, rng)
-        load_arrays(network, self.member.network.arrays)
-        return network.eval()
-
-    def filled(self, table: Table) -> Table:
-        """Cells stay missing where training had nothing to learn them from."""
-        encoder, network = self.member.encoder, self.network
-        inputs, known = _inputs_of(encoder, table)
-        shown = np.ones((len(table), self.member.network.design.n_groups), np.float32)
-        rows, columns = np.nonzero(~known)
-        shown[rows, network.input_groups.numpy()[columns]] = 0
-        out = loop.forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
-        numbers, codes = table.numbers.copy(), table.codes.copy()
-        guesses = out[:, : network.n_numbers] * network.spreads.numpy() + network.centres.numpy()
-        for curve, slot in enumerate(encoder.slots):
-            gaps, knots = ~known[:, curve], encoder.knots[curve]
-            heights = encoder.heights[curve] if len(encoder.heights) else knots
-            numbers[gaps, slot] = np.interp(guesses[gaps, curve], heights, knots)
-        first = encoder.n_inputs - codes.shape[1]
-        for column, logits in network.logits.items():
-            slot, gaps = column - first, ~known[:, column]
-            levels = encoder.lookups[encoder.offsets[slot] :][: table.layout.n_codes[slot]].astype(
-                int
+        settings.check_settings(self)
+        if self.data_parallel:
+            raise InputError("Pretraining runs in one process. Set data_parallel=False.")
+        deadline, frame = Deadline.after(self.time_limit), as_frame(X)
+        schema, n_rows = Schema.learn(frame, self.column_kinds), frame.n_rows
+        rows = Sample(
+            schema.encode(frame),
+            np.arange(n_rows),
+            np.zeros((n_rows, 0)),
+            np.ones(n_rows, np.float32),
+        )
+        seed = check_random_state(self.random_state).randint(2**31)
+        ((kept, held_out),) = splits.random_splits(
+            n_rows,
+            1,
+            self.validation or 0,
+            strata=None,
+            groups=None,
+            rng=np.random.default_rng(seed),
+        )
+        valid = rows.take(held_out) if len(held_out) else None
+        recipe = Recipe.of(self, n_rows, frame.n_columns, validated=valid is not None)
+        entries = mask_entries(self.column_groups, schema.names)
+        with (
+            self._threads(),
+            serial_torch(),
+            monitoring("Pretraining", 1, verbose=self.verbose) as log,
+        ):
+            member = Pretraining(recipe, entries, self.pretraining_ratio, seed).fit(
+                rows.take(kept), valid, deadline, lambda *report: log.record(0, False, *report)
             )
-            options = np.flatnonzero((levels > 0) & (np.arange(len(levels)) > MISSING_CODE))
-            if len(options):
-                codes[gaps, slot] = options[out[gaps, logits][:, levels[options]].argmax(axis=1)]
-        return Table(numbers, codes, table.layout)
+        resolved = {name: getattr(recipe, name) for name in RESOLVED}
+        self._adopt(Pretrained(schema, member, resolved, log.history()))
+        return self
 
+    def embed(self, X: Any) -> Floats:
+        """[rows, n_d]: the sum of the steps' decisions."""
+        learned = self._learned
+        with self._threads():
+            table = learned.schema.encode(as_frame(X), type(self).__name__)
+            return in_chunks(learned.member.embed, table)
 
-def _inputs_of(encoder: InputEncoder, table: Table) -> tuple[Floats, Array]:
-    """And which of them are known."""
-    inputs = encoder.transform(table)
-    known = np.ones(inputs.shape, bool)
-    known[:, : len(encoder.slots)] = ~np.isnan(table.numbers[:, encoder.slots])
-    known[:, inputs.shape[1] - table.codes.shape[1] :] = table.codes != MISSING_CODE
-    return inputs, known
+    def transform(self, X: Any) -> Floats:
+        """The same as `embed`."""
+        return self.embed(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        return np.array([f"tabnet{i}" for i in range(self._learned.resolved["n_d"])], object)
+
+    def fill_missing(self, X: Any) -> pd.DataFrame:
+        """A copy of X in which the decoder's guesses stand for the missing cells.
+
+        A column that was constant or empty at fit, or has over 255 levels, keeps its gaps.
+        """
+        from tabgrove.neural.devices import serial_torch
+        from tabgrove.table.restoring import with_gaps_filled
+        from tabgrove.tabnet.recipe import Recipe
+        from tabgrove.tabnet.reconstruction import Filler
+
+        learned, frame = self._learned, as_frame(X)
+        table = learned.schema.encode(frame, type(self).__name__)
+        recipe = Recipe.of(self, len(table), frame.n_columns, validated=False)
+        with serial_torch():
+            filled = Filler(learned.member, recipe).filled(table)
+        return with_gaps_filled(X, learned.schema, table, filled)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `tabgrove.load` reads."""
+        learned = self._learned
+        state = {
+            "schema": learned.schema.to_state(),
+            "member": learned.member.to_state(),
+            "resolved": learned.resolved,
+            "history": learned.history,
+        }
+        save_state(self, state, path)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        schema = Schema.from_state(state["schema"])
+        member = TabNetModel.from_state(state["member"], schema.layout, None)
+        self._adopt(Pretrained(schema, member, state["resolved"], state["history"]))
+
+    def _adopt(self, learned: Pretrained) -> None:
+        self._describe(learned.schema, learned.history, learned.resolved)
+        self._fitted = learned
+
+    @property
+    def _learned(self) -> Pretrained:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This TabNetPretrainer is not fitted yet. Call fit first.")
+        return self._fitted
+
+    def __sklearn_clone__(self) -> Self:
+        """What it has learned is never changed in place, so copies can share it."""
+        return copy.copy(self) if self.__sklearn_is_fitted__() else super().__sklearn_clone__()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

@@ -16,7 +16,7 @@ from tabgrove.neural.lookup import Lookups
 from tabgrove.table.table import Layout
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Body, Encoder
-from tabgrove.tabnet.member import Network
+from tabgrove.tabnet.model import Network
 
 RESOLVED = (
     "n_d", "n_a", "number_width", "momentum", "max_epochs", "patience", "batch_size",

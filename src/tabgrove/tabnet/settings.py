@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tabgrove.arrays import Ints
-from tabgrove.core.settings import (
+from tabgrove.errors import InputError
+from tabgrove.settings import (
     AUTO,
     NONE,
     NOT_NEGATIVE,
@@ -20,7 +21,6 @@ from tabgrove.core.settings import (
     one_of,
     whole,
 )
-from tabgrove.errors import InputError
 from tabgrove.table.schema import find_column
 
 _COLUMN = Rule("a column", lambda x: isinstance(x, str | int | np.integer))

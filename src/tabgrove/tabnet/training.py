@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from tabgrove.arrays import Ints
-from tabgrove.core.members import Job
+from tabgrove.model.bags import BagJob
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.fitting import BagRows
 from tabgrove.neural.losses import loss_for
 from tabgrove.tabnet.layers import TabNet, mask_entropy
-from tabgrove.tabnet.member import TabNetMember
+from tabgrove.tabnet.model import TabNetModel
 from tabgrove.tabnet.recipe import EPOCHS_AVERAGED, Recipe, frozen
 
 
@@ -22,13 +22,13 @@ class Trainer:
     recipe: Recipe
     entries: Ints  # each original column's mask entry
     lambda_sparse: float
-    pretrained: TabNetMember | None
+    pretrained: TabNetModel | None
 
-    def __call__(self, job: Job) -> TabNetMember:
+    def __call__(self, job: BagJob) -> TabNetModel:
         with serial_torch():
             return self._fit(job)
 
-    def _fit(self, job: Job) -> TabNetMember:
+    def _fit(self, job: BagJob) -> TabNetModel:
         recipe, start, loss = self.recipe, job.previous or self.pretrained, loss_for(job.task)
         rows = BagRows.of(recipe, job, start)
         encoder, inputs, rng = rows.encoder, rows.inputs, rows.rng
@@ -58,4 +58,4 @@ class Trainer:
             network, rows, job, recipe.parameter_groups(network), loss=with_sparsity,
             memory=EPOCHS_AVERAGED, predict=lambda x: network(x)[0],
         )  # fmt: skip
-        return TabNetMember(encoder, frozen(network), {"epochs": epochs})
+        return TabNetModel(encoder, frozen(network), {"epochs": epochs})

@@ -14,8 +14,8 @@ from sklearn.linear_model import LassoLarsIC
 from threadpoolctl import threadpool_limits
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.threads import map_tasks
 from tabgrove.errors import InputError
+from tabgrove.runtime.threads import map_tasks
 
 MOST_NODES = 250
 _CELLS_AT_ONCE = 60_000  # stays in cache

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.core.state import checked, require, require_indices
+from tabgrove.storage.state import checked, require, require_indices
 
 BACKBONES = ("ft-transformer", "saint", "tabtransformer")
 NUMBER_EMBEDDINGS = ("piecewise", "linear", "mlp")

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.core.estimator import fit_tiny
-from tabgrove.core.fitted import Fitted
-from tabgrove.core.members import FitMember, Member, Plan, in_chunks
-from tabgrove.core.predictors import Classifier, Regressor
-from tabgrove.core.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, one_of, whole
-from tabgrove.core.threads import count_threads
 from tabgrove.errors import InputError
-from tabgrove.memory import require_memory
+from tabgrove.estimator.predictors import Classifier, Regressor
+from tabgrove.estimator.supervised import fit_tiny
+from tabgrove.model.bags import BagModel, FitBag, FitPlan, in_chunks
+from tabgrove.model.fitted import Fitted
 from tabgrove.neural.estimator import NeuralEstimator
+from tabgrove.runtime.memory import require_memory
+from tabgrove.runtime.threads import count_threads
+from tabgrove.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, one_of, whole
 from tabgrove.table.table import Layout
 from tabgrove.tabpet.design import BACKBONES, NUMBER_EMBEDDINGS
 from tabgrove.tabpet.graphs import METHODS, ColumnGraph
@@ -146,7 +146,7 @@ class _TabPET(NeuralEstimator):
     def _default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 4 if n_rows < 200_000 else 2
 
-    def _member_fitter(self, plan: Plan) -> tuple[FitMember, dict[str, Any]]:
+    def _member_fitter(self, plan: FitPlan) -> tuple[FitBag, dict[str, Any]]:
         from tabgrove.tabpet.training import RESOLVED, Recipe
 
         recipe = Recipe.of(
@@ -176,10 +176,10 @@ class _TabPET(NeuralEstimator):
         return copy.deepcopy(member.network)
 
     @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Member:
-        from tabgrove.tabpet.member import TabPETMember
+    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
+        from tabgrove.tabpet.model import TabPETModel
 
-        return TabPETMember.from_state(state, layout, n_outputs)
+        return TabPETModel.from_state(state, layout, n_outputs)
 
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)

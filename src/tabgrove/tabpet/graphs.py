@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
-from tabgrove.memory import require_memory
+from tabgrove.runtime.memory import require_memory
 from tabgrove.table.columns import CategoryColumn, DateColumn
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema, listing

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.kernel import bare_kernel, helper, kernel
-from tabgrove.core.lanes import Lanes, Tiles, after, at_least, clip, exp, fma, splat, tiles
+from tabgrove.runtime.kernels import bare_kernel, helper, kernel
+from tabgrove.runtime.lanes import Lanes, Tiles, after, at_least, clip, exp, fma, splat, tiles
 
 LANES = 16
 SPAN = 256  # cells of a line that the norm and the gate take at once

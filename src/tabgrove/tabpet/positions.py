@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.core.members import Job, predict_raw
-from tabgrove.core.threads import map_tasks
 from tabgrove.errors import InputError
+from tabgrove.model.bags import BagJob, predict_raw
+from tabgrove.runtime.threads import map_tasks
 from tabgrove.table.schema import Schema
 from tabgrove.tabpet.graphs import ColumnGraph, learn_graph
 from tabgrove.tabpet.spectral import graph_encodings
@@ -28,7 +28,7 @@ class Positions:
     encodings: Floats  # [original columns, 2k], before alpha
 
     @classmethod
-    def learn(cls, settings: Any, schema: Schema, pilot: Job) -> Positions:
+    def learn(cls, settings: Any, schema: Schema, pilot: BagJob) -> Positions:
         if settings.encoding is None:
             return cls(None, np.zeros((len(schema.columns), 0)))
         graph = settings.graph
@@ -58,7 +58,7 @@ class Positions:
 
 
 def choose_alpha(
-    fit: Callable[[float, Job], Any], pilot: Job, unit: int
+    fit: Callable[[float, BagJob], Any], pilot: BagJob, unit: int
 ) -> tuple[float, dict[float, float]]:
     """Successive halving on one bag's rows. Returns the winner, and each value's last score."""
     valid = pilot.valid

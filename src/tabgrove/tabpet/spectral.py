@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.special import entr
 
 from tabgrove.arrays import Floats
-from tabgrove.core.settings import AUTO, one_of, whole
 from tabgrove.errors import InputError
+from tabgrove.settings import AUTO, one_of, whole
 from tabgrove.tabpet.graphs import ColumnGraph
 
 LAPLACIANS = one_of("combinatorial", "normalised")

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from tabgrove.arrays import Floats
-from tabgrove.core.members import Job
 from tabgrove.errors import InputError
-from tabgrove.memory import keep_freed_memory, require_memory
+from tabgrove.model.bags import BagJob
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.fitting import BagRows, Schedule, arrays_of, load_arrays
 from tabgrove.neural.losses import loss_for
+from tabgrove.runtime.memory import keep_freed_memory, require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
-from tabgrove.tabpet.member import TabPETMember, rows_at_once
+from tabgrove.tabpet.model import TabPETModel, rows_at_once
 
 RESOLVED = ("n_blocks", "max_epochs", "patience", "batch_size", "learning_rate")
 _EPOCHS_AVERAGED = 3
@@ -56,12 +56,12 @@ class Recipe(Schedule):
         }
         return cls.resolve(settings, automatic)
 
-    def fit(self, encodings: Floats, side_by_side: int, alpha: float, job: Job) -> TabPETMember:
+    def fit(self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob) -> TabPETModel:
         keep_freed_memory()
         with serial_torch():
             return self._fit(alpha * encodings, side_by_side, job)
 
-    def _fit(self, encodings: Floats, side_by_side: int, job: Job) -> TabPETMember:
+    def _fit(self, encodings: Floats, side_by_side: int, job: BagJob) -> TabPETModel:
         start, loss, rows = job.previous, loss_for(job.task), BagRows.of(self, job, job.previous)
         encoder, inputs, device, rng = rows.encoder, rows.inputs, rows.device, rows.rng
         design = start.design if start else self._design(encoder, inputs, encodings, job)
@@ -86,9 +86,11 @@ class Recipe(Schedule):
             network, rows, job, self._parameter_groups(network), loss=loss,
             memory=_EPOCHS_AVERAGED, rows_at_once=rows_at_once(design, fused=fused),
         )  # fmt: skip
-        return TabPETMember(encoder, design, arrays_of(network), {"epochs": epochs})
+        return TabPETModel(encoder, design, arrays_of(network), {"epochs": epochs})
 
-    def _design(self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: Job) -> Design:
+    def _design(
+        self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: BagJob
+    ) -> Design:
         lookups = encoder.embedding_lookups(inputs, 1, 1)
         return Design(
             self.backbone, int(self.width), int(self.n_blocks), int(self.n_heads),

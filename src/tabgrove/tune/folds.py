@@ -11,12 +11,12 @@ import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from tabgrove.arrays import Ints
-from tabgrove.core import splits
-from tabgrove.core.intake import Given
-from tabgrove.core.members import predict_raw
 from tabgrove.errors import InputError, InputWarning
+from tabgrove.fitting.rows import RowArguments
+from tabgrove.model.bags import predict_raw
 from tabgrove.reading.sources import FileTable
 from tabgrove.table.frames import to_pandas
+from tabgrove.targets import splits
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Folds:
         """Stratified, with groups and queries whole, or by time if the estimator has a column."""
         if isinstance(X, FileTable):
             raise InputError("Cross-validation needs the table in memory. Give a sample of it.")
-        given = Given(X, y, weight, qid, qid if groups is None else groups)
+        given = RowArguments(X, y, weight, qid, qid if groups is None else groups)
         with warnings.catch_warnings(action="ignore", category=InputWarning):  # a fit repeats them
             frame = estimator._as_frame(X)
             schema = estimator._learn_schema(frame)
@@ -80,7 +80,7 @@ class Folds:
     def score(self, model: Any, fold: int) -> float:
         """By the model's `scoring`; higher is better."""
         X, vectors = self.rows(self.splits[fold][1])
-        given = Given(X, vectors["y"], vectors.get("sample_weight"), vectors.get("qid"))
+        given = RowArguments(X, vectors["y"], vectors.get("sample_weight"), vectors.get("qid"))
         table, score = model._scorer_on(given)
         with model._threads():
             return float(score(predict_raw(model._model.members, table)))

@@ -17,12 +17,15 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from tabgrove.core import cluster, registry, settings, splits
-from tabgrove.core.clock import Deadline
-from tabgrove.core.estimator import Estimator
-from tabgrove.core.settings import FLAG, MAPPING, NONE, POSITIVE, TEXT, Rule, whole
-from tabgrove.core.threads import count_threads
+from tabgrove import settings
 from tabgrove.errors import InputError
+from tabgrove.estimator import registry
+from tabgrove.estimator.supervised import Estimator
+from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import count_threads
+from tabgrove.settings import FLAG, MAPPING, NONE, POSITIVE, TEXT, Rule, whole
+from tabgrove.targets import splits
 from tabgrove.tune.folds import Folds
 from tabgrove.tune.spaces import SPACES
 from tabgrove.tune.trials import Study

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from tabgrove.core import cluster
-from tabgrove.core.clock import Deadline
 from tabgrove.errors import InputError, TrainingError, needing
+from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import Deadline
 from tabgrove.tune.spaces import Space, suggest
 
 _RANDOM_TRIALS = 6

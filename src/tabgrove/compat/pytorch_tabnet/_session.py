@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from tabgrove.arrays import Floats
 from tabgrove.compat.pytorch_tabnet.callbacks import Callback, History
-from tabgrove.core.threads import count_threads, thread_budget
 from tabgrove.neural import loop
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.runtime.threads import count_threads, thread_budget
 
 
 @dataclass

@@ -14,17 +14,17 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from tabgrove import settings
 from tabgrove.arrays import Floats, Ints
 from tabgrove.compat.pytorch_tabnet import _files
-from tabgrove.core import settings
-from tabgrove.core.modelfile import is_storable, read_model_file, write_model_file
-from tabgrove.core.settings import Rule, whole
-from tabgrove.core.threads import count_threads, map_tasks, thread_budget
 from tabgrove.errors import InputError, ModelFileError
 from tabgrove.neural.devices import resolve_device
 from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.fitting import arrays_of, load_arrays
 from tabgrove.neural.lookup import Lookups
+from tabgrove.runtime.threads import count_threads, map_tasks, thread_budget
+from tabgrove.settings import Rule, whole
+from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Body, Encoder
 from tabgrove.tabnet.recipe import frozen

@@ -1,0 +1,169 @@
+"""Scoring a model on labelled rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.arrays import Floats
+from tabgrove.commands.data import Data, Roles, blaming, column_named, report_unlabelled
+from tabgrove.commands.predict import load_predictor, predicted
+from tabgrove.errors import InputError
+from tabgrove.model.fitted import Fitted
+from tabgrove.reading.targets import has_target, with_labels_merged
+from tabgrove.table.cells import to_level
+from tabgrove.table.frames import as_cells, raw_column
+from tabgrove.table.schema import loose_matches
+from tabgrove.targets.samples import read_groups, read_weights
+from tabgrove.targets.tally import Kept, Score, Tally, describe_baseline
+from tabgrove.targets.tasks import Targets, Task
+
+_MOST_SEGMENTS = 200
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    source: str  # which rows were scored
+    rows: int
+    scores: dict[str, Score]
+    baseline: str
+    lift: list[dict[str, Any]] = field(default_factory=list)
+    segments: list[Evaluation] = field(default_factory=list)
+    _kept: Kept | None = None  # for plots
+
+
+def evaluate_file(
+    model_path: Path, data: Data, by: str | None, cluster: str | None, **named: Any
+) -> Evaluation:
+    """`named` overrides the roles that the model remembers."""
+    model = load_predictor(model_path)
+    roles = Roles(**{"target": model._model.task.names or [], **model._model.roles})
+    return evaluate_on(
+        model, data, roles, {k: name for k, name in named.items() if name}, by, cluster
+    )
+
+
+def evaluate_on(
+    model: Any,
+    data: Data,
+    roles: Roles,
+    named: dict[str, Any],
+    by: str | None = None,
+    cluster: str | None = None,
+) -> Evaluation:
+    fitted, wanted = model._model, replace(roles, **named)
+    if not wanted.target:
+        raise InputError("The model does not know its target's name. Give it with --target.")
+    if (fitted.task.kind == "ranking") != (wanted.qid is not None):
+        raise InputError("--qid names the query column: a ranker needs it, and no other model.")
+    labels = getattr(model, "classes_", np.empty(0))
+    words = [
+        *(wanted.target if labels.dtype.kind in "OU" else ()),
+        *filter(None, [wanted.group, wanted.qid]),
+    ]
+    parts = data.parts_for(fitted, [name for name in words if name not in fitted.schema.names])
+    with blaming(data):
+        first = next(parts)
+        # A new file need not have the weights and groups that training had.
+        for role in (role for role in ("weight", "group") if role not in named):
+            if (
+                (name := getattr(wanted, role))
+                and name not in first
+                and not loose_matches([name], list(first))
+            ):
+                wanted = replace(wanted, **{role: None})  # type: ignore[arg-type]
+        wanted, by = wanted.found_in(first), by and column_named(first, by, "--by")
+        rows = labelled_parts(chain([first], parts), wanted, fitted, data)
+        return tallied(
+            fitted.task, predicted(model, rows, wanted.names(), cluster), wanted, str(data), by
+        )
+
+
+def labelled_parts(
+    parts: Iterable[pd.DataFrame], roles: Roles, fitted: Fitted, data: Data | None
+) -> Iterator[pd.DataFrame]:
+    """With `data`, rows without a target are counted in a warning."""
+    known = [label for label in fitted.task.output_names if isinstance(label, str)]
+    n_rows = n_labelled = 0
+    for part in parts:
+        kept = has_target(part, roles.target)
+        n_rows, n_labelled = n_rows + len(part), n_labelled + int(kept.sum())
+        if kept.any():
+            yield with_labels_merged(part if kept.all() else part[kept], roles.target, known)
+    if data is not None:
+        report_unlabelled(n_rows, n_labelled, roles, data)
+
+
+def tallied(
+    task: Task,
+    pairs: Iterable[tuple[pd.DataFrame, Floats]],
+    roles: Roles,
+    source: str,
+    by: str | None = None,
+) -> Evaluation:
+    """Score the rows whose predictions are not NaN."""
+    whole, segments = Tally(task), dict[str, Tally]()
+    if roles.qid is not None:  # a query's rows may lie anywhere
+        needed = list({*roles.names(), *filter(None, [by])})
+        frames, found = zip(*((frame[needed], each) for frame, each in pairs), strict=True)
+        pairs = [(pd.concat(frames), np.concatenate(found))]
+    for frame, predictions in pairs:
+        columns = _scored_columns(task, frame, predictions.reshape(len(frame), -1), roles)
+        is_scored = ~np.isnan(columns[0][:, 0]) & (columns[2] > 0)
+        _add(whole, columns, is_scored)
+        names = (
+            np.empty(0)
+            if by is None
+            else as_cells(raw_column(frame[by], by)).map(
+                lambda x: to_level(x) or "(missing)", object
+            )
+        )
+        for name in pd.unique(names):
+            if name not in segments and len(segments) == _MOST_SEGMENTS:
+                raise InputError(
+                    f"--by {by} has over {_MOST_SEGMENTS} values. Choose a column with fewer."
+                )
+            _add(
+                segments.setdefault(name, Tally(task, 20_000)), columns, is_scored & (names == name)
+            )
+    baseline = describe_baseline(task)
+    parts = [
+        Evaluation(name, each.n_rows, each.scores(), baseline) for name, each in segments.items()
+    ]
+    parts.sort(key=lambda each: (-each.rows, each.source))
+    return Evaluation(
+        source, whole.n_rows, whole.scores(), baseline, whole.lift(), parts, whole.kept
+    )
+
+
+def _scored_columns(
+    task: Task, frame: pd.DataFrame, predictions: Floats, roles: Roles
+) -> list[Any]:
+    """The arguments of `Tally.add`."""
+    n_rows, weight, units = len(frame), np.ones(len(frame)), None
+    y = task.encode(Targets.read(roles.y(frame), n_rows, "evaluate"))
+    if roles.weight is not None:
+        cells = frame[roles.weight]  # in one part of a file, all may be zero
+        weight *= read_weights(cells, f"Column {roles.weight!r}", n_rows) if cells.any() else 0
+    if name := roles.group or roles.qid:
+        cells = as_cells(raw_column(frame[name], f"Column {name!r}"))
+        units = pd.util.hash_array(np.array([str(to_level(x)) for x in cells.distinct], object))[
+            cells.index
+        ]
+    query = (
+        None
+        if roles.qid is None
+        else read_groups(frame[roles.qid], f"Column {roles.qid!r}", n_rows)
+    )
+    return [predictions, y, weight, units, query]
+
+
+def _add(tally: Tally, columns: list[Any], rows: Any) -> None:
+    if rows.any():
+        tally.add(*(None if each is None else each[rows] for each in columns))  # type: ignore[arg-type]

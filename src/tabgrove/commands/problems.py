@@ -1,0 +1,188 @@
+"""A file and some flags as something to learn: its inputs, its target and its task."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.commands.data import Data, Roles, blaming, column_named, column_or_none, labelled
+from tabgrove.errors import InputError
+from tabgrove.estimator import registry
+from tabgrove.reading.sources import FileTable
+from tabgrove.reading.targets import has_target
+from tabgrove.settings import check_settings, with_settings
+from tabgrove.table.cells import is_missing_word, to_number
+from tabgrove.table.inference import all_readable, are_numbers
+
+TASKS = {
+    "classification": "classification",
+    "binary": "classification",
+    "multiclass": "classification",
+    "multilabel": "classification",
+    "regression": "regression",
+    "ranking": "ranking",
+}
+_MOST_NUMBERED_CLASSES = 10
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+@dataclass(frozen=True)
+class Question:
+    """What `fit`, `tune` and `compare` are all told."""
+
+    data: Data
+    roles: Roles
+    task: str | None = None
+    drop: Sequence[str] = ()
+    time: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Problem:
+    data: Data
+    roles: Roles  # as the file spells them
+    task: str
+    reason: str
+    frame: pd.DataFrame  # the rows that have a target, or a sample of them
+    inputs: list[str]
+    source: FileTable | None  # where the rows are too many for memory
+    settings: dict[str, Any]
+
+    @classmethod
+    def read(cls, question: Question, *, may_stream: bool) -> Problem:
+        settings, kinds = dict(question.settings), question.settings.get("column_kinds")
+        kinds = dict(kinds) if isinstance(kinds, Mapping) else {}
+        words = [
+            name
+            for name, kind in kinds.items()
+            if isinstance(name, str) and kind not in ("number", "date")
+        ]
+        data = question.data.with_options(as_text=[*question.data.options.as_text, *words])
+        found = data.to_fit() if may_stream else data.whole()
+        source, frame = (found, found.sample) if isinstance(found, FileTable) else (None, found)
+        with blaming(data):
+            roles = replace(question.roles.found_in(frame), missing=list(data.options.missing))
+            if (
+                frame.attrs["tabgrove"]["format"] == "LibSVM"
+                and "qid" in frame
+                and roles.qid is None
+            ):
+                ranks = question.task in (None, "ranking")
+                roles = replace(roles, qid="qid") if ranks else replace(roles, group="qid")
+            dropped = [column_named(frame, name, "--drop") for name in question.drop]
+            if time := question.time and column_named(frame, question.time, "--time"):
+                settings["time_column"] = time
+                if time in dropped:  # order by it, but do not learn from it
+                    dropped.remove(time)
+                    settings["column_kinds"] = kinds | {time: "ignore"}
+            frame = (
+                frame[has_target(frame, roles.target)] if source else labelled(frame, roles, data)
+            )
+            if not (inputs := [name for name in frame if name not in {*roles.names(), *dropped}]):
+                raise InputError("no column is left to learn from. Drop fewer.")
+            task, reason = _choose_task(question.task, roles, frame)
+        if source is not None:
+            source = source.without([name for name in dropped if name not in roles.names()])
+        return cls(data, roles, task, reason, frame, inputs, source, settings)
+
+    @property
+    def X(self) -> pd.DataFrame:
+        return self.frame[self.inputs]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.frame) if self.source is None else self.source.n_rows
+
+    def describe(self) -> str:
+        return (
+            f"Task: {self.task} ({self.reason}). {self.n_rows:,} rows, {len(self.inputs)} input "
+            "columns."
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        """Of `fit`."""
+        roles = self.roles
+        names = {"sample_weight": roles.weight, "groups": roles.group} | (
+            {"qid": roles.qid} if roles.qid else {}
+        )
+        if self.source is not None:
+            return {"X": self.source, "y": roles.target, **names}
+        return {"X": self.X, "y": roles.y(self.frame)} | {
+            k: column_or_none(self.frame, v) for k, v in names.items()
+        }
+
+    def estimator(self, family: str | None, preset: str | None = None) -> Any:
+        """Without a family, the blend; it does not rank."""
+        family = family or (
+            registry.RANKING_FAMILY if self.task == "ranking" else registry.DEFAULT_FAMILY
+        )
+        try:
+            model = with_settings(
+                registry.estimator_for(family, self.task), self.settings, "--set", preset
+            )
+        except InputError as error:
+            if family != "auto" or self.task == "ranking":
+                raise
+            raise InputError(
+                f"{error} For one family's settings or presets, add --model."
+            ) from error
+        check_settings(model)
+        return model
+
+
+def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
+    """NAME=VALUE, where the value is a Python or JSON literal, or else plain text."""
+    settings = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, such as n_bags=1; got {assignment!r}.")
+        try:
+            value = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError):
+            value = _WORDS.get(text.lower(), text)
+        settings[name.replace("-", "_")] = value
+    return settings
+
+
+def _choose_task(asked: str | None, roles: Roles, frame: pd.DataFrame) -> tuple[str, str]:
+    """The task, and why."""
+    if asked is not None and asked not in TASKS:
+        raise InputError(f"--task must be one of {', '.join(TASKS)}; got {asked!r}.")
+    task = TASKS.get(asked or "")
+    if task is not None and (task == "ranking") != (roles.qid is not None):
+        raise InputError("--task ranking and --qid go together. Give both or neither.")
+    if roles.qid is not None:
+        return "ranking", f"queries in {roles.qid!r}"
+    if task is not None:
+        return task, "as asked"
+    task, reason = _infer_task(frame[roles.target])
+    return task, f"inferred: {reason}; --task overrides"
+
+
+def _infer_task(targets: pd.DataFrame) -> tuple[str, str]:
+    cells = pd.unique(targets.to_numpy(object).ravel()).tolist()
+    if not are_numbers(cells) or all(map(is_missing_word, cells)):
+        words = [cell for cell in cells if not all_readable([cell], to_number)]
+        if len(cells) > 20 and (0 < len(words) < len(cells) / 10 or len(cells) > len(targets) / 2):
+            raise InputError(
+                f"the target has {len(cells):,} different values, such as {(words or cells)[0]!r}, "
+                "which is no plain number. Correct such cells for regression, or give "
+                "--task classification."
+            )
+        return "classification", f"{len(cells)} labels"
+    values = np.array([to_number(cell) for cell in cells])
+    if targets.shape[1] > 1:
+        is_labels = set(values) <= {0, 1}
+        return (
+            ("classification", "several labels") if is_labels else ("regression", "several numbers")
+        )
+    if (values == values.round()).all() and len(values) <= _MOST_NUMBERED_CLASSES:
+        return "classification", f"{len(values)} different whole numbers"
+    return "regression", f"{len(values):,} different numbers"

@@ -1,0 +1,45 @@
+"""From a file to the best settings of one family, and a model with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tabgrove.commands.data import blaming
+from tabgrove.commands.fit import save_with_roles
+from tabgrove.commands.outputs import check_outputs
+from tabgrove.commands.problems import Problem, Question
+from tabgrove.tune.search import OptunaSearch
+
+
+@dataclass(frozen=True)
+class Tuned:
+    path: str
+    trials: int
+    best_score: float
+    default_score: float | None
+    best_settings: dict[str, Any]
+
+
+def tune_file(
+    question: Question, family: str, out: Path, tell: Callable[[str], None], **search: Any
+) -> Tuned:
+    """`search` are settings of `OptunaSearch`."""
+    check_outputs({"--out": out, "--study": search["study"]}, [question.data.path])
+    problem = Problem.read(question, may_stream=False)
+    model = problem.estimator(family)
+    tell(problem.describe())
+    with blaming(problem.data):
+        found = OptunaSearch(model, random_state=model.random_state, **search).fit(
+            **problem.arguments()
+        )
+    save_with_roles(found.best_estimator_, problem, out)
+    tell(f"Saved the model as {out}.")
+    untuned = (
+        each.value for each in found.study_.trials if not each.params and each.value is not None
+    )
+    return Tuned(
+        str(out), len(found.trials_), found.best_score_, next(untuned, None), found.best_params_
+    )

@@ -1,1 +1,0 @@
-"""What every family shares: the estimator contract, splits, bagging, files and threads."""

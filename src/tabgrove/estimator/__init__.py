@@ -1,0 +1,1 @@
+"""The scikit-learn face: classes that store settings, start a fit, and serve its result."""

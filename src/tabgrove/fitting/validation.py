@@ -1,0 +1,59 @@
+"""From the `validation`, `n_bags` and `time_column` settings to each bag's rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.errors import InputError
+from tabgrove.targets import splits
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Task
+
+_MOST_HELD_OUT = 50_000  # per bag, with "auto": more rows are better spent on training
+
+Fold = tuple[Sample, Sample | None]  # training rows, held-out rows
+
+
+@dataclass(frozen=True)
+class Validation:
+    setting: Any  # "auto", a fraction, a splitter or None
+    n_bags: int
+    every_split: bool  # a splitter decides the number of bags
+    times: Floats | None  # of all the rows
+    time_column: str | int | None
+
+    def folds(self, task: Task, everything: Sample, given: Sample | None, seed: int) -> list[Fold]:
+        """One per bag. `given` are the user's own validation rows, which override the setting."""
+        train = everything.weighted_rows()
+        if given is not None or self.setting is None:
+            return [(train, given)] * self.n_bags
+        chosen = self._splits(task, everything, train, seed)
+        return [(train.take(a), train.take(b) if len(b) else None) for a, b in chosen]
+
+    def _splits(
+        self, task: Task, everything: Sample, train: Sample, seed: int
+    ) -> list[splits.Split]:
+        if splits.is_splitter(self.setting):
+            if self.times is not None:
+                raise InputError("Give either a splitter as validation or a time_column, not both.")
+            chosen = splits.splitter_splits(
+                self.setting, everything.y, everything.group, train.rows
+            )
+            return chosen if self.every_split else chosen[-self.n_bags :]
+        fraction = self.setting
+        if fraction == "auto":
+            in_folds = self.n_bags > 1 and self.times is None
+            fraction = 1 / self.n_bags if in_folds else splits.SINGLE_BAG_FRACTION
+            fraction = min(fraction, _MOST_HELD_OUT / len(train))
+        if self.times is not None:
+            return [
+                splits.time_split(self.times[train.rows], fraction, self.time_column)
+            ] * self.n_bags
+        strata, rng = task.strata(train.y), np.random.default_rng(seed)
+        return splits.random_splits(
+            len(train), self.n_bags, fraction, strata=strata, groups=train.group, rng=rng
+        )

@@ -1,1 +1,0 @@
-"""The work behind each command: from files to models, scores and predictions."""

@@ -1,0 +1,1 @@
+"""A fitted model, with its calibration, decisions, intervals, explanations and drift checks."""

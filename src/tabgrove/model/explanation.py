@@ -1,0 +1,202 @@
+"""Explanations with one meaning for every family: sampled Shapley values of the predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import InputError
+from tabgrove.table.showing import show_cell, show_change
+from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample
+
+Predict = Callable[[Table], Floats]
+
+BACKGROUND_ROWS = 24
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MOST_DRAWN_FROM = 200_000
+_CELLS_AT_ONCE = 5_000_000
+_SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """How far each column moved each row's prediction from the base value.
+
+    `base_values + values.sum(axis=1)` equals `predict_proba`, or a regressor's `predict`.
+
+    Attributes
+    ----------
+    values : array [rows, original columns, outputs]
+    base_values : array [rows, outputs]
+        The mean prediction over the background rows; the same for every row.
+    data : array [rows, original columns]
+        The cells that were explained.
+    feature_names, output_names : list
+    scale : "probability" or "prediction"
+        What the values add up to. A prediction is in the target's own units.
+    """
+
+    values: Floats
+    base_values: Floats
+    data: Array
+    feature_names: list[str]
+    output_names: list[Any]
+    scale: str = "prediction"
+
+    def to_frame(self, output: Any = None) -> pd.DataFrame:
+        """One value per row and column, for a class or target.
+
+        By default that is the only output, the second of two, or else each row's highest.
+        """
+        values, _ = self._select(output)
+        return pd.DataFrame(values, columns=self.feature_names)
+
+    def top(self, n: int = 3, output: Any = None) -> pd.DataFrame:
+        """Each row's `n` largest contributions, one per line. `output` is as in `to_frame`.
+
+        "reason" says it in words, and "output", "scale" and "base" say what it is about.
+        """
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise InputError(f"n must be a whole number of 1 or more; got {n!r}.")
+        values, outputs = self._select(output)
+        order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :n]
+        (rows, ranks), columns = np.indices(order.shape).reshape(2, -1), order.ravel()
+        found = pd.DataFrame(
+            {
+                "row": rows,
+                "rank": ranks + 1,
+                "column": [self.feature_names[column] for column in columns],
+                "value": self.data[rows, columns],
+                "contribution": values[rows, columns],
+                "output": [self.output_names[number] for number in outputs[rows]],
+                "scale": self.scale,
+                "base": self.base_values[rows, outputs[rows]],
+            }
+        )
+        parts = zip(found["column"], self.data[rows, columns], found["contribution"], strict=True)
+        return found.assign(
+            reason=[f"{name} = {show_cell(cell)}, {show_change(by)}" for name, cell, by in parts]
+        )
+
+    def to_shap(self, output: Any = None) -> Any:
+        """A `shap.Explanation` of one class or target, for the plots of `shap`."""
+        import shap
+
+        values, outputs = self._select(output)
+        cells = pd.DataFrame(self.data).infer_objects()
+        numbers = cells.apply(lambda c: c if c.dtype.kind in "biuf" else pd.factorize(c)[0])
+        return shap.Explanation(
+            values,
+            self.base_values[np.arange(len(values)), outputs],
+            numbers.to_numpy(float),
+            self.data,
+            feature_names=self.feature_names,
+        )
+
+    def __repr__(self) -> str:
+        return "Explanation({} rows, {} columns, {} outputs)".format(*self.values.shape)
+
+    def _select(self, output: Any) -> tuple[Floats, Ints]:
+        n_rows, _, n_outputs = self.values.shape
+        if output is None and n_outputs > 2:
+            outputs = (self.base_values + self.values.sum(axis=1)).argmax(axis=1)
+        elif output is None:
+            outputs = np.full(n_rows, n_outputs - 1)
+        elif output in self.output_names:
+            outputs = np.full(n_rows, self.output_names.index(output))
+        else:
+            raise InputError(f"output must be one of {self.output_names}; got {output!r}.")
+        return self.values[np.arange(n_rows), :, outputs], outputs
+
+
+def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[Floats, Floats]:
+    """Values [rows, columns, outputs] and the base value [outputs].
+
+    A walk starts at a background row and takes on the explained row's cells one at a time,
+    crediting each with the change that it makes. The changes add up exactly, however few the
+    walks. Each background row has a fixed order of columns, walked in both directions, so a
+    row's explanation never depends on the rows beside it.
+    """
+    n_columns, n_walks = table.layout.n_columns, 2 * len(background)
+    orders = np.random.default_rng(0).random((len(background), n_columns)).argsort(axis=1)
+    turns = np.concatenate([orders, orders[:, ::-1]]).argsort(axis=1)
+    starts = np.tile(predict(background), (2, 1))
+    values = np.zeros((len(table), n_columns, starts.shape[1]))
+
+    size = max(table.row_size, background.row_size)
+    walks_at_once = max(1, _CELLS_AT_ONCE // (size * max(size, starts.shape[1])))
+    for first in range(0, len(table) * n_walks, walks_at_once):
+        pairs = np.arange(first, min(first + walks_at_once, len(table) * n_walks))
+        rows, walks = np.divmod(pairs, n_walks)
+        own, other = table.take(rows), background.take(walks % len(background))
+        # A cell that the two rows share changes nothing, so it needs no prediction.
+        pair, column = own.differences(other)
+        order = np.lexsort((turns[walks[pair], column], pair))
+        pair, column, walk = pair[order], column[order], walks[pair[order]]
+        taken = partial(_is_taken, turns, walk, turns[walk, column])
+        after = _predict_distinct(predict, own.take(pair).mixed_with(other.take(pair), taken))
+        is_first = np.diff(pair, prepend=-1) != 0
+        before = np.where(is_first[:, None], starts[walk], np.roll(after, 1, axis=0))
+        np.add.at(values, (rows[pair], column), (after - before) / n_walks)
+    return values, starts.mean(axis=0)
+
+
+def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator) -> Table:
+    """A few training rows whose predictions span those of all, so that their mean is typical."""
+    pool = sample.table.take(_draw_rows(sample, 20 * BACKGROUND_ROWS, rng))
+    predictions = predict(pool)
+    order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
+    return pool.take(order[10::20])
+
+
+def shuffle_effects(
+    predict: Predict, sample: Sample, rng: np.random.Generator, *, hurry: bool = False
+) -> Floats:
+    """Per column, how far predictions move on average when its cell comes from another row."""
+    n_columns = sample.table.layout.n_columns
+    n_rows = int(np.clip(_SHUFFLED_CELLS // n_columns, 2, 4 if hurry else 400))
+    own, other = (sample.table.take(_draw_rows(sample, n_rows, rng)) for _ in range(2))
+    before, effects = predict(own), np.zeros(n_columns)
+    all_rows, all_columns = own.differences(other)
+    at_once = max(1, _CELLS_AT_ONCE // own.row_size)
+    for first in range(0, len(all_rows), at_once):
+        rows, columns = all_rows[first : first + at_once], all_columns[first : first + at_once]
+        after = predict(own.take(rows).mixed_with(other.take(rows), partial(_is_kept, columns)))
+        effects += np.bincount(columns, np.abs(after - before[rows]).sum(axis=1), n_columns)
+    return effects / n_rows
+
+
+def _predict_distinct(predict: Predict, table: Table) -> Floats:
+    """Walks meet: all of a row's end at it, and categories allow only so many rows."""
+    if table.layout.sparse or len(table) < 2:
+        return predict(table)
+    cells = np.hstack([table.numbers.view(np.int32), table.codes])
+    keys = np.zeros(len(cells), np.uint64)
+    for column in cells.T:
+        keys = (keys ^ keys >> np.uint64(29) ^ column.astype(np.uint64)) * _ODD_MULTIPLIER
+    _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+    if not np.array_equal(cells[first][index], cells):  # two rows share a key
+        return predict(table)
+    rows = np.sort(first)  # neighbours in a walk take like paths through trees, which is quicker
+    return np.asarray(predict(table.take(rows))[np.searchsorted(rows, first)[index]])
+
+
+def _is_taken(turns: Ints, walk: Ints, turn: Ints, rows: Ints, columns: Ints) -> Array:
+    return np.asarray(turns[walk[rows], columns] <= turn[rows])
+
+
+def _is_kept(shuffled: Ints, rows: Ints, columns: Ints) -> Array:
+    return np.asarray(shuffled[rows] != columns)
+
+
+def _draw_rows(sample: Sample, count: int, rng: np.random.Generator) -> Ints:
+    sample = sample.thinned(_MOST_DRAWN_FROM)
+    weight = sample.weight.astype(np.float64)
+    return np.asarray(rng.choice(sample.rows, count, p=weight / weight.sum()))

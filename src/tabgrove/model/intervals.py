@@ -1,0 +1,126 @@
+"""Prediction intervals by normalised conformal prediction (Papadopoulos et al., 2008).
+
+A small forest learns how large the held-out errors are, from a row's prediction and its main
+columns. Each error is divided by that forest's out-of-bag guess for it, and the quantiles of these
+ratios turn the guess for a new row into its interval.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import InputError
+from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample
+
+_MOST_ROWS = 10_000
+_MOST_SLOTS = 16
+_TREES, _LEAVES, _ROWS_PER_LEAF = 16, 64, 20
+_FLOOR = 0.1  # of the mean error: no row is taken to be easier than about this
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """For one target. The trees' nodes lie in flat arrays, and a leaf is its own child."""
+
+    slots: Ints  # of the table's numbers and then its codes; the prediction comes before them
+    roots: Ints
+    features: Ints
+    cuts: Floats
+    children: Ints  # [nodes, 2]
+    sizes: Floats  # the mean error in a node
+    ratios: Floats  # rising
+    shares: Floats  # of the held-out weight, up to and with each ratio
+
+    @classmethod
+    def fit(
+        cls, held_out: Sample, predictions: Floats, errors: Floats, importances: Floats, seed: int
+    ) -> Intervals:
+        """`predictions` and `errors` are [held-out rows], in the task's encoded units."""
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        rng, layout = np.random.default_rng(seed), held_out.table.layout
+        used = np.sort(rng.permutation(len(held_out))[:_MOST_ROWS])
+        sample, errors = held_out.take(used), errors[used]
+        sources = np.r_[layout.number_sources, layout.code_sources]
+        slots = np.argsort(-importances[sources], kind="stable")[
+            : 0 if layout.sparse else _MOST_SLOTS
+        ]
+        x = _inputs(sample.table.take(sample.rows), predictions[used], slots)
+        sizes = np.abs(errors) + (_FLOOR * np.abs(errors).mean() or 1e-30)
+        forest = ExtraTreesRegressor(
+            _TREES, max_leaf_nodes=_LEAVES, min_samples_leaf=_ROWS_PER_LEAF, bootstrap=True,
+            oob_score=lambda *_: 0.0, random_state=seed,
+        )  # fmt: skip
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # handled below
+            guesses = forest.fit(x, sizes).oob_prediction_
+        ratios = errors / np.where(guesses > 0, guesses, sizes.mean())  # 0 if every tree drew it
+        order = np.argsort(ratios)
+        weight = np.cumsum(sample.weight[order], dtype=np.float64)
+        shares = weight / (weight[-1] * (1 + 1 / len(weight)))  # the new row counts as one more
+        return cls(slots, *_flattened([each.tree_ for each in forest]), ratios[order], shares)
+
+    def reach(self, table: Table, predictions: Floats, coverage: float) -> Floats:
+        """[rows, 2]: what to add to the predictions. Each side misses equally often."""
+        tail = (1 - coverage) / 2
+        low, high = np.searchsorted(self.shares, [tail + 1e-12, 1 - tail - 1e-12]) - [1, 0]
+        if low < 0 or high == len(self.shares):
+            raise InputError(
+                f"coverage={coverage} needs at least {np.ceil(1 / tail - 1 - 1e-9):.0f} held-out "
+                f"rows, and the fit had {len(self.shares)}. Lower it, or fit on more rows."
+            )
+        x, rows = _inputs(table, predictions, self.slots), np.arange(len(table))[:, None]
+        before, nodes = None, np.tile(self.roots, (len(table), 1))
+        while not np.array_equal(before, nodes):  # type: ignore[arg-type]
+            is_right = x[rows, self.features[nodes]] > self.cuts[nodes]
+            before, nodes = nodes, self.children[nodes, is_right.astype(np.intp)]
+        return np.asarray(self.sizes[nodes].mean(axis=1)[:, None] * self.ratios[[low, high]])
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_slots: int) -> Intervals:
+        found = cls(**state)
+        n_nodes = len(checked(found.children, np.int64, None, 2))
+        require_indices(checked(found.slots, np.int64, None), n_slots)
+        require_indices(checked(found.features, np.int64, n_nodes), 1 + len(found.slots))
+        require_indices(
+            np.r_[checked(found.roots, np.int64, None), found.children.ravel()], n_nodes
+        )
+        require((np.arange(n_nodes) <= found.children.T).all(), "a tree has a loop")
+        checked(found.cuts, np.float64, n_nodes)
+        checked(found.sizes, np.float64, n_nodes)
+        checked(found.shares, np.float64, len(checked(found.ratios, np.float64, None)))
+        return found
+
+
+def _inputs(table: Table, predictions: Floats, slots: Ints) -> Floats:
+    """A missing number lies below all others."""
+    n_numbers = len(table.layout.number_sources)
+    columns = [
+        table.numbers[:, i] if i < n_numbers else table.codes[:, i - n_numbers] for i in slots
+    ]
+    x = np.column_stack([predictions, *columns])
+    return np.nan_to_num(np.arcsinh(x), nan=-80).astype(np.float32)
+
+
+def _flattened(trees: list[Any]) -> tuple[Array, Array, Array, Array, Array]:
+    roots = np.cumsum([0] + [tree.node_count for tree in trees], dtype=np.int64)[:-1]
+    children = []
+    for root, tree in zip(roots, trees, strict=True):
+        own = np.c_[tree.children_left, tree.children_right]
+        children.append(root + np.where(own < 0, np.arange(len(own))[:, None], own))
+    return (
+        roots,
+        np.concatenate([np.maximum(tree.feature, 0) for tree in trees], dtype=np.int64),
+        np.concatenate([tree.threshold for tree in trees]),
+        np.concatenate(children, dtype=np.int64),
+        np.concatenate([tree.value.ravel() for tree in trees]),
+    )

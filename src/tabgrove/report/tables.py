@@ -1,0 +1,81 @@
+"""Results as small tables of text, for the terminal and for reports."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from tabgrove.table.showing import show_cell, show_number
+
+if TYPE_CHECKING:
+    from tabgrove.commands.compare import Comparison
+    from tabgrove.commands.evaluate import Evaluation
+
+
+def scores(evaluation: Evaluation) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "score": name,
+            "model": show_number(each.value),
+            "95% interval": f"{show_number(each.low)} to {show_number(each.high)}",
+            "baseline": show_number(each.baseline),
+        }
+        for name, each in evaluation.scores.items()
+    )
+
+
+def segments(evaluation: Evaluation, by: str) -> pd.DataFrame:
+    """Each score with its baseline in brackets."""
+    return pd.DataFrame(
+        {f"{by} ": show_cell(part.source), "rows": f"{part.rows:,}"}
+        | {
+            name: f"{show_number(each.value)} ({show_number(each.baseline)})"
+            for name, each in part.scores.items()
+        }
+        for part in evaluation.segments
+    ).fillna("")
+
+
+def lift(evaluation: Evaluation) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "top rows": f"{line['top_share']:.0%}",
+            "rate in this tenth": f"{line['rate']:.1%}",
+            "lift": f"{line['lift']:.2f}",
+            "found so far": f"{line['found_share']:.0%}",
+        }
+        for line in evaluation.lift
+    )
+
+
+def leaderboard(lines: Any) -> pd.DataFrame:
+    """The members that were never started share one line."""
+    board = pd.DataFrame(lines)
+    is_untried = (board["seconds"] == 0) & (board["status"] == "out of time")
+    if is_untried.sum() > 1:
+        board = pd.concat(
+            [board[~is_untried], board[is_untried][:1].assign(member=f"{is_untried.sum()} more")]
+        )
+    return pd.DataFrame(
+        {
+            "member": line.member,
+            "score": "" if pd.isna(line.score) else show_number(line.score),
+            "seconds": f"{line.seconds:.1f}",
+            "weight": f"{line.weight:.0%}",
+            "status": line.status,
+        }
+        for line in board.itertuples()
+    )
+
+
+def comparison(found: Comparison) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"model": each.model}
+        | {
+            name: f"{show_number(mean)} ± {show_number(each.spreads[name], 2)}"
+            for name, mean in each.scores.items()
+        }
+        | {"fit s": f"{each.fit_seconds:.2f}", "predict s": f"{each.predict_seconds:.3f}"}
+        for each in found.results
+    ).fillna("")

@@ -1,0 +1,185 @@
+"""Running tasks on Ray. Outside `connected`, the same calls run on this machine's threads."""
+
+from __future__ import annotations
+
+import contextvars
+import io
+import logging
+import os
+import pickle
+import secrets
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from unittest import mock
+
+import numpy as np
+
+from tabgrove.errors import InputError, needing
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import map_tasks, thread_budget
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SHARED_BYTES = 2**18
+_RETRIES = 3
+
+
+class Cluster:
+    """Each task takes one core, and large things go to the object store once."""
+
+    def __init__(self, ray: Any) -> None:
+        self.ray, self._lock = ray, threading.Lock()
+        self._stored: dict[int, Any] = {}
+        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run_task)
+
+    @property
+    def n_cores(self) -> int:
+        return max(1, int(self.ray.cluster_resources().get("CPU", 1)))
+
+    def call(self, function: Callable[[], Result], deadline: Deadline | None) -> Result:
+        """Raises `Abandoned` if the deadline is cancelled first."""
+        task = self._task.remote(*self._packed(function))
+        while not self.ray.wait([task], timeout=0.1)[0]:
+            if deadline is not None and deadline.cancelled:
+                self.ray.cancel(task, force=True)
+                raise Abandoned
+        try:
+            result: Result = pickle.loads(self.ray.get(task))
+        except self.ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+        return result
+
+    def _packed(self, function: Callable[[], Any]) -> tuple[bytes, list[Any]]:
+        content, references, reference_to = io.BytesIO(), list[Any](), self._reference_to
+        numbers: dict[int, int] = {}
+
+        class Packer(self.ray.cloudpickle.Pickler):  # type: ignore[name-defined]
+            def persistent_id(self, value: Any) -> int | None:
+                is_large = isinstance(value, np.ndarray) and value.nbytes >= _SHARED_BYTES
+                if not (is_large or getattr(type(value), "is_shared", False) is True):
+                    return None
+                if id(value) not in numbers:
+                    numbers[id(value)] = len(references)
+                    references.append(reference_to(value))
+                return numbers[id(value)]
+
+        Packer(content, protocol=5).dump(function)
+        return content.getvalue(), references
+
+    def _reference_to(self, value: Any) -> Any:
+        with self._lock:
+            if id(value) not in self._stored:
+                self._stored[id(value)] = self.ray.put(value)
+                weakref.finalize(value, self._stored.pop, id(value), None)
+            return self._stored[id(value)]
+
+
+class Abandoned(Exception):
+    """A remote task was given up, as its fit was stopped."""
+
+
+_cluster: contextvars.ContextVar[Cluster | None] = contextvars.ContextVar("cluster", default=None)
+
+
+def current() -> Cluster | None:
+    return _cluster.get()
+
+
+@contextmanager
+def connected(address: str | None, n_cores: int) -> Iterator[None]:
+    """ "local" starts a Ray of its own. A Ray that the program has started is used as it is."""
+    if address is None or current() is not None:
+        yield
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":
+        keep_token_in_memory()
+    with needing("cluster", "A cluster"):
+        import ray
+    is_ours = not ray.is_initialized()
+    if is_ours:
+        # Without address="local", Ray joins any cluster that it finds.
+        embedded = {"num_cpus": n_cores, "include_dashboard": False} if address == "local" else {}
+        try:
+            with without_usage_reporter():
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **embedded)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(
+                f"cluster={address!r} cannot be joined ({error}). Give 'local', or the address "
+                "that `ray start --head` printed."
+            ) from error
+    token = _cluster.set(Cluster(ray))
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+        if is_ours:
+            ray.shutdown()
+
+
+def keep_token_in_memory() -> None:
+    """Give a new Ray an access token. Otherwise it would write one into the user's home folder."""
+    stored = os.environ.get("RAY_AUTH_TOKEN_PATH", os.path.expanduser("~/.ray/auth_token"))
+    if not os.path.exists(stored):
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())
+
+
+@contextmanager
+def without_usage_reporter() -> Iterator[None]:
+    """Keep a Ray that starts inside this block from starting its API server.
+
+    Without a dashboard, that process only reports usage. It asks the clouds' metadata addresses
+    where it runs before it looks at RAY_USAGE_STATS_ENABLED, and Ray has no setting against that.
+    """
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        yield
+
+
+def call(function: Callable[[], Result], deadline: Deadline | None = None) -> Result:
+    """On the cluster if there is one, and otherwise here."""
+    cluster = current()
+    return function() if cluster is None else cluster.call(function, deadline)
+
+
+def side_by_side(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Like `map_tasks`, for tasks that spend their time in `call`."""
+    return map_tasks(task, items) if current() is None else list(in_order(task, items))
+
+
+def in_order(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Lazily, with one item in flight per core of the cluster."""
+    if (cluster := current()) is None:
+        yield from map(task, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(n_cores := cluster.n_cores) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(contextvars.copy_context().run, task, item))
+                if len(pending) > 2 * n_cores:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _run_task(content: bytes, references: list[Any]) -> bytes:
+    import ray
+
+    # The store's arrays are read-only, for which Numba would compile every kernel again.
+    shared = [np.array(x) if isinstance(x, np.ndarray) else x for x in ray.get(references)]
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return shared[number]
+
+    with thread_budget(1):
+        result: bytes = ray.cloudpickle.dumps(Unpacker(io.BytesIO(content)).load()(), protocol=4)
+    return result

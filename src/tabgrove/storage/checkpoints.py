@@ -1,0 +1,93 @@
+"""What a fit has done so far, on disk, so that a killed one can go on."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tabgrove.errors import InputError, ModelFileError
+from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
+from tabgrove.targets.samples import Sample
+from tabgrove.version import __version__
+
+_WITHOUT_EFFECT = ("checkpoint", "cluster", "n_jobs", "time_limit", "verbose")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One named state in a fit's folder. Without a folder it keeps nothing."""
+
+    folder: Path | None = None
+    name: str = "fit"
+
+    @classmethod
+    def open(
+        cls, root: str | os.PathLike[str], settings: Mapping[str, Any], samples: Iterable[Sample]
+    ) -> Checkpoint:
+        """Other rows or settings get another folder, so that fits can share a root."""
+        folder = Path(root) / f"fit-{_fingerprint(settings, samples)}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_model_file(folder / "probe", {})
+        except OSError as error:
+            raise InputError(
+                f"checkpoint={os.fspath(root)!r} cannot be written ({error.strerror}). Choose "
+                "another folder."
+            ) from error
+        return cls(folder)
+
+    def __bool__(self) -> bool:
+        return self.folder is not None
+
+    def branch(self, name: object) -> Checkpoint:
+        return replace(self, name=f"{self.name}.{name}")
+
+    def load(self) -> dict[str, Any] | None:
+        try:
+            return None if self.folder is None else read_model_file(self.folder / self.name)
+        except (FileNotFoundError, ModelFileError):  # the work is simply done again
+            return None
+
+    def save(self, state: Callable[[], dict[str, Any]]) -> None:
+        if self.folder is None:
+            return
+        try:
+            found = state()
+        except InputError:  # it holds the user's own estimators
+            return
+        write_model_file(self.folder / self.name, found)
+
+    def kept(self, value: Any) -> Any:
+        """The value that the first attempt had here."""
+        if (state := self.load()) is not None:
+            return state["value"]
+        self.save(lambda: {"value": value})
+        return value
+
+    def remove(self) -> None:
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _fingerprint(settings: Mapping[str, Any], samples: Iterable[Sample]) -> str:
+    described = {
+        name: value if is_storable(value) or hasattr(value, "split") else type(value).__name__
+        for name, value in settings.items()
+        if name not in _WITHOUT_EFFECT
+    }
+    digest = hashlib.sha256(f"{__version__} {described}".encode())
+    for sample in samples:
+        table = sample.table
+        cells: Any = table.numbers
+        numbers = [cells.data, cells.indices, cells.indptr] if table.layout.sparse else [cells]
+        for part in (*numbers, table.codes, sample.y, sample.weight, sample.group, sample.query):
+            if part is not None:
+                digest.update(np.ravel(part).data)
+    return digest.hexdigest()[:16]

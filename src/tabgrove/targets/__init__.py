@@ -1,0 +1,1 @@
+"""What is to be predicted: tasks, rows with their targets, splits and scores."""

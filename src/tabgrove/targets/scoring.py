@@ -1,0 +1,109 @@
+"""Scoring held-out predictions with the task's own loss or one of scikit-learn's scorers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from tabgrove.arrays import Array, Floats
+from tabgrove.errors import InputError
+from tabgrove.targets import metrics
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
+
+
+def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
+    """A function of the sample's raw outputs; higher is better, and NaN means undefined."""
+    if isinstance(task, Ranking) and (scoring is None or str(scoring).startswith("ndcg")):
+        top, query = _ndcg_cutoff(scoring), sample.query
+        assert query is not None
+        relevance = task.decode(sample.y)[:, 0]
+        return lambda raw: metrics.ndcg(raw[:, 0], relevance, query, top, sample.weight)
+    # scikit-learn's log loss would refuse a fold that lacks a rare class.
+    if scoring is None or (scoring == "neg_log_loss" and isinstance(task, Classification)):
+        return lambda raw: -task.error(task.respond(raw), sample)
+    if isinstance(scoring, str) and scoring not in get_scorer_names():
+        raise InputError(
+            f"scoring={scoring!r} is unknown. sklearn.metrics.get_scorer_names() lists the names."
+        )
+    return _with_scorer(scoring, task, sample)
+
+
+def held_out_score(task: Task, raw: Floats, sample: Sample) -> dict[str, Any]:
+    """The task's own loss beside that of a constant, to keep with the model."""
+    if len(sample) == 0:
+        return {}
+    names = {"softmax": "log loss", "logistic": "log loss", "squared_error": "RMSE"}
+    if isinstance(task, Ranking):
+        score = make_score(None, task, sample)
+        name, value, baseline = "NDCG", score(raw), score(np.zeros_like(raw))
+    else:
+        name, value = names.get(task.loss, task.loss), task.error(task.respond(raw), sample)
+        baseline = task.error(np.tile(task.baseline, (len(sample), 1)), sample)
+    return {"metric": name, "value": value, "baseline": baseline, "rows": len(sample)}
+
+
+def _with_scorer(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
+    scorer, rows = get_scorer(scoring), sample.rows[:, None]
+    options = {"sample_weight": sample.weight} if np.ptp(sample.weight) > 0 else {}
+    truth = _truth(task, sample)
+
+    def score(raw: Floats) -> float:
+        predictions = task.respond(raw)
+        stand_in: Any = _Regressor(predictions)
+        if isinstance(task, Classification):
+            stand_in = _Classifier(predictions, task)
+        try:
+            return float(scorer(stand_in, rows, truth, **options))
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"scoring={scoring!r} cannot score these held-out rows: {error} "
+                "Choose a scorer that suits the task, or scoring=None."
+            ) from error
+
+    return score
+
+
+def _truth(task: Task, sample: Sample) -> Array:
+    if isinstance(task, Classification):
+        return sample.y.astype(int) if task.multilabel else task.classes[sample.y]
+    assert isinstance(task, Regression)
+    return flatten_single(task.decode(sample.y))
+
+
+def flatten_single(values: Floats) -> Floats:
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def _ndcg_cutoff(scoring: Any) -> int | None:
+    if scoring in (None, "ndcg"):
+        return None
+    cutoff = str(scoring).removeprefix("ndcg@")
+    if not cutoff.isdecimal() or int(cutoff) == 0:
+        raise InputError(
+            f"scoring={scoring!r} is unknown. Write 'ndcg', or for instance 'ndcg@10'."
+        )
+    return int(cutoff)
+
+
+class _Regressor(RegressorMixin, BaseEstimator):
+    """Scorers ask an estimator for predictions; this one has them ready."""
+
+    def __init__(self, predictions: Floats) -> None:
+        self.predictions = predictions
+
+    def predict(self, X: Any) -> Floats:
+        return flatten_single(self.predictions)
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    def __init__(self, probabilities: Floats, task: Classification) -> None:
+        self.probabilities, self.task, self.classes_ = probabilities, task, task.classes
+
+    def predict(self, X: Any) -> Array:
+        return self.task.decide(self.probabilities)
+
+    def predict_proba(self, X: Any) -> Floats:
+        return self.probabilities

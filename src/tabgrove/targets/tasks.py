@@ -1,0 +1,320 @@
+"""Tasks: how the user's targets become training targets, and raw outputs become predictions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import expit, softmax
+
+from tabgrove import limits
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import InputError
+from tabgrove.table.cells import is_missing, to_level
+from tabgrove.table.columns import read_numbers
+from tabgrove.table.frames import as_cells, raw_column, to_pandas
+from tabgrove.table.schema import listing
+from tabgrove.targets import metrics
+from tabgrove.targets.samples import Sample
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The user's y as a matrix, and the names that came with it."""
+
+    values: Array  # [rows, columns]
+    names: list[str] | None
+
+    @classmethod
+    def read(cls, y: Any, n_rows: int, owner: str, argument: str = "y") -> Targets:
+        if y is None:
+            raise InputError(f"{owner} requires y to be passed, but the target y is None.")
+        y = to_pandas(y.toarray() if sparse.issparse(y) else y)
+        labels = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+        values = np.asarray(y)
+        if values.dtype.kind == "U" and isinstance(y, list | tuple):
+            values = np.array(y, object)  # or NumPy would turn NaN into "nan"
+        if values.ndim not in (1, 2) or len(values) != n_rows or 0 in values.shape[1:]:
+            raise InputError(
+                f"{argument} must have one entry for each of the {n_rows} rows; "
+                f"got shape {values.shape}."
+            )
+        named = all(isinstance(label, str) for label in labels)
+        return cls(
+            values if values.ndim == 2 else values[:, None],
+            list(map(str, labels)) if named else None,
+        )
+
+    def label(self, column: int) -> str:
+        return f"The target {self.names[column]!r}" if self.names else "The target y"
+
+    def ordered_like(self, names: list[str] | None, n_columns: int) -> Targets:
+        if self.values.shape[1] != n_columns:
+            raise InputError(f"The target has {self.values.shape[1]} column(s), not {n_columns}.")
+        if not names or not self.names or sorted(names) != sorted(self.names):
+            return self
+        return Targets(self.values[:, [self.names.index(name) for name in names]], names)
+
+    def numbers(self) -> Floats:
+        numbers = np.empty(self.values.shape)
+        for column, values in enumerate(self.values.T):
+            label = self.label(column)
+            numbers[:, column] = read_numbers(raw_column(values, label), label)
+            if len(bad := np.flatnonzero(~np.isfinite(numbers[:, column]))):
+                raise InputError(
+                    f"{label} is missing (NaN) or infinity in {len(bad)} row(s), first in row "
+                    f"{bad[0]}. Drop those rows."
+                )
+        return numbers
+
+
+class Task(ABC):
+    """A family sees encoded targets, `loss` and `n_outputs`, and returns raw outputs."""
+
+    kind: ClassVar[str]
+    names: list[str] | None  # of the target's columns
+    loss: str
+    baseline: Floats  # the best constant prediction
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.baseline)
+
+    @property
+    def output_names(self) -> list[Any]:
+        """One per column of the predictions."""
+        if len(self.baseline) == 1:
+            return ["prediction"]
+        return self.names or list(range(len(self.baseline)))
+
+    @abstractmethod
+    def encode(self, targets: Targets) -> Array:
+        """Class numbers [rows], or floats [rows, outputs]."""
+
+    @abstractmethod
+    def respond(self, raw: Floats) -> Floats:
+        """Probabilities or values, [rows, outputs], in float64."""
+
+    @abstractmethod
+    def error(self, predictions: Floats, sample: Sample) -> float:
+        """The weighted loss in the user's units; lower is better."""
+
+    def strata(self, y: Array) -> Ints | None:
+        """Groups of rows that every fold should share evenly."""
+        return None
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    classes: Array
+    baseline: Floats
+    names: list[str] | None
+    loss: str  # "logistic" for two classes and for labels, else "softmax"
+    multilabel: bool
+    positive: int | None = None  # the class that `thresholds` is about
+    thresholds: list[float] | None = None  # one, or one per label
+    kind: ClassVar[str] = "classification"
+
+    @classmethod
+    def learn(cls, targets: Targets, weight: Floats) -> Classification:
+        if targets.values.shape[1] > 1:
+            shares = np.average(_indicators(targets), axis=0, weights=weight)
+            return cls(np.arange(len(shares)), shares, targets.names, "logistic", True)
+        classes, y = _classes(targets)
+        if len(classes) > limits.MOST_CLASSES:
+            raise InputError(
+                f"{targets.label(0)} has {len(classes):,} classes, over {limits.MOST_CLASSES:,}. "
+                "Use a regressor, or merge the rare ones."
+            )
+        shares = np.bincount(y, weight) / weight.sum()
+        if np.count_nonzero(shares) < 2:
+            raise InputError(
+                f"{targets.label(0)} has only one class with any weight, "
+                f"{classes.tolist()[np.argmax(shares)]!r}. A classifier needs at least two."
+            )
+        loss = "logistic" if len(classes) == 2 else "softmax"
+        return cls(classes, shares, targets.names, loss, False)
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self._is_binary else len(self.classes)
+
+    @property
+    def output_names(self) -> list[Any]:
+        return super().output_names if self.multilabel else list(self.classes.tolist())
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.classes) == 2 and not self.multilabel
+
+    def encode(self, targets: Targets) -> Array:
+        targets = targets.ordered_like(self.names, len(self.classes) if self.multilabel else 1)
+        if self.multilabel:
+            return _indicators(targets)
+        found, index = _classes(targets)
+        known = list(enumerate(self.classes.tolist()))
+        numbers = {to_level(label): i for i, label in known} | {label: i for i, label in known}
+        codes = [numbers.get(label, numbers.get(to_level(label))) for label in found.tolist()]
+        if None in codes:
+            raise InputError(
+                f"{targets.label(0)} has the class {found.tolist()[codes.index(None)]!r}, which "
+                f"the training rows lacked. The classes are {listing(self.classes.tolist())}."
+            )
+        return np.array(codes, np.int64)[index]
+
+    def respond(self, raw: Floats) -> Floats:
+        raw = raw.astype(np.float64)
+        if self.loss == "softmax":
+            return np.asarray(softmax(raw, axis=1))
+        return np.asarray(expit(raw * np.array([-1, 1]) if self._is_binary else raw))
+
+    def decide(self, probabilities: Floats) -> Array:
+        decided = self.decide_encoded(probabilities)
+        return decided if self.multilabel else np.asarray(self.classes[decided])
+
+    def decide_encoded(self, probabilities: Floats) -> Ints:
+        if self.multilabel:
+            says_yes = probabilities >= self.thresholds if self.thresholds else probabilities > 0.5
+            return says_yes.astype(np.int64)
+        if self.thresholds is None or self.positive is None:
+            return np.asarray(probabilities.argmax(axis=1))
+        others = np.where(np.arange(len(self.classes)) == self.positive, -1, probabilities)
+        says_yes = probabilities[:, self.positive] >= self.thresholds[0]
+        return np.where(says_yes, self.positive, others.argmax(axis=1))
+
+    def error(self, predictions: Floats, sample: Sample) -> float:
+        return float(np.average(metrics.log_losses(predictions, sample.y), weights=sample.weight))
+
+    def strata(self, y: Array) -> Ints:
+        return np.unique(y, axis=0, return_inverse=True)[1].ravel() if self.multilabel else y
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """Targets are standardised. With the Poisson loss they are only scaled, and raw is a log."""
+
+    centre: Floats
+    scale: Floats  # zero for a constant target, which is then predicted exactly
+    baseline: Floats
+    names: list[str] | None
+    loss: str  # "squared_error", "absolute_error", "poisson" or "quantile"
+    quantile: float = 0.5
+    kind: ClassVar[str] = "regression"
+
+    @classmethod
+    def learn(cls, targets: Targets, weight: Floats, loss: str, quantile: float = 0.5) -> Self:
+        y, weight = targets.numbers()[weight > 0], weight[weight > 0] / weight.sum()
+        mean = weight @ y
+        if loss == "poisson":
+            return cls(np.zeros_like(mean), mean, mean, targets.names, loss)
+        constant = y.min(axis=0) == y.max(axis=0)
+        if loss in ("absolute_error", "quantile"):
+            level = quantile if loss == "quantile" else 0.5
+            centre = np.quantile(y, level, axis=0, weights=weight, method="inverted_cdf")
+            scale = np.where(constant, 0, _robust_spread(y - centre, weight))
+            return cls(centre, scale, centre, targets.names, loss, level)
+        centre = np.where(constant, y[0], mean)
+        reach = np.where(constant, 1, np.abs(y - centre).max(axis=0))  # so squares cannot overflow
+        scale = reach * np.sqrt(weight @ ((y - centre) / reach) ** 2)
+        return cls(centre, scale, centre, targets.names, loss)
+
+    def encode(self, targets: Targets) -> Floats:
+        targets = targets.ordered_like(self.names, self.n_outputs)
+        y = targets.numbers()
+        if self.loss == "poisson" and (y < 0).any():
+            row, column = np.argwhere(y < 0)[0]
+            raise InputError(
+                f"{targets.label(column)} is {y[row, column]} in row {row}, but loss='poisson' "
+                "needs values of 0 or more. Use loss='squared_error'."
+            )
+        return self.standardise(y)
+
+    def standardise(self, y: Floats) -> Floats:
+        return (y - self.centre) / np.where(self.scale > 0, self.scale, 1)
+
+    def decode(self, y: Floats) -> Floats:
+        return self.centre + np.where(self.scale > 0, self.scale, 1) * y
+
+    def respond(self, raw: Floats) -> Floats:
+        raw = raw.astype(np.float64)
+        return self.centre + self.scale * (np.exp(raw) if self.loss == "poisson" else raw)
+
+    def error(self, predictions: Floats, sample: Sample) -> float:
+        y = self.decode(sample.y)
+        if self.loss == "squared_error":
+            unit = self.scale.max() or 1.0
+            squares = (((predictions - y) / unit) ** 2).mean(axis=1)
+            return float(unit * np.sqrt(np.average(squares, weights=sample.weight)))
+        if self.loss == "poisson":
+            losses = metrics.poisson_deviances(predictions, y)
+        elif self.loss == "quantile":
+            losses = metrics.pinball_losses(predictions, y, self.quantile)
+        else:
+            losses = np.abs(predictions - y)
+        return float(np.average(losses.mean(axis=1), weights=sample.weight))
+
+
+@dataclass(frozen=True)
+class Ranking(Regression):
+    """Relevance grades within queries. The loss is "squared_error" or "listwise"."""
+
+    kind: ClassVar[str] = "ranking"
+
+    def encode(self, targets: Targets) -> Floats:
+        y = targets.ordered_like(self.names, 1).numbers()
+        if self.n_outputs != 1 or (y < 0).any():
+            raise InputError(f"{targets.label(0)} must be one relevance of 0 or more for each row.")
+        return y if self.loss == "listwise" else super().encode(targets)
+
+    def decode(self, y: Floats) -> Floats:
+        return y if self.loss == "listwise" else super().decode(y).round(9)
+
+
+TASKS: dict[str, Any] = {task.kind: task for task in (Classification, Regression, Ranking)}
+
+
+def _robust_spread(deviations: Floats, weight: Floats) -> Floats:
+    """A typical deviation that a few wild targets cannot inflate."""
+    sizes = np.abs(deviations)
+    typical = np.quantile(sizes, 0.7, axis=0, weights=weight, method="inverted_cdf")
+    return np.where(typical > 0, typical, weight @ sizes)
+
+
+def _indicators(targets: Targets) -> Floats:
+    y = targets.numbers()
+    if len(bad := np.argwhere((y != 0) & (y != 1))):
+        row, column = bad[0]
+        raise InputError(
+            f"{targets.label(column)} is {y[row, column]} in row {row}, but several target "
+            "columns mean multi-label classification, in which each holds 0 or 1."
+        )
+    return y
+
+
+def _classes(targets: Targets) -> tuple[Array, Ints]:
+    """The sorted labels, and each row's position among them."""
+    values, label = targets.values[:, 0], targets.label(0)
+    cells = as_cells(raw_column(values, label))
+    if len(missing := np.flatnonzero(cells.map(is_missing, bool))):
+        raise InputError(
+            f"{label} is missing (NaN) in {len(missing)} row(s), first in row {missing[0]}. "
+            "Drop those rows."
+        )
+    for cell in cells.distinct:
+        if isinstance(cell, float) and not cell.is_integer():
+            raise InputError(
+                f"Unknown label type: continuous. {label} has the value {cell}, which is no "
+                "class. Use a regressor, or turn the labels into text."
+            )
+    distinct = np.array(cells.distinct, values.dtype)
+    if distinct.dtype == object and not any(isinstance(cell, str) for cell in cells.distinct):
+        distinct = np.array(cells.distinct)  # numbers or booleans that came as objects
+    try:
+        classes, numbers = np.unique(distinct, return_inverse=True)
+    except TypeError:
+        raise InputError(f"{label} mixes text with other types. Make it all text.") from None
+    return classes, numbers[cells.index]
