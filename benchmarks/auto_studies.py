@@ -8,6 +8,8 @@ from harness import Options, Row, seconds
 from protocol import SUITE, loss_of
 from suite import coverage
 
+from tabgrove.estimator.internals import family_of
+
 LIMITS = (5, 15, 60)
 
 
@@ -30,7 +32,7 @@ def bagged_catboost(options: Options) -> Iterator[Row]:
 
 def timed_blend(options: Options) -> Iterator[Row]:
     """The blend's loss over default CatBoost's, and its time, at limits of 5, 15 and 60 seconds."""
-    options.estimator("regression", time_limit=1)._prepare()
+    family_of(options.estimator("regression")).warm_up()
     for problem in options.problems(SUITE):
         row: Row = {"table": problem.name, "model": "tabgrove"}
         for limit in LIMITS:

@@ -17,6 +17,7 @@ from harness import Options, Row, median_seconds, seconds
 
 from tabgrove import read_table
 from tabgrove.datasets import make_syn
+from tabgrove.estimator.internals import family_of
 
 FAMILIES = ("node", "deep-forest", "mlp", "tabnet", "tab-pet")
 COMMAND = (sys.executable, "-m", "tabgrove")
@@ -52,7 +53,7 @@ def explaining(options: Options) -> Iterator[Row]:
     for problem in options.problems(["adult"]):
         for family in FAMILIES:
             model = options.of(family).estimator(problem.task, n_bags=1)
-            model._compile()
+            family_of(model).warm_up()
             fit = seconds(model.fit, problem.X_train, problem.y_train)
             yield {
                 "model": family,

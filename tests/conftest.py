@@ -1,3 +1,4 @@
+import signal
 from functools import partial
 from types import SimpleNamespace
 
@@ -48,6 +49,14 @@ def ticks():
 
 
 @pytest.fixture
+def usual_ctrl_c():
+    """A job that a shell started in the background inherits a SIGINT that is ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
 def small_parts(monkeypatch):
     """A file of a few hundred rows is read in many parts."""
     monkeypatch.setattr(parts, "PART_BYTES", 4000)
@@ -56,17 +65,13 @@ def small_parts(monkeypatch):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capfd):
-    """The command line, beside train.csv and new.parquet. `fit` is a small NODE unless a line
-    sets something to 0."""
+    """The command line, in a folder with train.csv and new.parquet."""
     monkeypatch.chdir(tmp_path)
     (X, signal), (X_new, signal_new) = mixed_table(), mixed_table(seed=1)
     X.assign(answer=labels_of(signal)).to_csv("train.csv", index=False)
     X_new.assign(answer=labels_of(signal_new)).to_parquet("new.parquet")
 
     def run(line, status=0):
-        if isinstance(line, str) and line.startswith("fit") and "=0" not in line:
-            line += " --model node" * ("--model" not in line)
-            line += " --set n_trees=30 --set depth=3 --set max_epochs=2 --set n_bags=2"
         with pytest.raises(SystemExit) as stop:
             main(line.split() if isinstance(line, str) else line)
         out, err = capfd.readouterr()

@@ -24,6 +24,7 @@ from tabgrove import (
 
 QUICK = {"n_trees": 30, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
 
+SMALL_NODE = "--model node --set n_trees=30 --set depth=3 --set max_epochs=2 --set n_bags=2"
 FOREST = {"n_trees": 10, "max_levels": 2, "n_bags": 2, "random_state": 0, "verbose": 0}
 TABNET = {
     "n_d": 8,

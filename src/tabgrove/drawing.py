@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tabgrove.arrays import Floats
-from tabgrove.errors import InputError, needing
+from tabgrove.arrays import Floats, Ints
+from tabgrove.errors import needing
 from tabgrove.table.showing import show_cell
 
 with needing("plot", "Plotting"):
@@ -31,12 +31,12 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def label(value: Any, most: int = 26) -> str:
-    """Between two dollar signs, matplotlib would read mathematics."""
+    """Shorten a cell, and escape its dollar signs, between which matplotlib reads mathematics."""
     return show_cell(value, most).replace("$", r"\$")
 
 
 def bars(ax: Axes, names: Sequence[Any], values: Any, most: int = 26) -> None:
-    """Horizontal, the first on top."""
+    """Draw horizontal bars, the first on top."""
     colours = np.where(np.asarray(values) < 0, ORANGE, BLUE)
     ax.barh(range(len(names)), values, color=colours.tolist())
     ax.set_yticks(range(len(names)), [label(name, most) for name in names])
@@ -55,15 +55,5 @@ def heat(
     ax.tick_params(length=0)
 
 
-def largest(values: Any, n: int = MOST_LABELS) -> Any:
+def largest(values: Any, n: int = MOST_LABELS) -> Ints:
     return np.argsort(-np.abs(values), kind="stable")[:n]
-
-
-def require_view(model: Any, name: str, family: str) -> Any:
-    model._model  # noqa: B018
-    if not hasattr(model, name):
-        raise InputError(
-            f"This plot needs a {family} model; got a {type(model).__name__}. Of a blend, give "
-            "one of its members, by model.member(name)."
-        )
-    return getattr(model, name)

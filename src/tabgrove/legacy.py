@@ -38,7 +38,7 @@ class _MovedModules:
     def exec_module(self, module: ModuleType) -> None:
         successor, renamed = _MOVED[module.__name__.partition(".")[2]]
         found = import_module(f"tabgrove.{successor}")
-        vars(module)["__getattr__"] = lambda name: getattr(found, renamed.get(name, name))
+        vars(module)["__getattr__"] = lambda name: getattr(found, renamed.get(name) or name)
 
 
 def install() -> None:

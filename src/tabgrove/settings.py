@@ -5,19 +5,28 @@ from __future__ import annotations
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from tabgrove.errors import InputError
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Value = TypeVar("Value")
+Settings = TypeVar("Settings", bound="DataclassInstance")
+
 
 @dataclass(frozen=True)
 class Rule:
+    """A test of a setting's value, and the words for what it accepts."""
+
     wanted: str
     accepts: Callable[[Any], bool]
 
@@ -42,7 +51,7 @@ def one_of(*options: str | None) -> Rule:
     )
 
 
-def list_of(wanted: str, accepts: Any, most: float = math.inf) -> Rule:
+def list_of(wanted: str, accepts: Callable[[Any], bool], most: float = math.inf) -> Rule:
     return Rule(
         wanted,
         lambda x: isinstance(x, list | tuple) and 0 < len(x) <= most and all(map(accepts, x)),
@@ -68,38 +77,45 @@ SEED = (
 )
 
 
-def check_settings(estimator: Any) -> None:
-    """Apply the `_rules` of the estimator's class and of all its bases."""
+def setting(default: Value, rule: Rule) -> Value:
+    """Declare a dataclass field whose value `check_settings` tests against the rule."""
+    return field(default=default, metadata={"rule": rule})
+
+
+def check_settings(estimator: object) -> None:
+    """Test each setting against the rule of the nearest class that declares one for it."""
     rules: dict[str, Rule] = {}
-    for base in reversed(type(estimator).__mro__):
-        rules |= vars(base).get("_rules", {})
+    for base in filter(is_dataclass, reversed(type(estimator).__mro__)):
+        own = (each for each in fields(base) if each.name in inspect.get_annotations(base))
+        rules |= {each.name: each.metadata["rule"] for each in own if "rule" in each.metadata}
     for name, rule in rules.items():
         if not rule.accepts(value := getattr(estimator, name)):
             raise InputError(f"{name} must be {rule.wanted}; got {value!r}.")
 
 
-def with_settings(
-    kind: Any, given: Mapping[str, Any], source: str, preset: str | None = None
-) -> Any:
-    """An estimator of that kind. `source` says where the names came from, for an error."""
-    known = sorted(setting.name for setting in fields(kind))
-    for name in given:
+def check_names(kind: type[DataclassInstance], names: Iterable[str], source: str) -> None:
+    """Refuse a name that is no setting of the class. `source` says where the names came from."""
+    known = sorted(each.name for each in fields(kind))
+    for name in names:
         if name not in known:
             close = get_close_matches(str(name), known, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(known)}."
             raise InputError(f"{source} {name}: {kind.__name__} has no such setting. {hint}")
-    return kind(**given) if preset is None else kind.from_preset(preset, **given)
+
+
+def picked(kind: type[Settings], source: object, **given: object) -> Settings:
+    """Build a dataclass from the source's attributes of the same names, or from those given."""
+    taken = (each.name for each in fields(kind) if each.name not in given)
+    return kind(**{name: getattr(source, name) for name in taken}, **given)
 
 
 def document_inherited(kind: type) -> None:
-    """Give a class that adds no settings the descriptions of its bases', for `help`."""
-    heading = "\n\nParameters\n----------\n"
-    texts = [
-        inspect.cleandoc(base.__doc__ or "") for base in kind.__mro__ if "_rules" in vars(base)
-    ]
-    if kind.__doc__ and "_rules" not in vars(kind):
-        parts = [text.partition(heading)[2] for text in texts]
-        kind.__doc__ = inspect.cleandoc(kind.__doc__) + heading + "\n".join(parts)
+    """Add the settings of its bases to a class's docstring, so that `help` lists them all."""
+    heading, classes = "\n\nParameters\n----------\n", [kind, *filter(is_dataclass, kind.__mro__)]
+    texts = [inspect.cleandoc(each.__doc__ or "").partition(heading) for each in classes]
+    entries = re.findall(r"^\S.*(?:\n .*)*", "\n".join(text[2] for text in texts), re.MULTILINE)
+    if kind.__doc__ and entries and kind.__module__.startswith("tabgrove."):
+        kind.__doc__ = texts[0][0] + heading + "\n".join(dict.fromkeys(entries))
 
 
 def _is(value: Any, kind: type) -> bool:

@@ -132,5 +132,5 @@ def test_a_regression_forest_on_many_rows_has_far_fewer_leaves_than_rows():
     x = np.random.default_rng(0).random((10_000, 2))
     members = [{"family": "deep-forest", "n_trees": 1, "max_levels": 1}]
     model = AutoRegressor(**AUTO | {"members": members, "n_bags": 1}).fit(x, x.sum(axis=1))
-    forests = model.member("deep-forest")._cascades[0].levels[0].learners
+    forests = model.member("deep-forest")._learned.bags[0].levels[0].learners
     assert max(len(forest.values) for forest in forests) < 1500

@@ -99,7 +99,7 @@ def test_screened_rows_keep_their_prediction_and_the_rest_get_more_trees():
     model = DeepForestClassifier(
         **QUICK, screening=True, max_levels=2, scoring=scores_in_turn(1, 2)
     )
-    (cascade,) = model.fit(DIGITS[::2], DIGIT[::2])._cascades
+    (cascade,) = model.fit(DIGITS[::2], DIGIT[::2])._learned.bags
     grains = cascade.encoder.transform(model._table(DIGITS[1::2]))
     first = Flow.start(cascade.encoder, grains, 10).through(cascade.levels[0])
     second, sure = first.through(cascade.levels[1]), first.result.max(1) >= cascade.levels[1].screen
@@ -171,7 +171,7 @@ def test_a_time_limit_is_shared_between_the_forests(monkeypatch, ticks):
     model = DeepForestRegressor(**QUICK | {"n_trees": 5000}, n_jobs=1, time_limit=0.01)
     model.fit(X, SIGNAL)  # any one-off work
     monkeypatch.setattr(clock, "time", ticks)
-    (cascade,) = model.set_params(time_limit=0.8, max_levels=1).fit(X, SIGNAL)._cascades
+    (cascade,) = model.set_params(time_limit=0.8, max_levels=1).fit(X, SIGNAL)._learned.bags
     sizes = [len(forest.roots) for forest in cascade.levels[0].learners]
     assert ticks.now < 0.8
     assert max(sizes) / 2 < min(sizes) < 2000
@@ -180,7 +180,7 @@ def test_a_time_limit_is_shared_between_the_forests(monkeypatch, ticks):
 
 def test_the_papers_preset_has_two_forests_of_each_kind_in_three_folds():
     model = DeepForestClassifier.from_preset("paper", verbose=0, random_state=0, max_levels=1)
-    (level,) = model.fit(DIGITS[:90], DIGIT[:90])._cascades[0].levels
+    (level,) = model.fit(DIGITS[:90], DIGIT[:90])._learned.bags[0].levels
     assert [forest.kind for forest in level.learners] == ["random"] * 2 + ["completely-random"] * 2
     assert {len(forest.roots) for forest in level.learners} == {1500}
     assert_array_equal(level.weights, 0.25)

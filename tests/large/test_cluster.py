@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import AUTO, FOREST, QUICK, child_environment, mixed_table
+from helpers import AUTO, FOREST, QUICK, SMALL_NODE, child_environment, mixed_table
 from numpy.testing import assert_array_equal
 
 from tabgrove import (
@@ -51,6 +51,9 @@ def two_nodes(watched, monkeypatch):
         nodes = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
     try:
         nodes.add_node(**sizes)
+        joined = NODERegressor(**QUICK, cluster=nodes.address).fit(X, SIGNAL)
+        assert_array_equal(joined.predict(X), NODERegressor(**QUICK).fit(X, SIGNAL).predict(X))
+        assert not ray.is_initialized()
         with cluster.connected(nodes.address, 1):
             yield ray
     finally:
@@ -71,7 +74,7 @@ def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run
         found += [models[0].history_["val_score"], search.fit(X, SIGNAL).trials_["score"]]
         return [*found, run("predict m new.parquet --stream").out]
 
-    run("fit train.csv --target answer --out m")
+    run(f"fit train.csv --target answer --out m {SMALL_NODE}")
     local = results()
     ray, stored, n_calls = request.getfixturevalue("two_nodes"), [], []
     put, call = ray.put, cluster.Cluster.call
@@ -102,7 +105,7 @@ def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run
 
 def test_a_local_ray_asks_no_other_host_and_leaves_the_home_folder_alone(run, watched):
     line = "fit train.csv --target answer --model deep-forest --set n_trees=3 --set n_bags=2"
-    run([*line.split(), "--out", "here"])
+    run(f"{line} --out here")
     command = [
         sys.executable,
         "-m",
@@ -116,6 +119,17 @@ def test_a_local_ray_asks_no_other_host_and_leaves_the_home_folder_alone(run, wa
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert_array_equal(load("ray").predict_proba(X), load("here").predict_proba(X))
+
+
+def test_a_cluster_that_cannot_be_joined_is_named(monkeypatch):
+    import ray
+
+    def refuse(address, **_):
+        raise ConnectionError(address)
+
+    monkeypatch.setattr(ray, "init", refuse)
+    with pytest.raises(InputError, match="cluster='head:1' cannot be joined"):
+        NODERegressor(**QUICK, cluster="head:1").fit(X, SIGNAL)
 
 
 def test_nothing_starts_a_ray_or_opens_a_socket_unasked(monkeypatch):

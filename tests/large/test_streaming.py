@@ -149,3 +149,15 @@ def test_scores_of_many_parts_need_few_rows_kept():
         3.92 * np.log(np.where(y, p, 1 - p)).std() / 100_000**0.5, rel=0.2
     )
     assert auc.low < metrics.roc_auc_score(y, p) < auc.high
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_dropped_columns_are_in_neither_the_sample_nor_the_parts(tmp_path, name):
+    path = tmp_path / name
+    TABLE.to_csv(path, index=False) if name.endswith("csv") else TABLE.to_parquet(path)
+    table, expected = scan_table(path, drop=["noise"]), list(TABLE.drop(columns="noise"))
+    for _ in ("before the sample is drawn", "and after"):
+        assert {tuple(part) for part in table.parts()} == {tuple(expected)}
+        assert list(table.sample) == expected
+    with pytest.raises(InputError, match="drop names the column 'nose'"):
+        NODEClassifier().fit(scan_table(path, drop=["nose"]), "y")

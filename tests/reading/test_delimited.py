@@ -142,6 +142,41 @@ def test_chinese_text_is_told_from_western(read):
     assert list(read("t(°C),n\n1,2\n".encode("cp1252"))) == ["t(°C)", "n"]
 
 
+CITIES = {
+    "cp1250": ["Plzeň", "České Budějovice", "Brno", "Třebíč"],
+    "cp1251": ["Москва", "Казань", "Пермь"],
+    "cp1252": ["Genève", "São Paulo", "München"],
+    "cp1253": ["Αθήνα", "Πάτρα", "Βόλος"],
+    "cp1254": ["İstanbul", "Muğla", "Eskişehir", "Aydın"],
+    "cp932": ["東京", "大阪", "さいたま"],
+    "cp949": ["서울", "부산", "대구"],
+    "big5": ["臺北", "高雄", "臺中"],
+}
+
+
+def cities_in(encoding, names):
+    return ("city,n\n" + "".join(f"{name},{i}\n" for i, name in enumerate(names * 9))).encode(
+        encoding
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*its encoding is guessed")
+@pytest.mark.parametrize("encoding", CITIES)
+def test_the_usual_windows_encodings_are_recognised(read, encoding):
+    assert set(read(cities_in(encoding, CITIES[encoding]))["city"]) == set(CITIES[encoding])
+
+
+@pytest.mark.parametrize(("encoding", "names"), [("cp1250", ["Třebíč"]), ("cp1252", ["ø£", "²"])])
+def test_a_guess_from_few_letters_gets_a_notice_and_the_option_settles_it(read, encoding, names):
+    with pytest.warns(InputWarning, match="encoding is guessed.*--encoding"):
+        read(content := cities_in(encoding, names))
+    assert set(read(content, encoding=encoding)["city"]) == set(names)
+
+
+def test_control_characters_may_part_the_cells(read):
+    assert read("a\x01b\n1\x012\n", separator="\x01").to_dict("list") == {"a": [1], "b": [2]}
+
+
 def test_na_is_a_value_among_codes_and_missing_among_words(read):
     frame = read("land,colour,seed\nDE,red,none\nNA,NA,?\nFR,blue,other\n")
     assert frame.isna().sum().tolist() == [0, 1, 1]
@@ -230,7 +265,7 @@ def test_an_ambiguous_comma_is_never_silent(read):
         ("a,b\n1,2\n1,2,3\n4,5\n", "row 3 has 3 cell"),
         ("a,b\n1,2\n3\n4,5\n", "row 3 has 1 cell"),
         ('a,b\n1,"x\n2,y\n3,z\n', "quote that never closes"),
-        ("город,n\nМосква,1\n".encode("cp1251"), "--encoding"),
+        ("a,b\né,ü\nñ,ö\nè,".encode() + b"\xe9\n", "line 4 is not text in utf-8.*--encoding"),
         (b"PK\x03\x04...", "damaged"),
         (b"\x89PNG\x00\x00", "no format"),
         ("<html><table>", "a page"),

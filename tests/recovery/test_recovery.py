@@ -9,7 +9,7 @@ import pytest
 from helpers import FOREST, QUICK, child_environment, mixed_table
 from numpy.testing import assert_array_equal
 
-from tabgrove import DeepForestRegressor, InputError, NODERegressor, load
+from tabgrove import DeepForestRegressor, InputError, NODERegressor, TabNetPretrainer, load
 from tabgrove.neural import resuming
 from tabgrove.runtime.progress import Monitor
 
@@ -105,6 +105,7 @@ def test_one_bag_does_not_repeat_its_epochs_or_levels(
     assert len(calls) == 8
 
 
+@pytest.mark.usefixtures("usual_ctrl_c")
 def test_ctrl_c_leaves_the_best_model_so_far_and_is_raised(regressor, at_report):
     model = regressor(n_bags=4, n_jobs=1)
     reports = at_report(2, lambda: signal.raise_signal(signal.SIGINT))
@@ -116,11 +117,31 @@ def test_ctrl_c_leaves_the_best_model_so_far_and_is_raised(regressor, at_report)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.usefixtures("usual_ctrl_c")
+def test_ctrl_c_during_pretraining_keeps_the_encoder_so_far(at_report):
+    settings = {"n_d": 4, "patience": None, "random_state": 0, "verbose": 0}
+    after_two_epochs = TabNetPretrainer(**settings, max_epochs=2).fit(X)
+    at_report(3, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        (stopped := TabNetPretrainer(**settings, max_epochs=50)).fit(X)
+    assert_array_equal(stopped.embed(X_NEW), after_two_epochs.embed(X_NEW))
+
+
+@pytest.mark.usefixtures("usual_ctrl_c")
+def test_the_command_saves_the_encoder_when_it_is_stopped_in_pretraining(run, at_report):
+    X_NEW.assign(colour="mauve").to_csv("more.csv", index=False)
+    at_report(3, lambda: signal.raise_signal(signal.SIGINT))
+    stopped = run("fit train.csv --target answer --model tabnet --unlabelled more.csv --out m", 130)
+    assert "Saved the best model so far" in stopped.err
+    assert "mauve" in run("inspect m").out
+    assert load("m").time_limit is None
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_the_command_saves_on_sigterm_and_resumes_after_sigkill(run, tmp_path):
     line = (
         "fit train.csv --target answer --model deep-forest --set n_bags=12 --set n_jobs=1 --set "
-        "verbose=1 --seed=0"
+        "verbose=1"
     )
     run(line + " --out whole")
     for number, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)):

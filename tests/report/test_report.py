@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import labels_of, mixed_table
+from helpers import SMALL_NODE, labels_of, mixed_table
 from playwright.sync_api import sync_playwright
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
@@ -30,17 +30,17 @@ def page():
 @pytest.mark.parametrize(
     ("flags", "heading"),
     [
-        ("--target answer --drop y --model node", "One of NODE's trees"),
+        (f"--target answer --drop y {SMALL_NODE}", "One of NODE's trees"),
         (
-            "--target y --drop answer --model deep-forest --set n_trees=5 --seed=0",
+            "--target y --drop answer --model deep-forest --set n_trees=5",
             "The cascade's growth",
         ),
         (
-            "--target y --drop answer --model tabnet --set max_epochs=9 --set n_bags=1 --seed=0",
+            "--target y --drop answer --model tabnet --set max_epochs=9 --set n_bags=1",
             "Where TabNet looks",
         ),
         (
-            "--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1 --seed=0",
+            "--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1",
             "Attention",
         ),
     ],

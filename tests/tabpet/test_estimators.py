@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from tabgrove import InputError, TabPETClassifier, TabPETRegressor, load
-from tabgrove.model.bags import Job
+from tabgrove.fitting.jobs import BagJob
 from tabgrove.runtime import memory
 from tabgrove.tabpet import column_graph, graph_encodings, positions
 from tabgrove.tabpet.design import BACKBONES
@@ -88,7 +88,7 @@ def test_a_users_graph_is_matched_by_name():
 def test_halving_gives_the_best_alpha_the_most_epochs(monkeypatch):
     monkeypatch.setattr(positions, "predict_raw", lambda members, *_: members[0])
     rows = Sample(None, np.arange(3), None, None)
-    pilot = Job(None, rows, rows, lambda member: member[1] - abs(member[0] - 2.2) / 100, 0)
+    pilot = BagJob(None, rows, rows, lambda member: member[1] - abs(member[0] - 2.2) / 100, 0)
 
     def fit(alpha, job):
         return alpha, job.effort["epochs"] + (job.previous[1] if job.previous else 0)

@@ -13,9 +13,10 @@ from tabgrove import (
     OptunaSearch,
 )
 from tabgrove.estimator import registry
+from tabgrove.estimator.loading import estimator_for, family_named
+from tabgrove.fitting.rows import RowArguments
 from tabgrove.settings import check_settings
 from tabgrove.tune.folds import Folds
-from tabgrove.tune.spaces import SPACES
 
 X, SIGNAL = mixed_table()
 WEAK = QUICK | {"n_trees": 1, "max_epochs": 0, "n_bags": 1}
@@ -59,19 +60,21 @@ def test_a_time_limit_that_is_over_still_gives_a_model():
 
 def test_folds_keep_groups_whole_and_follow_time():
     groups = np.arange(400) // 10
-    for train, held_out in Folds.of(NODERegressor(), X, SIGNAL, None, groups, None, 3).splits:
+    for train, held_out in Folds.of(
+        NODERegressor(), RowArguments(X, SIGNAL, groups=groups), 3
+    ).splits:
         assert not set(groups[train]) & set(groups[held_out])
-    in_time = Folds.of(NODERegressor(time_column="joined"), X, SIGNAL, None, None, None, 3).splits
+    in_time = Folds.of(NODERegressor(time_column="joined"), RowArguments(X, SIGNAL), 3).splits
     assert all(X["joined"][a].max() < X["joined"][b].min() for a, b in in_time)
     assert np.bincount(np.concatenate([b for _, b in in_time])).max() == 1
 
 
 @pytest.mark.parametrize("family", sorted(set(registry.FAMILIES) - {"auto"}))
 def test_every_familys_space_is_within_its_rules(family):
-    for name, span in SPACES[family].items():
+    for name, span in family_named(family).search_space.items():
         for value in span if isinstance(span, list) else span[:2]:
-            check_settings(registry.estimator_for(family, "regression")(**{name: value}))
-    assert len(SPACES[family]) >= 3
+            check_settings(estimator_for(family, "regression")(**{name: value}))
+    assert len(family_named(family).search_space) >= 3
 
 
 @pytest.mark.parametrize(
@@ -87,3 +90,23 @@ def test_every_familys_space_is_within_its_rules(family):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         OptunaSearch(**{"estimator": NODERegressor(**WEAK)} | COMMON | settings).fit(X, SIGNAL)
+
+
+@pytest.mark.filterwarnings("ignore::tabgrove.InputWarning")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["$0,200.50", *(f"$1,{200 + i}.50" for i in range(399))],
+        ["25/01/2024", *(f"0{1 + i % 9}/02/2024" for i in range(399))],
+        ["2,5", *(f"1,{200 + i}" for i in range(399))],
+    ],
+)
+def test_a_cell_that_decides_how_its_column_is_read_decides_it_in_every_fold(cells):
+    model, table = NODERegressor(**WEAK), X[["size"]].assign(odd=cells)
+    folds = Folds.of(model, RowArguments(table, SIGNAL), 3)
+    whole = folds.whole.schema.columns[1]
+    for fold in range(3):
+        own = folds.read(model, fold)[0].schema.columns[1]
+        for way in ("kind", "decimal", "text_format"):
+            assert getattr(own, way, None) == getattr(whole, way, None)
+    assert np.isfinite(OptunaSearch(model, n_trials=1, **COMMON).fit(table, SIGNAL).best_score_)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.estimator import registry
-from tabgrove.model.bags import BagJob, BagModel, FitBag, SelfValidated
-from tabgrove.storage.state import require
+from tabgrove.estimator.loading import family_named
+from tabgrove.fitting.jobs import BagJob, FitBag, SelfValidated
+from tabgrove.model.bags import BagModel, export_obstacles
+from tabgrove.storage.state import State, require
 from tabgrove.table.table import Layout, Table
 
 
 @dataclass(frozen=True)
 class Part:
+    """One member of the blend, in one fold."""
+
     name: str
     family: str
     factor: float  # its weight over its temperature
@@ -25,6 +28,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Blend:
+    """The model of one bag of the blend."""
+
     parts: list[Part]
 
     @property
@@ -33,40 +38,62 @@ class Blend:
 
     @property
     def export_obstacles(self) -> list[str]:
-        return [
-            each for part in self.parts for each in getattr(part.member, "export_obstacles", [])
-        ]
+        return [each for part in self.parts for each in export_obstacles(part.member)]
 
     def predict_raw(self, table: Table) -> Floats:
         outputs = (np.float64(part.factor) * part.member.predict_raw(table) for part in self.parts)
         return np.asarray(sum(outputs))
 
-    def refitted(self, fitters: Mapping[str, FitBag], job: BagJob) -> Blend:
-        """The same members on the job's rows, for the effort that it names."""
-        parts: list[Part] = []
-        for part in self.parts:
-            own = replace(
-                job,
-                effort=(job.effort or {})[part.name],
-                deadline=job.deadline.share(1 / (len(self.parts) - len(parts))),
-                checkpoint=job.checkpoint.branch(part.name),
-            )
-            found = fitters[part.name](replace(own, deadline=own.deadline.branch(part.name)))
-            parts.append(
-                replace(part, member=found.member if isinstance(found, SelfValidated) else found)
-            )
-        return Blend(parts)
-
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return {"parts": [vars(part) | {"member": part.member.to_state()} for part in self.parts]}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Blend:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Blend:
         parts = []
         for each in state["parts"]:
             require(each["family"] != "auto" and np.isfinite(each["factor"]), "a member is wrong")
-            kind = registry.estimator_for(each["family"], "regression")
-            member = kind._member_from_state(each["member"], layout, n_outputs)
+            member = family_named(each["family"]).load_model(each["member"], layout, n_outputs)
             parts.append(Part(str(each["name"]), each["family"], float(each["factor"]), member))
         require(parts, "the blend is empty")
         return cls(parts)
+
+
+@dataclass(frozen=True)
+class KeptMember:
+    """What a member's own estimator needs, beside its bags."""
+
+    family: str
+    settings: State
+    resolved: State  # with its findings
+    temperature: float
+    importances: Floats
+
+
+@dataclass(frozen=True)
+class BlendRecord:
+    """The blend's findings: how its members did, and what the clock answered."""
+
+    leaderboard: dict[str, list[Any]]
+    kept: dict[str, KeptMember]
+    work: State
+
+    def to_state(self) -> State:
+        return vars(self) | {"kept": {name: vars(about) for name, about in self.kept.items()}}
+
+    @classmethod
+    def from_state(cls, state: State) -> BlendRecord:
+        kept = {name: KeptMember(**about) for name, about in state["kept"].items()}
+        return cls(state["leaderboard"], kept, state["work"])
+
+
+def refit(fitters: Sequence[tuple[str, str, float, FitBag[Any]]], job: BagJob[Blend]) -> Blend:
+    """Fit each member again, for the effort that the job names."""
+    parts: list[Part] = []
+    for name, family, factor, fit_bag in fitters:
+        deadline = job.deadline.share(1 / (len(fitters) - len(parts))).branch(name)
+        own = replace(job, deadline=deadline, checkpoint=job.checkpoint.branch(name))
+        found = fit_bag(replace(own, effort=(job.effort or {})[name]))
+        parts.append(
+            Part(name, family, factor, found.model if isinstance(found, SelfValidated) else found)
+        )
+    return Blend(parts)

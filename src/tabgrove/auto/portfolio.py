@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tabgrove.model.bags import FitPlan, seed_of
+from tabgrove.fitting.family import FitPlan
+from tabgrove.fitting.jobs import seed_of
 
 _SECONDS_PER_TREE_ROW = 5e-7  # on one core, for 13 columns
 _SECONDS_PER_FOLD_ROW = 7e-4  # what the first members need together
@@ -20,6 +21,8 @@ _FORESTS_GROWN = 12  # three levels of four
 
 @dataclass(frozen=True)
 class Candidate:
+    """A member that the blend may try."""
+
     family: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     cost: float = 1.0  # its time, roughly, over that of a default NODE
@@ -28,8 +31,8 @@ class Candidate:
     def seed_for(self, fold_seed: int) -> int:
         return seed_of(fold_seed, zlib.crc32(self.name.encode()))
 
-    def sized(self, core_seconds: float, plan: FitPlan) -> dict[str, Any]:
-        """Its settings. A network stops when time is up, but a cascade must plan its levels."""
+    def sized(self, core_seconds: float, plan: FitPlan[Any]) -> dict[str, Any]:
+        """Return its settings. A network stops when time is up, but a cascade must plan ahead."""
         if self.family != "deep-forest":
             return dict(self.settings)
         n_rows, sizes = len(plan.pilot.train), dict[str, Any](n_folds=None)
@@ -39,13 +42,17 @@ class Candidate:
             # Numbers get a leaf per row, which would make a file of hundreds of megabytes.
             in_all = min(in_all, _TREES_IN_ALL / 2)
             sizes |= {"min_samples_leaf": max(5, n_rows // _MANY_ROWS), "max_levels": 3}
-        return {"n_trees": max(8, round(in_all / plan.n_bags)), **sizes, **self.settings}
+        return {"n_trees": max(8, round(in_all / len(plan.jobs))), **sizes, **self.settings}
 
 
 @dataclass(frozen=True)
 class Portfolio:
     first: list[Candidate]  # these share the time
     later: list[Candidate]  # and these get what is left
+
+    @property
+    def all(self) -> list[Candidate]:
+        return [*self.first, *self.later]
 
     @classmethod
     def given(cls, members: Sequence[str | Mapping[str, Any]]) -> Portfolio:
@@ -76,7 +83,7 @@ _LATER = (
 
 
 def count_folds(n_rows: int, core_seconds: float, n_cores: int) -> tuple[int, float | None]:
-    """And the share that each holds out, unless it is a whole fold.
+    """Return the number of folds, and the share that each holds out unless it is a whole fold.
 
     Short of time, a few long trainings on nearly all rows beat many short ones.
     """
@@ -89,7 +96,7 @@ def count_folds(n_rows: int, core_seconds: float, n_cores: int) -> tuple[int, fl
 
 
 def _named(candidates: list[Candidate]) -> list[Candidate]:
-    """node, mlp, node-2 and so on."""
+    """Name the candidates node, mlp, node-2 and so on."""
     seen, named = Counter[str](), []
     for candidate in candidates:
         seen[candidate.family] += 1

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,15 +12,19 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.auto.blend import Blend, Part
+from tabgrove.auto.blend import Blend, KeptMember, Part, refit
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.selection import greedy_weights
 from tabgrove.errors import InputWarning, TrainingError
 from tabgrove.fitting import bagging
-from tabgrove.fitting.bagging import Bag, Run
-from tabgrove.model.bags import BagJob, FitBag, FitPlan
+from tabgrove.fitting.family import Family, FitPlan, Fitter
+from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
+from tabgrove.fitting.training import PILOT_SHARE
 from tabgrove.model.calibration import fit_temperature
+from tabgrove.model.fitted import joined
 from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import now
+from tabgrove.storage.modelfile import is_storable
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import make_score
 from tabgrove.targets.tasks import Classification
@@ -39,29 +42,36 @@ class Entry:
     score: float = math.nan
     weight: float = 0.0
     temperature: float = 1.0
-    bags: list[Bag] = field(default_factory=list)
+    bags: list[BagResult[Any]] = field(default_factory=list)
     raw: Floats | None = None  # calibrated, for the judged rows
-    fitter: FitBag | None = None
-    resolved: dict[str, Any] = field(default_factory=dict)
+    fitter: Fitter[Any] | None = None
     error: Exception | None = None
 
 
 class Search:
-    def __init__(self, settings: Any, plan: FitPlan, jobs: list[BagJob], run: Run) -> None:
-        self.settings, self.plan, self.jobs, self.run = settings, plan, jobs, run
+    """`family_for` gives a candidate's family, sized for the seconds that it will have."""
+
+    def __init__(
+        self,
+        plan: FitPlan[Blend],
+        family_for: Callable[[Candidate, float], Family[Any]],
+        scoring: str | Callable[..., float] | None,
+        calibrate: bool,
+    ) -> None:
+        self.plan, self.jobs, self.resources = plan, plan.jobs, plan.resources
+        self.family_for, self.calibrate = family_for, calibrate
         self.task, self.entries = plan.pilot.task, list[Entry]()
-        self.judged = _held_out_rows(jobs).thinned(
+        self.judged = _held_out_rows(plan.jobs).thinned(
             max(4000, _MOST_JUDGED_CELLS // self.task.n_outputs)
         )
         self._n_weighed = 0
-        self.score = make_score(settings.scoring, self.task, self.judged)
+        self.score = make_score(scoring, self.task, self.judged)
 
     def train(self, portfolio: Portfolio) -> None:
-        self.run.monitor.expect(len(portfolio.first) + len(portfolio.later) - len(self.jobs))
-        if self.run.deadline.seconds_left() == math.inf:
+        self.resources.monitor.expect(len(portfolio.all) - len(self.jobs))
+        if self.resources.deadline.seconds_left() == math.inf:
             # Members do not wait for each other where a cluster has the room.
-            members = [*portfolio.first, *portfolio.later]
-            for entry in cluster.in_order(lambda each: self._try(each, 1), members):
+            for entry in cluster.in_order(lambda each: self._try(each, 1), portfolio.all):
                 self.entries.append(entry)
             return
         for number, candidate in enumerate(portfolio.first):
@@ -70,14 +80,14 @@ class Search:
         waiting = list(portfolio.later)
         while waiting:
             waiting.remove(candidate := self._most_promising(waiting))
-            if self.run.deadline.seconds_left() < 0.6 * self._expected_seconds(candidate):
+            if self.resources.deadline.seconds_left() < 0.6 * self._expected_seconds(candidate):
                 self.entries.append(Entry(candidate))
-                self.run.monitor.expect(-1)
+                self.resources.monitor.expect(-1)
             else:
                 self.entries.append(self._try(candidate, 1))
 
-    def blend(self) -> tuple[list[Bag], FitBag]:
-        """A blend per fold, and what would fit one again on other rows."""
+    def blend(self) -> tuple[list[BagResult[Blend]], FitBag[Blend]]:
+        """Return a blend per fold, and the function that would fit one again on other rows."""
         if not self._weigh():
             raise next(entry.error for entry in self.entries if entry.error is not None)
         for entry in self.entries:
@@ -86,45 +96,55 @@ class Search:
                 warnings.warn(message, InputWarning, stacklevel=2)
         kept = [entry for entry in self.entries if entry.weight]
         bags = [_blended(kept, fold) for fold in range(len(kept[0].bags))]
-        fitters = {entry.candidate.name: entry.fitter for entry in kept if entry.fitter}
-        # Without the members, which a cluster would be sent for nothing.
-        outline = Blend([replace(part, member=None) for part in bags[0].member.parts])  # type: ignore[attr-defined]
-        return bags, partial(outline.refitted, fitters)
+        fitters = [
+            (e.candidate.name, e.candidate.family, e.weight / e.temperature, e.fitter.fit_bag)
+            for e in kept
+            if e.fitter
+        ]
+        return bags, partial(refit, fitters)
+
+    def kept(self) -> dict[str, KeptMember]:
+        return {
+            entry.candidate.name: KeptMember(
+                entry.candidate.family,
+                {k: v for k, v in entry.candidate.settings.items() if is_storable(v)},
+                joined(entry.fitter.resolved, entry.fitter.findings),
+                entry.temperature,
+                bagging.importances_of(entry.bags),
+            )
+            for entry in self.entries
+            if entry.weight and entry.fitter
+        }
 
     def _try(self, candidate: Candidate, share: float) -> Entry:
-        entry, run = Entry(candidate), self.run.part(candidate.name, share)
-        if run.deadline.passed and any(each.bags for each in self.entries):
+        entry, own = Entry(candidate), self.resources.part(candidate.name, share)
+        if own.deadline.passed and any(each.bags for each in self.entries):
             return entry
-        started = time.monotonic()
+        started = now()
         try:
-            bags = self._fit(entry, run)
+            bags = self._fit(entry, own)
         except Exception as error:  # whatever it is, the other members may still serve
             entry.status, entry.error = f"failed: {error}", error
         else:
             if len(bags) == len(self.jobs) or not any(each.bags for each in self.entries):
                 self._judge(entry, bags)
-        entry.seconds = run.deadline.settle(round(1000 * (time.monotonic() - started))) / 1000
-        self.run.monitor.finish_job(candidate.name)
+        entry.seconds = own.deadline.settle(round(1000 * (now() - started))) / 1000
+        self.resources.monitor.finish_job(candidate.name)
         return entry
 
-    def _fit(self, entry: Entry, run: Run) -> list[Bag]:
-        candidate, plan = entry.candidate, self.plan
-        model = self.settings._member_estimator(candidate, run.deadline.seconds_left(), plan)
-        run = replace(
-            run,
-            deadline=run.deadline.apart(),
-            monitor=run.monitor.of_member(candidate.name),
-            restore=partial(
-                model._member_from_state, layout=plan.schema.layout, n_outputs=self.task.n_outputs
-            ),
+    def _fit(self, entry: Entry, own: Resources) -> list[BagResult[Any]]:
+        candidate = entry.candidate
+        family = self.family_for(candidate, own.deadline.seconds_left())
+        own = replace(
+            own, deadline=own.deadline.apart(), monitor=own.monitor.of_member(candidate.name)
         )
         jobs = [replace(job, seed=candidate.seed_for(job.seed)) for job in self.jobs]
-        pilot = replace(jobs[0], deadline=run.deadline.share(0.4).branch("pilot"))
-        bags, entry.fitter, resolved = model._fit_members(replace(plan, pilot=pilot), jobs, run)
-        entry.resolved = resolved
+        pilot = replace(jobs[0], deadline=own.deadline.share(PILOT_SHARE).branch("pilot"))
+        plan = replace(self.plan, jobs=jobs, pilot=pilot, resources=own)
+        entry.fitter, bags = bagging.fit_family(family, plan)
         return bags
 
-    def _judge(self, entry: Entry, bags: list[Bag]) -> None:
+    def _judge(self, entry: Entry, bags: list[BagResult[Any]]) -> None:
         if any(bag.raw is not None and not np.isfinite(bag.raw).all() for bag in bags):
             entry.error = TrainingError("its predictions are not finite.")
             entry.status = f"failed: {entry.error}"
@@ -134,14 +154,14 @@ class Search:
             return
         n_rows = len(self.judged.table)
         raw = bagging.out_of_fold(bags, n_rows, self.task.n_outputs)[self.judged.rows]
-        if isinstance(self.task, Classification) and self.settings.calibrate:
+        if isinstance(self.task, Classification) and self.calibrate:
             entry.temperature = fit_temperature(self.task, raw, self.judged)
         if self.plan.validated:  # or only a forest would have held-out outputs to be weighed by
             entry.raw = raw / entry.temperature
             entry.score = self.score(entry.raw)
 
     def _weigh(self) -> bool:
-        """Whether there is any member. Without held-out rows, all count alike."""
+        """Weigh the members, alike if no row was held out. Tell whether there are any."""
         trained = [entry for entry in self.entries if entry.bags]
         if len(trained) == self._n_weighed:
             return bool(trained)
@@ -183,8 +203,8 @@ class Search:
         }
 
 
-def _held_out_rows(jobs: list[BagJob]) -> Sample:
-    """Each once, or the training rows if there are none."""
+def _held_out_rows(jobs: list[BagJob[Blend]]) -> Sample:
+    """Return each held-out row once, or the training rows if none was held out."""
     parts = [job.valid for job in jobs if job.valid is not None] or [jobs[0].train]
     rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
     y, weight = (
@@ -193,12 +213,12 @@ def _held_out_rows(jobs: list[BagJob]) -> Sample:
     return Sample(parts[0].table, rows, y, weight)
 
 
-def _blended(entries: list[Entry], fold: int) -> Bag:
+def _blended(entries: list[Entry], fold: int) -> BagResult[Blend]:
     parts, raw, effects = [], None, np.zeros_like(entries[0].bags[fold].effects)
     for entry in entries:
         bag, factor = entry.bags[fold], entry.weight / entry.temperature
-        parts.append(Part(entry.candidate.name, entry.candidate.family, factor, bag.member))
+        parts.append(Part(entry.candidate.name, entry.candidate.family, factor, bag.model))
         effects += entry.weight * bagging.importances_of([bag])
         if bag.job.valid is not None and bag.raw is not None:
             raw = factor * bag.raw + (0 if raw is None else raw)
-    return Bag(entries[0].bags[fold].job, Blend(parts), raw, effects)
+    return BagResult(entries[0].bags[fold].job, Blend(parts), raw, effects)

@@ -14,9 +14,10 @@ from tabgrove.cli.explain import explain
 from tabgrove.cli.export import export
 from tabgrove.cli.fit import fit
 from tabgrove.cli.inspect import inspect
-from tabgrove.cli.output import show_warning, tell
+from tabgrove.cli.output import show_warning
 from tabgrove.cli.predict import predict
 from tabgrove.cli.tune import tune
+from tabgrove.commands.outputs import tell
 from tabgrove.errors import InputError, MissingExtraError, TrainingError
 from tabgrove.version import __version__
 

@@ -1,15 +1,18 @@
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tabgrove.cli.options import JsonFlag, Report, asks_question
-from tabgrove.cli.output import print_json, print_table, tell
+from tabgrove.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from tabgrove.commands.problems import Question
 
 
 @asks_question
 def compare(
-    question: Any,
+    question: "Question",
     model: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="A family or a booster; repeat it. Default: all there are."),
@@ -26,7 +29,7 @@ def compare(
     from tabgrove.report import tables
 
     question = replace(question, settings={"time_limit": time_limit} | question.settings)
-    found = compare_file(question, model or [], folds, report, tell)
+    found = compare_file(question, model or [], folds, report)
     if as_json:
         print_json(found)
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from tabgrove.cli.options import JsonFlag
-from tabgrove.cli.output import tell
+from tabgrove.commands.outputs import tell
 
 
 def demo(
@@ -24,7 +24,7 @@ def demo(
     train, new = write_demo_files(out)
     model, report = out / "cancer.tabgrove", out / "cancer-report.html"
     can_report = find_spec("matplotlib") and find_spec("jinja2")
-    flags = ["--report", report] * bool(can_report) + ["--json"] * as_json
+    flags = (["--report", report] if can_report else []) + (["--json"] if as_json else [])
     tell("The first run after installing also compiles the kernels, which takes a minute or two.")
     run("fit", train, "--target", TARGET, "--test", new, "--out", model, *flags)
     run("predict", model, new, "--out", out / "cancer-predictions.csv")

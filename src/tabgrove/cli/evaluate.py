@@ -1,9 +1,12 @@
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tabgrove.cli.options import Cluster, JsonFlag, ModelFile, column, reads_data
 from tabgrove.cli.output import print_json, print_scores, print_table
+
+if TYPE_CHECKING:
+    from tabgrove.commands.data import Data
 
 _AS_AT_FIT = Option(metavar="COLUMN", help="Default: the column named at fit.")
 
@@ -11,7 +14,7 @@ _AS_AT_FIT = Option(metavar="COLUMN", help="Default: the column named at fit.")
 @reads_data
 def evaluate(
     model: ModelFile,
-    data: Any,
+    data: "Data",
     by: Annotated[str | None, column("Also score each of its values.")] = None,
     target: Annotated[list[str] | None, _AS_AT_FIT] = None,
     weight: Annotated[str | None, _AS_AT_FIT] = None,

@@ -1,15 +1,18 @@
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tabgrove.cli.options import JsonFlag, Keep, ModelFile, TableOut, reads_data
 from tabgrove.cli.output import write_results
 
+if TYPE_CHECKING:
+    from tabgrove.commands.data import Data
+
 
 @reads_data
 def explain(
     model: ModelFile,
-    data: Any,
+    data: "Data",
     top: Annotated[int, Option(metavar="N", min=1, help="Reasons per row.")] = 3,
     label: Annotated[
         str | None,
@@ -24,7 +27,7 @@ def explain(
     as_json: JsonFlag = False,
 ) -> None:
     """Give the main reasons for every row's prediction."""
-    from tabgrove.commands.predict import explain_file
+    from tabgrove.commands.explain import explain_file
 
     parts = explain_file(model, data, keep or [], top, label)
     write_results(parts, out, [model, data.path], as_json, "explanations")

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from tabgrove.cli.options import ModelFile
-from tabgrove.cli.output import tell
+from tabgrove.commands.outputs import tell
 
 
 def export(
@@ -14,8 +14,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a model as ONNX, which predicts from the raw columns without tabgrove."""
+    from tabgrove.commands.applying import load_predictor
     from tabgrove.commands.outputs import check_outputs
-    from tabgrove.commands.predict import load_predictor
 
     out = out or model.with_suffix(".onnx")
     check_outputs({"--out": out}, [model])

@@ -1,6 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -12,13 +12,16 @@ from tabgrove.cli.options import (
     asks_question,
     default_model_path,
 )
-from tabgrove.cli.output import print_json, print_scores, print_table, tell
+from tabgrove.cli.output import print_json, print_scores, print_table
 from tabgrove.estimator.registry import FAMILIES
+
+if TYPE_CHECKING:
+    from tabgrove.commands.problems import Question
 
 
 @asks_question
 def fit(
-    question: Any,
+    question: "Question",
     model: Annotated[
         str | None,
         Option(
@@ -55,26 +58,14 @@ def fit(
     from tabgrove.commands.problems import parse_settings
     from tabgrove.report import tables
 
-    flags = {
-        "time_limit": time_limit,
-        "positive_class": positive,
-        "checkpoint": checkpoint,
-        "cluster": cluster,
-    }
-    flags |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
-    settings = {
-        name: value for name, value in flags.items() if value is not None
-    } | question.settings
-    request = Request(
-        replace(question, settings=settings),
-        out or default_model_path(question),
-        model,
-        test,
-        unlabelled,
-        preset,
-        report,
-    )
-    if (trained := train_file(request, tell)) is None:
+    flags = {"time_limit": time_limit, "positive_class": positive}
+    given = {**flags, "checkpoint": checkpoint, "cluster": cluster}
+    settings = {name: value for name, value in given.items() if value is not None}
+    settings |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
+    question = replace(question, settings=settings | question.settings)
+    out = out or default_model_path(question)
+    trained = train_file(Request(question, out, model, test, unlabelled, preset, report))
+    if trained is None:
         return
     if as_json:
         print_json(trained)

@@ -1,13 +1,17 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tabgrove.cli.options import JsonFlag, reads_data
 from tabgrove.cli.output import print_json, print_table
 
+if TYPE_CHECKING:
+    from tabgrove.commands.data import Data
+
 
 @reads_data
-def inspect(data: Any, as_json: JsonFlag = False) -> None:
+def inspect(data: "Data", as_json: JsonFlag = False) -> None:
     """Show how a table is understood; or, given a model, what it holds."""
-    from tabgrove.commands.inspect import columns_table, describe_data, describe_model, is_model
+    from tabgrove.commands.inspect import describe_data, describe_model, is_model
+    from tabgrove.report.columns import columns_table
     from tabgrove.table.showing import show_cell
 
     found = describe_model(data.path) if is_model(data.path) else describe_data(data)

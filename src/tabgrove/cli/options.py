@@ -1,14 +1,16 @@
 """Flags that several commands share. A command takes each group as one argument."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from tabgrove.commands.data import Data
+    from tabgrove.commands.problems import Question
 
 Command = Callable[..., None]
 
@@ -65,7 +67,7 @@ def data_flags(
             show_default=False,
         ),
     ] = None,
-) -> Any:
+) -> "Data":
     from tabgrove.commands.data import Data
     from tabgrove.reading.options import ReadOptions
 
@@ -78,7 +80,7 @@ def data_flags(
 
 
 def question_flags(
-    data: Any,
+    data: "Data",
     target: Annotated[
         list[str], column("What to predict, by name or position. Repeat it for several targets.")
     ],
@@ -95,7 +97,7 @@ def question_flags(
         Option("--set", metavar="NAME=VALUE", help="Any setting of the estimator."),
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
-) -> Any:
+) -> "Question":
     from tabgrove.commands.data import Roles
     from tabgrove.commands.problems import Question, parse_settings
 
@@ -107,9 +109,7 @@ def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Comm
     """Put the group's flags in place of the command's argument `name`, which gets its result."""
 
     def decorate(command: Command) -> Command:
-        own, shared = (
-            inspect.signature(each, eval_str=True).parameters for each in (command, group)
-        )
+        own, shared = (inspect.signature(each).parameters for each in (command, group))
 
         @functools.wraps(command)
         def run(**given: Any) -> None:
@@ -133,6 +133,6 @@ def asks_question(command: Command) -> Command:
     return reads_data(with_group("question", question_flags)(command))
 
 
-def default_model_path(question: Any) -> Path:
+def default_model_path(question: "Question") -> Path:
     name = question.data.path.resolve().name.split(".")[0]
     return Path(f"{'model' if name in ('-', '') else question.data.path.resolve().stem}.tabgrove")

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-import sys
 from collections.abc import Iterable
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
+from tabgrove.commands.outputs import check_outputs, tell
+
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tabgrove.commands.evaluate import Evaluation
-
-
-def tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    from tabgrove.report.results import Evaluation
 
 
 def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -54,8 +51,7 @@ def print_scores(evaluation: Evaluation) -> None:
 def write_results(
     parts: Iterable[pd.DataFrame], out: Path | None, inputs: list[Path], as_json: bool, what: str
 ) -> None:
-    """`parts` is lazy, so that the path is checked before any work."""
-    from tabgrove.commands.outputs import check_outputs
+    """Check the path, and only then ask the lazy `parts` for their rows and write them."""
     from tabgrove.reading.writing import check_suffix, write_table
 
     check_outputs({"--out": out}, inputs)
@@ -69,11 +65,9 @@ def write_results(
 
 
 def _plain(value: Any) -> Any:
-    """Without private fields, and with null for what JSON has no number for."""
+    """Turn a result into JSON's types, without its hidden fields and with null for NaN."""
     if is_dataclass(value):
-        return {
-            name: _plain(item) for name, item in vars(value).items() if not name.startswith("_")
-        }
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.repr}
     if isinstance(value, dict):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

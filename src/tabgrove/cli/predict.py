@@ -1,15 +1,18 @@
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tabgrove.cli.options import Cluster, JsonFlag, Keep, ModelFile, TableOut, reads_data
 from tabgrove.cli.output import write_results
 
+if TYPE_CHECKING:
+    from tabgrove.commands.data import Data
+
 
 @reads_data
 def predict(
     model: ModelFile,
-    data: Any,
+    data: "Data",
     out: TableOut = None,
     keep: Keep = None,
     interval: Annotated[

@@ -1,16 +1,19 @@
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, asks_question, default_model_path
-from tabgrove.cli.output import print_json, tell
+from tabgrove.cli.output import print_json
+
+if TYPE_CHECKING:
+    from tabgrove.commands.problems import Question
 
 
 @asks_question
 def tune(
-    question: Any,
+    question: "Question",
     model: Annotated[str, Option(metavar="FAMILY", help="Any but auto.")] = "node",
     out: ModelOut = None,
     trials: Annotated[
@@ -35,7 +38,6 @@ def tune(
         question,
         model,
         out or default_model_path(question),
-        tell,
         cv=folds,
         study=study,
         cluster=cluster,

@@ -15,9 +15,11 @@ import pandas as pd
 import pyarrow.parquet
 
 from tabgrove.errors import InputError, InputWarning
+from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.files import read_with
 from tabgrove.reading.options import ReadOptions
+from tabgrove.reading.result import Reading
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target, with_labels_merged
 from tabgrove.runtime.memory import available_bytes
@@ -41,24 +43,28 @@ class Data:
     def with_options(self, **changes: Any) -> Data:
         return replace(self, options=replace(self.options, **changes))
 
-    def whole(self) -> pd.DataFrame:
+    def whole(self) -> Reading:
         return read_with(os.fspath(self.path), self.options)
 
-    def to_fit(self) -> pd.DataFrame | FileTable:
-        return self._in_parts(min(_MOST_BYTES_TO_FIT, available_bytes() // 8)) or self.whole()
+    def to_fit(self) -> tuple[Reading, FileTable | None]:
+        """Return all the rows; or, if they are too many, a sample and the file to read in parts."""
+        table = self._in_parts(min(_MOST_BYTES_TO_FIT, available_bytes() // 8))
+        return (self.whole(), None) if table is None else (table.survey, table)
 
     def parts_for(
-        self, fitted: Fitted, as_text: Collection[str] = (), copied: Collection[str] = ()
-    ) -> Iterator[pd.DataFrame]:
-        """By the kinds learned at fit, so that one row reads as it would among many."""
+        self, fitted: Fitted[BagModel], as_text: Collection[str] = (), copied: Collection[str] = ()
+    ) -> Iterator[Reading]:
+        """Read by the kinds learned at fit, so that one row reads as it would among many."""
         missing = [*self.options.missing, *fitted.roles.get("missing", [])]
         data = self.with_options(
             as_text=[*self.options.as_text, *as_text], missing=missing, copied=copied
         )
         data = replace(data, options=data.options.by(fitted.schema))
-        table = data._in_parts(_MOST_BYTES_TO_PREDICT)
-        for part in [data.whole()] if table is None else table.parts():
-            yield _named_like(part, fitted)
+        return (_named_like(part, fitted) for part in data.parts())
+
+    def parts(self) -> Iterator[Reading]:
+        table = self._in_parts(_MOST_BYTES_TO_PREDICT)
+        yield from [self.whole()] if table is None else table.readings()
 
     def _in_parts(self, most_bytes: int) -> FileTable | None:
         table = FileTable(os.fspath(self.path), self.options)
@@ -74,7 +80,7 @@ class Data:
 
 
 def _unpacked_size(path: Path, kind: str) -> int:
-    """Roughly."""
+    """Estimate the bytes that the table would take in memory."""
     if path.is_dir():
         return 4 * sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
     if kind != "Parquet":
@@ -88,14 +94,14 @@ def _unpacked_size(path: Path, kind: str) -> int:
     return int(8 * about.num_rows * about.num_columns)
 
 
-def _named_like(frame: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
-    """Without a header, a file that has only the model's columns has them in the model's order."""
-    names, found = fitted.schema.names, [name for name in frame if not name.endswith("\0")]
+def _named_like(part: Reading, fitted: Fitted[BagModel]) -> Reading:
+    """Take the columns of a file without a header in order, if it has only the model's."""
+    names, found = fitted.schema.names, list(part.frame)
     if len(found) == len(names) and all(
         re.fullmatch(r"column_\d+", name) for name in names + found
     ):
-        return frame.rename(columns=dict(zip(found, names, strict=True)))
-    return frame
+        return replace(part, frame=part.frame.set_axis(names, axis=1), as_written={})
+    return part
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ class Roles:
         )
 
     def found_in(self, frame: pd.DataFrame) -> Roles:
-        """With each name as the frame spells it."""
+        """Spell each name as the frame does."""
         single = {role: getattr(self, role) for role in ("weight", "qid", "group")}
         found: dict[str, Any] = {
             k: v and column_named(frame, v, f"--{k}") for k, v in single.items()
@@ -127,15 +133,11 @@ class Roles:
 
 
 def column_named(frame: pd.DataFrame, name: str, flag: str) -> str:
-    """A number that is no column's name is a position, from 0; -1 is the last."""
+    """Find a column by its name, or else by its position from 0, where -1 is the last."""
     names = list(frame.columns)
     if name not in names and re.fullmatch(r"-?\d+", name) and -len(names) <= int(name) < len(names):
         return str(names[int(name)])
     return str(names[find_column(name, names, flag)])
-
-
-def column_or_none(frame: pd.DataFrame, name: str | None) -> pd.Series | None:
-    return None if name is None else frame[name]
 
 
 @contextmanager
@@ -150,7 +152,7 @@ def blaming(data: Data) -> Iterator[None]:
 
 
 def labelled(frame: pd.DataFrame, roles: Roles, data: Data) -> pd.DataFrame:
-    """The rows that have a target. The others are counted in a warning."""
+    """Keep the rows that have a target, and count the others in a warning."""
     kept = has_target(frame, roles.target)
     report_unlabelled(len(frame), int(kept.sum()), roles, data)
     return with_labels_merged(frame if kept.all() else frame[kept], roles.target)

@@ -9,7 +9,7 @@ TARGET = "diagnosis"
 
 
 def write_demo_files(folder: Path) -> tuple[Path, Path]:
-    """A training file, and a quarter of the rows as new ones."""
+    """Write a training file, and a quarter of the rows as new ones."""
     folder.mkdir(parents=True, exist_ok=True)
     table = breast_cancer()
     new_rows = table.sample(frac=0.25, random_state=0)

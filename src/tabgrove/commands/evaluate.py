@@ -1,9 +1,9 @@
-"""Scoring a model on labelled rows."""
+"""The `evaluate` command: scoring a model on labelled rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,52 +12,47 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
+from tabgrove.commands.applying import load_predictor, predicted
 from tabgrove.commands.data import Data, Roles, blaming, column_named, report_unlabelled
-from tabgrove.commands.predict import load_predictor, predicted
 from tabgrove.errors import InputError
+from tabgrove.estimator.internals import fitted_of
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
+from tabgrove.reading.result import Reading
 from tabgrove.reading.targets import has_target, with_labels_merged
+from tabgrove.report.results import Evaluation
 from tabgrove.table.cells import to_level
 from tabgrove.table.frames import as_cells, raw_column
 from tabgrove.table.schema import loose_matches
 from tabgrove.targets.samples import read_groups, read_weights
-from tabgrove.targets.tally import Kept, Score, Tally, describe_baseline
+from tabgrove.targets.tally import Tally, describe_baseline
 from tabgrove.targets.tasks import Targets, Task
 
 _MOST_SEGMENTS = 200
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    source: str  # which rows were scored
-    rows: int
-    scores: dict[str, Score]
-    baseline: str
-    lift: list[dict[str, Any]] = field(default_factory=list)
-    segments: list[Evaluation] = field(default_factory=list)
-    _kept: Kept | None = None  # for plots
-
-
 def evaluate_file(
     model_path: Path, data: Data, by: str | None, cluster: str | None, **named: Any
 ) -> Evaluation:
-    """`named` overrides the roles that the model remembers."""
+    """Score a saved model. `named` overrides the roles of the columns that it remembers."""
     model = load_predictor(model_path)
-    roles = Roles(**{"target": model._model.task.names or [], **model._model.roles})
+    fitted = fitted_of(model)
+    roles = Roles(**{"target": fitted.task.names or [], **fitted.roles})
     return evaluate_on(
         model, data, roles, {k: name for k, name in named.items() if name}, by, cluster
     )
 
 
 def evaluate_on(
-    model: Any,
+    model: AnyEstimator,
     data: Data,
     roles: Roles,
     named: dict[str, Any],
     by: str | None = None,
     cluster: str | None = None,
 ) -> Evaluation:
-    fitted, wanted = model._model, replace(roles, **named)
+    fitted, wanted = fitted_of(model), replace(roles, **named)
     if not wanted.target:
         raise InputError("The model does not know its target's name. Give it with --target.")
     if (fitted.task.kind == "ranking") != (wanted.qid is not None):
@@ -69,16 +64,13 @@ def evaluate_on(
     ]
     parts = data.parts_for(fitted, [name for name in words if name not in fitted.schema.names])
     with blaming(data):
-        first = next(parts)
+        frame = (first := next(parts)).frame
         # A new file need not have the weights and groups that training had.
         for role in (role for role in ("weight", "group") if role not in named):
-            if (
-                (name := getattr(wanted, role))
-                and name not in first
-                and not loose_matches([name], list(first))
-            ):
+            name = getattr(wanted, role)
+            if name and name not in frame and not loose_matches([name], list(frame)):
                 wanted = replace(wanted, **{role: None})  # type: ignore[arg-type]
-        wanted, by = wanted.found_in(first), by and column_named(first, by, "--by")
+        wanted, by = wanted.found_in(frame), by and column_named(frame, by, "--by")
         rows = labelled_parts(chain([first], parts), wanted, fitted, data)
         return tallied(
             fitted.task, predicted(model, rows, wanted.names(), cluster), wanted, str(data), by
@@ -86,23 +78,25 @@ def evaluate_on(
 
 
 def labelled_parts(
-    parts: Iterable[pd.DataFrame], roles: Roles, fitted: Fitted, data: Data | None
-) -> Iterator[pd.DataFrame]:
-    """With `data`, rows without a target are counted in a warning."""
+    parts: Iterable[Reading], roles: Roles, fitted: Fitted[BagModel], data: Data | None
+) -> Iterator[Reading]:
+    """Keep the rows that have a target. With `data`, the others are counted in a warning."""
     known = [label for label in fitted.task.output_names if isinstance(label, str)]
     n_rows = n_labelled = 0
     for part in parts:
-        kept = has_target(part, roles.target)
-        n_rows, n_labelled = n_rows + len(part), n_labelled + int(kept.sum())
+        kept = has_target(frame := part.frame, roles.target)
+        n_rows, n_labelled = n_rows + len(frame), n_labelled + int(kept.sum())
         if kept.any():
-            yield with_labels_merged(part if kept.all() else part[kept], roles.target, known)
+            yield Reading(
+                with_labels_merged(frame if kept.all() else frame[kept], roles.target, known)
+            )
     if data is not None:
         report_unlabelled(n_rows, n_labelled, roles, data)
 
 
 def tallied(
     task: Task,
-    pairs: Iterable[tuple[pd.DataFrame, Floats]],
+    pairs: Iterable[tuple[Reading, Floats]],
     roles: Roles,
     source: str,
     by: str | None = None,
@@ -111,18 +105,17 @@ def tallied(
     whole, segments = Tally(task), dict[str, Tally]()
     if roles.qid is not None:  # a query's rows may lie anywhere
         needed = list({*roles.names(), *filter(None, [by])})
-        frames, found = zip(*((frame[needed], each) for frame, each in pairs), strict=True)
-        pairs = [(pd.concat(frames), np.concatenate(found))]
-    for frame, predictions in pairs:
+        frames, found = zip(*((part.frame[needed], each) for part, each in pairs), strict=True)
+        pairs = [(Reading(pd.concat(frames)), np.concatenate(found))]
+    for part, predictions in pairs:
+        frame = part.frame
         columns = _scored_columns(task, frame, predictions.reshape(len(frame), -1), roles)
         is_scored = ~np.isnan(columns[0][:, 0]) & (columns[2] > 0)
         _add(whole, columns, is_scored)
-        names = (
-            np.empty(0)
-            if by is None
-            else as_cells(raw_column(frame[by], by)).map(
-                lambda x: to_level(x) or "(missing)", object
-            )
+        if by is None:
+            continue
+        names = as_cells(raw_column(frame[by], by)).map(
+            lambda x: to_level(x) or "(missing)", object
         )
         for name in pd.unique(names):
             if name not in segments and len(segments) == _MOST_SEGMENTS:
@@ -145,7 +138,7 @@ def tallied(
 def _scored_columns(
     task: Task, frame: pd.DataFrame, predictions: Floats, roles: Roles
 ) -> list[Any]:
-    """The arguments of `Tally.add`."""
+    """Return the arguments that `Tally.add` takes for these rows."""
     n_rows, weight, units = len(frame), np.ones(len(frame)), None
     y = task.encode(Targets.read(roles.y(frame), n_rows, "evaluate"))
     if roles.weight is not None:
@@ -153,14 +146,9 @@ def _scored_columns(
         weight *= read_weights(cells, f"Column {roles.weight!r}", n_rows) if cells.any() else 0
     if name := roles.group or roles.qid:
         cells = as_cells(raw_column(frame[name], f"Column {name!r}"))
-        units = pd.util.hash_array(np.array([str(to_level(x)) for x in cells.distinct], object))[
-            cells.index
-        ]
-    query = (
-        None
-        if roles.qid is None
-        else read_groups(frame[roles.qid], f"Column {roles.qid!r}", n_rows)
-    )
+        levels = np.array([str(to_level(cell)) for cell in cells.distinct], object)
+        units = pd.util.hash_array(levels)[cells.index]
+    query = read_groups(frame[roles.qid], f"Column {roles.qid!r}", n_rows) if roles.qid else None
     return [predictions, y, weight, units, query]
 
 

@@ -1,12 +1,12 @@
-"""From a file to a saved model and its held-out score."""
+"""The `fit` command: from a file to a saved model and its held-out score."""
 
 from __future__ import annotations
 
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,17 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.commands.data import Data, blaming, column_named
-from tabgrove.commands.evaluate import Evaluation, evaluate_on, labelled_parts, tallied
-from tabgrove.commands.outputs import check_outputs
-from tabgrove.commands.pretraining import pretrain
+from tabgrove.commands.evaluate import evaluate_on, labelled_parts, tallied
+from tabgrove.commands.outputs import check_outputs, notes_for, tell
 from tabgrove.commands.problems import Problem, Question
-from tabgrove.report.sections import Reporter
-
-Tell = Callable[[str], None]
+from tabgrove.errors import InputError
+from tabgrove.estimator.internals import family_of, fitted_of, options_of
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.fitting.training import begin
+from tabgrove.reading.result import Reading
+from tabgrove.report.results import Evaluation
+from tabgrove.tabnet.estimators import TabNetEstimator
+from tabgrove.tabnet.pretraining import TabNetPretrainer
 
 
 @dataclass(frozen=True)
@@ -47,87 +51,100 @@ class Trained:
     leaderboard: list[dict[str, Any]]
 
 
-def train_file(request: Request, tell: Tell) -> Trained | None:
-    """The model is saved before it is scored, so that a bad test file cannot lose it.
+def train_file(request: Request) -> Trained | None:
+    """Fit, save and score. The model is saved first, so that a bad test file cannot lose it.
 
     Of several processes under `torchrun`, only the first saves and has a result.
     """
-    question = request.question
-    check_outputs(
-        {"--out": request.out, "--report": request.report},
-        [question.data.path, request.test, request.unlabelled],
-    )
-    with Reporter(request.report) as reporter:
-        problem = Problem.read(question, may_stream=True)
+    inputs = [request.question.data.path, request.test, request.unlabelled]
+    check_outputs({"--out": request.out, "--report": request.report}, inputs)
+    with notes_for(request.report) as notes:
+        problem = Problem.read(request.question, may_stream=True)
         test = request.test and _checked_test(request.test, problem)
         model = problem.estimator(request.family, request.preset)
         if getattr(model, "data_parallel", False) and os.environ.get("RANK", "0") != "0":
             model.set_params(verbose=0).fit(**problem.arguments())
             return None
         tell(problem.describe())
-        model._prepare()  # imports are not the fit's time
-        started = time.monotonic()
-        if request.unlabelled is not None:
-            pretrain(model, problem, _beside(request.unlabelled, problem))
-        try:
-            with blaming(problem.data):
-                model.fit(**problem.arguments())
-        except KeyboardInterrupt:
-            if model.__sklearn_is_fitted__():
-                save_with_roles(model, problem, request.out)
-                tell(f"Stopped. Saved the best model so far as {request.out}.")
-            else:
-                tell("Stopped before there was a model to save.")
-            raise
-        seconds = time.monotonic() - started
-        save_with_roles(model, problem, request.out)
+        seconds = _fit_and_save(model, problem, request)
         for note in _notes(model, has_test=test is not None):
             tell(note)
-            reporter.notes.append(note)
+            notes.append(note)
         tell(f"Saved the model as {request.out}.")
         held_out = (
             evaluate_on(model, test, problem.roles, {}) if test else _out_of_fold(model, problem)
         )
-        reporter.write_fit(model, problem, held_out, seconds, tell)
-    board = (
-        model.leaderboard_.reset_index().to_dict("records")
-        if hasattr(model, "leaderboard_")
-        else []
-    )
-    n_rows = len(model.oof_predictions_)
-    return Trained(
-        type(model).__name__,
-        str(request.out),
-        problem.task,
-        n_rows,
-        model.column_kinds_,
-        seconds,
-        held_out,
-        board,
-    )
+        if request.report is not None:
+            from tabgrove.report.sections import write_fit
+
+            write_fit(request.report, problem.subject(), notes, model, held_out, seconds)
+            tell(f"Wrote the report to {request.report}.")
+    board = getattr(model, "leaderboard_", pd.DataFrame()).reset_index().to_dict("records")
+    name, n_rows, kinds = type(model).__name__, len(model.oof_predictions_), model.column_kinds_
+    return Trained(name, str(request.out), problem.task, n_rows, kinds, seconds, held_out, board)
 
 
-def save_with_roles(model: Any, problem: Problem, out: Path) -> None:
-    model._fitted = replace(model._model, roles=asdict(problem.roles))
-    model.save(out)
+def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> float:
+    """Return the seconds of the fit. One that is stopped still saves what it has."""
+    begin(family_of(model), options_of(model))  # imports and compilation are not the fit's time
+    started = time.monotonic()
+    try:
+        if request.unlabelled is not None:
+            _pretrain(model, problem, _beside(request.unlabelled, problem))
+        with blaming(problem.data):
+            model.fit(**problem.arguments())
+    except KeyboardInterrupt:
+        if model.__sklearn_is_fitted__():
+            problem.save(model, request.out)
+            tell(f"Stopped. Saved the best model so far as {request.out}.")
+        else:
+            tell("Stopped before there was a model to save.")
+        raise
+    seconds = time.monotonic() - started
+    problem.save(model, request.out)
+    return seconds
+
+
+def _pretrain(model: AnyEstimator, problem: Problem, data: Data) -> None:
+    """Pretrain on the file's rows and the problem's, in half of the model's time."""
+    if not isinstance(model, TabNetEstimator):
+        raise InputError("--unlabelled pretrains TabNet. Add --model tabnet.")
+    X, learned = problem.reading.frame[problem.inputs], problem.reading.notations
+    words = [name for name in X if X[name].dtype.kind not in "biufM"]
+    rows = (
+        data.with_options(as_text=words, learned=learned, expected=problem.inputs).to_fit()[0].frame
+    )
+    limit = model.time_limit = model.time_limit and model.time_limit / 2
+    shared = TabNetPretrainer().get_params().keys() & model.get_params().keys() - {"validation"}
+    model.pretrained = TabNetPretrainer(**{name: getattr(model, name) for name in shared})
+    with blaming(data):
+        rows = rows[[column_named(rows, name, "The training file") for name in X]]
+        everything = pd.concat([X, rows.set_axis(X.columns, axis=1)], ignore_index=True)
+        try:
+            model.pretrained.fit(Reading(everything, learned).inputs())
+        except KeyboardInterrupt:
+            if (
+                model.pretrained.__sklearn_is_fitted__()
+            ):  # keep the encoder, under an untrained head
+                model.set_params(time_limit=1e-9).fit(**problem.arguments()).time_limit = limit
+            raise
 
 
 def _beside(path: Path, problem: Problem) -> Data:
-    """Another file, read with those of the options that suit any."""
+    """Describe another file, to be read with those of the options that suit any."""
     return replace(problem.data, path=path, stream=None).with_options(sheet=None, table=None)
 
 
 def _checked_test(path: Path, problem: Problem) -> Data:
     test = _beside(path, problem)
     with blaming(test):
-        found = test.with_options(expected=problem.inputs).to_fit()
-        frame = found if isinstance(found, pd.DataFrame) else next(found.parts())
+        frame = next(test.with_options(expected=problem.inputs).parts()).frame
         for name in [*problem.inputs, *problem.roles.target]:
             column_named(frame, name, f"The training file {problem.data}")
     return test
 
 
-def _notes(model: Any, *, has_test: bool) -> Iterator[str]:
+def _notes(model: AnyEstimator, *, has_test: bool) -> Iterator[str]:
     dates = [name for name, kind in model.column_kinds_.items() if kind == "date"]
     if dates and model.time_column is None and not has_test:
         yield (
@@ -138,12 +155,14 @@ def _notes(model: Any, *, has_test: bool) -> Iterator[str]:
         yield f"Threshold: {np.round(model.threshold_, 4)}."
 
 
-def _out_of_fold(model: Any, problem: Problem) -> Evaluation:
-    def pairs() -> Iterator[tuple[pd.DataFrame, Floats]]:
+def _out_of_fold(model: AnyEstimator, problem: Problem) -> Evaluation:
+    fitted = fitted_of(model)
+
+    def pairs() -> Iterator[tuple[Reading, Floats]]:
         start, source = 0, problem.source
-        parts = [problem.frame] if source is None else source.parts(model._model.schema)
-        for part in labelled_parts(parts, problem.roles, model._model, None):
-            yield part, model.oof_predictions_[start : (start := start + len(part))]
+        parts = [problem.reading] if source is None else source.readings(fitted.schema)
+        for part in labelled_parts(parts, problem.roles, fitted, None):
+            yield part, model.oof_predictions_[start : (start := start + len(part.frame))]
 
     source = "the latest rows" if model.time_column is not None else "out-of-fold rows"
-    return tallied(model._model.task, pairs(), problem.roles, source)
+    return tallied(fitted.task, pairs(), problem.roles, source)

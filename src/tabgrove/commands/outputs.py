@@ -1,14 +1,41 @@
-"""Checks on output paths, made before any long work."""
+"""What a command arranges for its outputs before any long work."""
 
+import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from tabgrove.errors import InputError
 
 
+def tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def notes_for(report: Path | None) -> Iterator[list[str]]:
+    """Collect the warnings of this block for a report. They are still shown as they come."""
+    if report is not None:
+        import_module("tabgrove.report.page")  # a missing package is told of before the fit
+    notes, show = list[str](), warnings.showwarning
+
+    def note_and_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        notes.append(str(message))
+        show(message, *details, **more)
+
+    warnings.showwarning = note_and_show
+    try:
+        yield notes
+    finally:
+        warnings.showwarning = show
+
+
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
-    """`outputs` are by their flags."""
+    """Refuse outputs, given by their flags, that cannot be written or would overwrite a file."""
     taken = [path for path in inputs if path is not None]
     for flag, path in outputs.items():
         if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
@@ -34,6 +61,6 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | No
 
 
 def _clashes(path: Path, other: Path) -> bool:
-    """A file in an input folder would become part of that table."""
+    """Tell whether they are one file, or the output would become part of an input folder."""
     is_same = path.exists() and other.exists() and path.samefile(other)
     return is_same or path.resolve().is_relative_to(other.resolve())

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
-from tabgrove.commands.data import Data, Roles, blaming, column_named, column_or_none, labelled
+from tabgrove.commands.data import Data, Roles, blaming, column_named, labelled
 from tabgrove.errors import InputError
 from tabgrove.estimator import registry
+from tabgrove.estimator.internals import adopt, fitted_of
+from tabgrove.estimator.loading import estimator_for
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.reading.result import Reading
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target
-from tabgrove.settings import check_settings, with_settings
+from tabgrove.report.results import Subject
+from tabgrove.settings import check_names, check_settings
 from tabgrove.table.cells import is_missing_word, to_number
 from tabgrove.table.inference import all_readable, are_numbers
 
@@ -45,11 +52,13 @@ class Question:
 
 @dataclass(frozen=True)
 class Problem:
+    """A question, with its file read and its task settled."""
+
     data: Data
     roles: Roles  # as the file spells them
     task: str
     reason: str
-    frame: pd.DataFrame  # the rows that have a target, or a sample of them
+    reading: Reading  # the rows that have a target, or a sample of them
     inputs: list[str]
     source: FileTable | None  # where the rows are too many for memory
     settings: dict[str, Any]
@@ -58,21 +67,13 @@ class Problem:
     def read(cls, question: Question, *, may_stream: bool) -> Problem:
         settings, kinds = dict(question.settings), question.settings.get("column_kinds")
         kinds = dict(kinds) if isinstance(kinds, Mapping) else {}
-        words = [
-            name
-            for name, kind in kinds.items()
-            if isinstance(name, str) and kind not in ("number", "date")
-        ]
+        words = [k for k, v in kinds.items() if isinstance(k, str) and v not in ("number", "date")]
         data = question.data.with_options(as_text=[*question.data.options.as_text, *words])
-        found = data.to_fit() if may_stream else data.whole()
-        source, frame = (found, found.sample) if isinstance(found, FileTable) else (None, found)
+        reading, source = data.to_fit() if may_stream else (data.whole(), None)
+        frame = reading.frame
         with blaming(data):
             roles = replace(question.roles.found_in(frame), missing=list(data.options.missing))
-            if (
-                frame.attrs["tabgrove"]["format"] == "LibSVM"
-                and "qid" in frame
-                and roles.qid is None
-            ):
+            if reading.format == "LibSVM" and "qid" in frame and roles.qid is None:
                 ranks = question.task in (None, "ranking")
                 roles = replace(roles, qid="qid") if ranks else replace(roles, group="qid")
             dropped = [column_named(frame, name, "--drop") for name in question.drop]
@@ -89,15 +90,13 @@ class Problem:
             task, reason = _choose_task(question.task, roles, frame)
         if source is not None:
             source = source.without([name for name in dropped if name not in roles.names()])
-        return cls(data, roles, task, reason, frame, inputs, source, settings)
-
-    @property
-    def X(self) -> pd.DataFrame:
-        return self.frame[self.inputs]
+        return cls(
+            data, roles, task, reason, replace(reading, frame=frame), inputs, source, settings
+        )
 
     @property
     def n_rows(self) -> int:
-        return len(self.frame) if self.source is None else self.source.n_rows
+        return len(self.reading.frame) if self.source is None else self.source.n_rows
 
     def describe(self) -> str:
         return (
@@ -105,27 +104,36 @@ class Problem:
             "columns."
         )
 
-    def arguments(self) -> dict[str, Any]:
-        """Of `fit`."""
-        roles = self.roles
-        names = {"sample_weight": roles.weight, "groups": roles.group} | (
-            {"qid": roles.qid} if roles.qid else {}
-        )
-        if self.source is not None:
-            return {"X": self.source, "y": roles.target, **names}
-        return {"X": self.X, "y": roles.y(self.frame)} | {
-            k: column_or_none(self.frame, v) for k, v in names.items()
-        }
+    def subject(self) -> Subject:
+        facts = "; ".join(f"{name} {value}" for name, value in self.reading.about().items())
+        name = f"{', '.join(self.roles.target)} in {Path(str(self.data)).name}"
+        words = f"The task is {self.task} ({self.reason}). About the file: {facts}."
+        return Subject(name, self.reading.frame[self.inputs], self.n_rows, words)
 
-    def estimator(self, family: str | None, preset: str | None = None) -> Any:
-        """Without a family, the blend; it does not rank."""
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments that `fit` takes for these rows."""
+        roles, frame = self.roles, self.reading.frame
+        named = {"sample_weight": roles.weight, "groups": roles.group, "qid": roles.qid}
+        named = {argument: name for argument, name in named.items() if name}
+        if self.source is not None:
+            return {"X": self.source, "y": roles.target, **named}
+        X = self.reading.inputs(without=set(frame) - set(self.inputs))
+        return {"X": X, "y": roles.y(frame)} | {key: frame[name] for key, name in named.items()}
+
+    def save(self, model: AnyEstimator, out: Path) -> None:
+        """Save a model with the roles of the columns, so that `evaluate` needs no flags."""
+        saved = clone(model)
+        adopt(saved, replace(fitted_of(model), roles=asdict(self.roles)))
+        saved.save(out)
+
+    def estimator(self, family: str | None, preset: str | None = None) -> AnyEstimator:
+        """Make an estimator of that family. Without one it is the blend, or NODE for ranking."""
         family = family or (
             registry.RANKING_FAMILY if self.task == "ranking" else registry.DEFAULT_FAMILY
         )
         try:
-            model = with_settings(
-                registry.estimator_for(family, self.task), self.settings, "--set", preset
-            )
+            check_names(kind := estimator_for(family, self.task), self.settings, "--set")
+            model = kind.from_preset(preset, **self.settings) if preset else kind(**self.settings)
         except InputError as error:
             if family != "auto" or self.task == "ranking":
                 raise
@@ -137,7 +145,7 @@ class Problem:
 
 
 def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
-    """NAME=VALUE, where the value is a Python or JSON literal, or else plain text."""
+    """Read each NAME=VALUE, where the value is a Python or JSON literal, or else plain text."""
     settings = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
@@ -152,7 +160,7 @@ def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def _choose_task(asked: str | None, roles: Roles, frame: pd.DataFrame) -> tuple[str, str]:
-    """The task, and why."""
+    """Return the task, and the reason for it."""
     if asked is not None and asked not in TASKS:
         raise InputError(f"--task must be one of {', '.join(TASKS)}; got {asked!r}.")
     task = TASKS.get(asked or "")

@@ -1,15 +1,13 @@
-"""From a file to the best settings of one family, and a model with them."""
+"""The `tune` command: from a file to the best settings of one family, and a model with them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tabgrove.commands.data import blaming
-from tabgrove.commands.fit import save_with_roles
-from tabgrove.commands.outputs import check_outputs
+from tabgrove.commands.outputs import check_outputs, tell
 from tabgrove.commands.problems import Problem, Question
 from tabgrove.tune.search import OptunaSearch
 
@@ -23,19 +21,16 @@ class Tuned:
     best_settings: dict[str, Any]
 
 
-def tune_file(
-    question: Question, family: str, out: Path, tell: Callable[[str], None], **search: Any
-) -> Tuned:
-    """`search` are settings of `OptunaSearch`."""
+def tune_file(question: Question, family: str, out: Path, **search: Any) -> Tuned:
+    """Search and save. `search` holds the settings of `OptunaSearch`."""
     check_outputs({"--out": out, "--study": search["study"]}, [question.data.path])
     problem = Problem.read(question, may_stream=False)
     model = problem.estimator(family)
     tell(problem.describe())
     with blaming(problem.data):
-        found = OptunaSearch(model, random_state=model.random_state, **search).fit(
-            **problem.arguments()
-        )
-    save_with_roles(found.best_estimator_, problem, out)
+        found = OptunaSearch(model, random_state=model.random_state, **search)
+        found.fit(**problem.arguments())
+    problem.save(found.best_estimator_, out)
     tell(f"Saved the model as {out}.")
     untuned = (
         each.value for each in found.study_.trials if not each.params and each.value is not None

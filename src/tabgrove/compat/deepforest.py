@@ -13,18 +13,25 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.exceptions import NotFittedError
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.deepforest.estimators import DeepForestClassifier, DeepForestRegressor
+from tabgrove.deepforest.cascade import Level
+from tabgrove.deepforest.estimators import (
+    DeepForestClassifier,
+    DeepForestEstimator,
+    DeepForestRegressor,
+)
 from tabgrove.deepforest.forest import Forest
 from tabgrove.errors import InputError
-from tabgrove.model.fitted import load
+from tabgrove.estimator.base import storable_state
+from tabgrove.estimator.internals import fitted_of
+from tabgrove.estimator.loading import load
 from tabgrove.settings import (
     AUTO,
     MAPPING,
     NONE,
     NOT_NEGATIVE,
-    Rule,
     check_settings,
     one_of,
+    setting,
     whole,
 )
 
@@ -44,38 +51,27 @@ class _CascadeForest(BaseEstimator):
 
     n_bins: int = 255
     bin_subsample: int = 200_000
-    bin_type: str = "percentile"
-    max_layers: int = 20
+    bin_type: str = setting("percentile", one_of("percentile", "interval"))
+    max_layers: int = setting(20, whole(1))
     criterion: str = "gini"
-    n_estimators: int = 2
-    n_trees: int | str = 100
+    n_estimators: int = setting(2, whole(1))
+    n_trees: int | str = setting(100, whole(1) | AUTO)
     max_depth: int | None = None
     min_samples_split: int = 2
     min_samples_leaf: int = 1
     use_predictor: bool = False
-    predictor: str = "forest"
-    predictor_kwargs: dict[str, Any] | None = None
-    backend: str = "custom"
-    n_tolerant_rounds: int = 2
-    delta: float = 1e-5
+    predictor: str = setting("forest", one_of(*_PREDICTORS, "custom"))
+    predictor_kwargs: dict[str, Any] | None = setting(None, MAPPING | NONE)
+    backend: str = setting("custom", one_of("custom", "sklearn"))
+    n_tolerant_rounds: int = setting(2, whole(1))
+    delta: float = setting(1e-5, NOT_NEGATIVE)
     partial_mode: bool = False
     n_jobs: int | None = None
     random_state: Any = None
     verbose: int = 1
 
-    _native: ClassVar[Any]
+    _native: ClassVar[type[DeepForestClassifier | DeepForestRegressor]]
     _fixed: ClassVar[dict[str, Any]]
-    _rules: ClassVar[dict[str, Rule]] = {
-        "bin_type": one_of("percentile", "interval"),
-        "max_layers": whole(1),
-        "n_estimators": whole(1),
-        "n_trees": whole(1) | AUTO,
-        "predictor": one_of(*_PREDICTORS, "custom"),
-        "predictor_kwargs": MAPPING | NONE,
-        "backend": one_of("custom", "sklearn"),
-        "n_tolerant_rounds": whole(1),
-        "delta": NOT_NEGATIVE,
-    }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_settings(self)
@@ -114,14 +110,15 @@ class _CascadeForest(BaseEstimator):
 
     def get_layer_feature_importances(self, layer_idx: int) -> Floats:
         """Of the columns, and after the first layer also of the class vectors that follow them."""
-        level, cascade = self._level(layer_idx), self._model._cascades[0]
-        if not all(isinstance(learner, Forest) for learner in level.learners):
+        level, cascade = self._level(layer_idx), fitted_of(self._model).bags[0]
+        forests = [learner for learner in level.learners if isinstance(learner, Forest)]
+        if len(forests) < len(level.learners):
             raise InputError("Your own estimators have no layer importances. Use get_estimator.")
-        shares = np.mean([forest.shares for forest in level.learners], axis=0)
+        shares = np.mean([forest.shares for forest in forests], axis=0)
         parents = np.zeros(0, int) if level.binner is None else level.binner.columns
         of_vectors, of_columns = np.split(shares, [len(parents)])
         return np.r_[
-            cascade.encoder.credit(0, of_columns, self._model._model.schema.layout),
+            cascade.encoder.credit(0, of_columns, fitted_of(self._model).schema.layout),
             np.bincount(parents, of_vectors, self.n_aug_features_ if layer_idx else 0),
         ]
 
@@ -136,8 +133,9 @@ class _CascadeForest(BaseEstimator):
         return list(learner.models)
 
     def save(self, dirname: str | os.PathLike[str] = "model") -> None:
-        for level in self._model._cascades[0].levels:
-            level.to_state()  # refuses a user's estimators before the folder is made
+        storable_state(
+            fitted_of(self._model)
+        )  # refuses a user's estimators before the folder is made
         Path(dirname).mkdir(parents=True, exist_ok=True)
         self._model.save(Path(dirname) / _FILE)
 
@@ -162,7 +160,7 @@ class _CascadeForest(BaseEstimator):
         return True
 
     @property
-    def _model(self) -> Any:
+    def _model(self) -> DeepForestEstimator:
         if not hasattr(self, "model_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self.model_
@@ -171,10 +169,10 @@ class _CascadeForest(BaseEstimator):
     def _n_trees(self) -> int:
         return 200 if self.n_trees == "auto" else int(self.n_trees)
 
-    def _level(self, number: int) -> Any:
+    def _level(self, number: int) -> Level:
         if not 0 <= number < self._model.n_levels_:
             raise IndexError(f"layer_idx must be from 0 to {len(self) - 1}; got {number}.")
-        return self._model._cascades[0].levels[number]
+        return fitted_of(self._model).bags[0].levels[number]
 
     def _final_estimator(self) -> Any:
         if self.predictor == "custom":
@@ -188,8 +186,8 @@ class _CascadeForest(BaseEstimator):
         options = {"n_estimators": self._n_trees, "n_jobs": self.n_jobs}
         return getattr(import_module(module), name)(**options | (self.predictor_kwargs or {}))
 
-    def _adopt(self, model: Any) -> Self:
-        (cascade,) = model._cascades
+    def _adopt(self, model: DeepForestEstimator) -> Self:
+        (cascade,) = fitted_of(model).bags
         self.model_, self.is_fitted_, self.n_layers_ = model, True, model.n_levels_
         self.n_features_ = self.n_features_in_ = model.n_features_in_
         self.n_outputs_ = cascade.vector_size
@@ -203,9 +201,10 @@ class _CascadeForest(BaseEstimator):
 class CascadeForestClassifier(ClassifierMixin, _CascadeForest):
     """DF21's classifier. Its probabilities are calibrated."""
 
-    _native: ClassVar[Any] = DeepForestClassifier
+    criterion: str = setting("gini", one_of("gini"))
+
+    _native: ClassVar[type[DeepForestClassifier]] = DeepForestClassifier
     _fixed: ClassVar[dict[str, Any]] = {"scoring": "accuracy"}
-    _rules: ClassVar[dict[str, Rule]] = {"criterion": one_of("gini")}
 
     def predict(self, X: Any) -> Array:
         return self._model.predict(X)
@@ -218,11 +217,10 @@ class CascadeForestClassifier(ClassifierMixin, _CascadeForest):
 class CascadeForestRegressor(RegressorMixin, _CascadeForest):
     """DF21's regressor."""
 
-    criterion: str = "mse"
+    criterion: str = setting("mse", one_of("mse", "squared_error"))
 
-    _native: ClassVar[Any] = DeepForestRegressor
+    _native: ClassVar[type[DeepForestRegressor]] = DeepForestRegressor
     _fixed: ClassVar[dict[str, Any]] = {"residual": False}
-    _rules: ClassVar[dict[str, Rule]] = {"criterion": one_of("mse", "squared_error")}
 
     def predict(self, X: Any) -> Floats:
         """[rows, targets], even for one target."""

@@ -12,7 +12,7 @@ from scipy import sparse
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import map_tasks, split_range
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 
 _SAMPLE = 200_000
 _STEP = 128
@@ -107,11 +107,11 @@ class Binner:
             np.float32(0), np.where(middles > self.centres[:-1], middles, self.centres[1:])
         ]
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_columns: int) -> Binner:
+    def from_state(cls, state: State, n_columns: int) -> Binner:
         columns = checked(state["columns"], np.int32, None)
         binner = cls(
             columns,
@@ -169,11 +169,11 @@ class SparseBinner:
         values = np.where(self.keys[at] % 3 == 1, -sizes, sizes)
         return sparse.csr_array((values, at, bins.indptr), bins.shape)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_columns: int) -> SparseBinner:
+    def from_state(cls, state: State, n_columns: int) -> SparseBinner:
         keys = checked(state["keys"], np.int64, None)
         require_indices(keys, 3 * n_columns)
         return cls(

@@ -19,8 +19,7 @@ from tabgrove.deepforest.instances import Columns
 from tabgrove.deepforest.objective import to_raw
 from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.scanning import ScanEncoder
-from tabgrove.errors import InputError
-from tabgrove.storage.state import checked, require
+from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 
 Encoder: TypeAlias = TableEncoder | ScanEncoder
@@ -62,31 +61,29 @@ class Level:
         ]
         return np.stack(found, axis=1)
 
-    def to_state(self) -> dict[str, Any]:
-        forests = [learner for learner in self.learners if isinstance(learner, Forest)]
-        if len(forests) < len(self.learners):
-            raise InputError(
-                "This model holds your own estimators, from forests= or final_estimator=, and a "
-                "model file holds no code. Nothing was written. Store it with joblib.dump, or "
-                "use the built-in forests."
-            )
+    def to_state(self) -> State:
         return {
             "binner": None if self.binner is None else self.binner.to_state(),
-            "forests": [forest.to_state() for forest in forests],
+            "forests": [learner.to_state() for learner in self.learners],
             "weights": self.weights,
             "screen": self.screen,
             "corrects": self.corrects,
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], width: int, n_before: int, size: int) -> Level:
+    def from_state(cls, state: State, width: int, n_before: int, size: int) -> Level:
         binner = Binner.from_state(state["binner"], n_before * size) if n_before else None
         width += 0 if binner is None else len(binner)
-        forests = [Forest.from_state(each, width, size) for each in state["forests"]]
+        forests = [
+            Outside.from_state(each, size)
+            if "models" in each
+            else Forest.from_state(each, width, size)
+            for each in state["forests"]
+        ]
         require(forests, "a level has no forests")
         weights = checked(state["weights"], np.float32, len(forests))
         screen = None if state["screen"] is None else float(state["screen"])
-        return cls(binner, [*forests], weights, screen, bool(state["corrects"]))
+        return cls(binner, forests, weights, screen, bool(state["corrects"]))
 
 
 @dataclass(frozen=True)
@@ -161,8 +158,8 @@ class Cascade:
     @property
     def export_obstacles(self) -> list[str]:
         is_own = any(isinstance(each, Outside) for level in self.levels for each in level.learners)
-        is_scanned = isinstance(self.encoder, ScanEncoder)
-        return ["scanning (input_shape)"] * is_scanned + ["your own estimators"] * is_own
+        scanning = ["scanning (input_shape)"] if isinstance(self.encoder, ScanEncoder) else []
+        return [*scanning, "your own estimators"] if is_own else scanning
 
     def predict_raw(self, table: Table) -> Floats:
         flow = Flow.start(self.encoder, self.encoder.transform(table), self.vector_size)
@@ -173,7 +170,7 @@ class Cascade:
     def raw(self, flow: Flow) -> Floats:
         return to_raw(flow.result, self.link, self.floor, self.n_outputs)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return {
             "encoder": self.encoder.to_state(),
             "levels": [level.to_state() for level in self.levels],
@@ -185,7 +182,7 @@ class Cascade:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> Cascade:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Cascade:
         size, link = state["vector_size"], state["link"]
         require(size == n_outputs or (size, n_outputs, link) == (2, 1, "logit"), "outputs differ")
         require(link in (None, "log", "logit") and state["floor"] > 0, "its link is unknown")

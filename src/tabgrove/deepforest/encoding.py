@@ -11,7 +11,7 @@ from scipy import sparse
 from tabgrove.arrays import Floats, Ints
 from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
 from tabgrove.deepforest.instances import Columns
-from tabgrove.storage.state import checked
+from tabgrove.storage.state import State, checked
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.encoding import (
     cross_fitted_means,
@@ -46,15 +46,15 @@ class TableEncoder:
             Binner.fit(row_scores, binning),
             (SparseBinner if table.layout.sparse else Binner).fit(table.numbers, binning),
         )
-        return encoder, encoder._binned(table, row_scores)
+        return encoder, encoder.binned(table, row_scores)
 
     def transform(self, table: Table) -> list[Columns]:
         looked_up = [
             scores[codes] for scores, codes in zip(self.scores, table.codes.T, strict=True)
         ]
-        return self._binned(table, _side_by_side(len(table), looked_up))
+        return self.binned(table, _side_by_side(len(table), looked_up))
 
-    def _binned(self, table: Table, row_scores: Floats) -> list[Columns]:
+    def binned(self, table: Table, row_scores: Floats) -> list[Columns]:
         categories = self.categories.transform(row_scores)
         numbers = self.numbers.transform(table.numbers)
         if isinstance(self.numbers, SparseBinner):
@@ -80,7 +80,7 @@ class TableEncoder:
         of_axes = np.repeat(layout.code_sources, [scores.shape[1] for scores in self.scores])
         return np.r_[of_axes[self.categories.columns], layout.number_sources[self.numbers.columns]]
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return {
             "scores": self.scores,
             "categories": self.categories.to_state(),
@@ -88,7 +88,7 @@ class TableEncoder:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout) -> TableEncoder:
+    def from_state(cls, state: State, layout: Layout) -> TableEncoder:
         pairs = zip(state["scores"], layout.n_codes, strict=True)
         scores = [checked(each, np.float32, n_codes, None) for each, n_codes in pairs]
         kind = SparseBinner if layout.sparse else Binner

@@ -6,7 +6,7 @@ import math
 import threading
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tabgrove.deepforest.instances import Instances
 from tabgrove.deepforest.walking import add_leaves, new_walks
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import map_tasks
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 
 Kind = Literal["random", "extra", "completely-random"]
 KINDS = ("random", "extra", "completely-random")
@@ -154,11 +154,11 @@ class Forest:
             sums = np.take_along_axis(sums, (self.quantile * n_trees).astype(int), axis=1)
         return np.where(n_trees > 0, sums, self.prior) if wanted.size else sums
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], width: int, n_outputs: int) -> Forest:
+    def from_state(cls, state: State, width: int, n_outputs: int) -> Forest:
         forest = cls(**state)
         require(forest.draw in DRAWS, "a forest's rows are unknown")
         require(len(checked(forest.roots, np.int32, None)) > 0, "a forest has no trees")

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from tabgrove.arrays import Array, Ints
 from tabgrove.deepforest.instances import Windows
+from tabgrove.deepforest.settings import ScanSettings
 from tabgrove.errors import InputError
-from tabgrove.storage.state import require
+from tabgrove.storage.state import State, require
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4)  # of a row's cells in a window, as in the paper
 _WINDOWS_IN_ALL = 500_000  # few rows can afford many windows each, and need their votes
@@ -59,11 +59,15 @@ class Grain:
     def n_pools(self) -> int:
         return int(self.pools[-1]) + 1
 
+    def describe(self) -> dict[str, object]:
+        sizes = {"stride": self.stride, "pool": self.pool, "pools": self.n_pools}
+        return {"window": list(self.window), **sizes}
+
     def windows(self, images: Array) -> Windows:
         return Windows(images, self.offsets, self.positions, self.pools)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_cells: int) -> Grain:
+    def from_state(cls, state: State, n_cells: int) -> Grain:
         grain = cls(**state)
         sizes = [*grain.shape, *grain.window, grain.n_channels, grain.stride, grain.pool]
         require(len(grain.shape) == len(grain.window) == 2, "a window is no rectangle")
@@ -73,9 +77,9 @@ class Grain:
         return grain
 
 
-def image_shape(settings: Any) -> tuple[list[int], int]:
+def image_shape(settings: ScanSettings) -> tuple[list[int], int]:
     """The one or two lengths of `input_shape`, and the number of channels."""
-    given, n_channels = [int(side) for side in settings.input_shape], int(settings.n_channels)
+    given, n_channels = [int(side) for side in settings.input_shape or ()], int(settings.n_channels)
     if len(given) < 3:
         return given, n_channels
     if n_channels not in (1, given[2]):
@@ -83,16 +87,18 @@ def image_shape(settings: Any) -> tuple[list[int], int]:
     return given[:2], given[2]
 
 
-def plan_grains(settings: Any, n_rows: int) -> list[Grain]:
+def plan_grains(settings: ScanSettings, n_rows: int) -> list[Grain]:
     """From `input_shape`, `n_channels`, `windows`, `stride` and `pool`."""
     given, n_channels = image_shape(settings)
     shape, windows = [1, *given][-2:], settings.windows
     most_windows = np.clip(_WINDOWS_IN_ALL / n_rows, *_WINDOWS_PER_ROW)
     if isinstance(windows, str):
         n_axes = max(1, sum(side > 1 for side in shape))
-        windows = dict.fromkeys(
-            tuple(min(side, max(2, round(side * share ** (1 / n_axes)))) for side in given)
-            for share in _SHARES
+        windows = list(
+            dict.fromkeys(
+                tuple(min(side, max(2, round(side * share ** (1 / n_axes)))) for side in given)
+                for share in _SHARES
+            )
         )
     grains = []
     for each in windows:

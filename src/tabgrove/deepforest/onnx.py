@@ -1,4 +1,4 @@
-"""A cascade. Its sums keep the kernels' order, as the last bit can decide the next level's bin."""
+"""A cascade as an ONNX graph. Sums keep the kernels' order, as one bit can decide a later bin."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest
 from tabgrove.errors import InputError
-from tabgrove.export.columns import Rows, search
+from tabgrove.export.columns import RowValues, search
 from tabgrove.export.graph import ML, Value
 
 _BRANCH_IF_LESS = 1
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def raw_outputs(cascade: Cascade, rows: Rows) -> Value:
+def raw_outputs(cascade: Cascade, rows: RowValues) -> Value:
     graph, encoder = rows.numbers.graph, cascade.encoder
     assert isinstance(encoder, TableEncoder)
     assert isinstance(encoder.numbers, Binner)
@@ -72,7 +72,7 @@ def _forest(forest: Forest, features: Value) -> Value:
 
 
 def _leaf_numbers(forest: Forest, features: Value) -> Value:
-    """[rows, trees]. ONNX gives a leaf one number, so that is its line in the table of values."""
+    """Find the line of each row's leaf in the table of values, [rows, trees]."""
     is_bare = forest.roots < 0  # such a tree gets a split that decides nothing
     stubs = np.c_[0 * forest.roots, forest.roots, forest.roots][is_bare]
     splits = np.r_[forest.splits, stubs]

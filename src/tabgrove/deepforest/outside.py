@@ -13,6 +13,7 @@ from tabgrove.arrays import Floats
 from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.errors import InputError
+from tabgrove.storage.state import State, require
 
 _FOLDS = 5  # where the forests use out-of-bag rows instead
 
@@ -54,6 +55,15 @@ class Outside:
                 rows = np.flatnonzero(holdout.units % len(self.models) == fold)
                 out[rows] = self._vectors(model, X[rows])
         return out
+
+    def to_state(self) -> State:
+        """Return the estimators as they are, which a pickle can hold and a model file cannot."""
+        return {"models": self.models}
+
+    @classmethod
+    def from_state(cls, state: State, n_outputs: int) -> Outside:
+        require(all(hasattr(model, "predict") for model in state["models"]), "a forest is wrong")
+        return cls(state["models"], n_outputs)
 
     def _vectors(self, model: Any, X: Any) -> Floats:
         if not hasattr(model, "predict_proba"):

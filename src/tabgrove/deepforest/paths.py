@@ -23,7 +23,7 @@ class Paths(NamedTuple):
     columns: list[str]  # the original ones, and then the class vectors of the level before
 
 
-def trace_paths(cascade: Cascade, table: Table, fitted: Fitted) -> Paths:
+def trace_paths(cascade: Cascade, table: Table, fitted: Fitted[Cascade]) -> Paths:
     """A level that a screened row never reaches asks it nothing."""
     encoder, n_columns = cascade.encoder, table.layout.n_columns
     if not isinstance(encoder, TableEncoder) or table.layout.sparse:

@@ -9,6 +9,7 @@ from tabgrove.deepforest.binning import Binning
 from tabgrove.deepforest.forest import ForestPlan, Kind
 from tabgrove.deepforest.objective import has_classes
 from tabgrove.deepforest.scanning import ScanPlan
+from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.errors import InputError
 from tabgrove.targets.tasks import Classification, Task
 
@@ -20,9 +21,17 @@ _MIX: tuple[tuple[Kind, float, int], ...] = (
     ("random", 1.5, 10),
     ("extra", 4, 5),
 )
-_BY_CLASS = ("accuracy", "balanced_accuracy")  # a temperature cannot change these
 _FEW_ROWS = 10_000
 _MANY_ROWS = 300_000
+
+
+@dataclass(frozen=True)
+class LevelRules:
+    """The settings that only a classifier has, or only a regressor."""
+
+    screening: bool = False
+    calibrate: bool = False
+    residual: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,10 +51,12 @@ class Recipe:
     scan: ScanPlan | None
 
     @classmethod
-    def resolve(cls, settings: Any, task: Task, n_rows: int) -> Recipe:
-        if getattr(settings, "screening", False) and not has_classes(task):
+    def resolve(
+        cls, settings: CascadeSettings, rules: LevelRules, task: Task, n_rows: int
+    ) -> Recipe:
+        if rules.screening and not has_classes(task):
             raise InputError("screening needs one class per row. Set screening=False.")
-        scan = None if settings.input_shape is None else settings._scan_plan(n_rows)
+        scan = None if settings.input_shape is None else ScanPlan.of(settings, n_rows)
         # Out-of-bag vectors betray a row's label to its neighbours; on few rows that misleads.
         n_folds = _unless_auto(settings.n_folds, 5 if n_rows < _FEW_ROWS else None)
         in_all = 200 if n_folds else 100 if n_rows < _MANY_ROWS else 50
@@ -75,9 +86,9 @@ class Recipe:
             patience=_unless_auto(settings.patience, len(scan.grains) if scan else 1),
             min_gain=settings.min_gain,
             weighted=settings.combine == "weighted",
-            residual=getattr(settings, "residual", False) and task.loss == "squared_error",
-            screening=getattr(settings, "screening", False),
-            calibrate=getattr(settings, "calibrate", False) and settings.scoring not in _BY_CLASS,
+            residual=rules.residual and task.loss == "squared_error",
+            screening=rules.screening,
+            calibrate=rules.calibrate,
             binning=Binning(settings.n_bins, settings.binning),
             scan=scan,
         )

@@ -11,14 +11,15 @@ import numpy as np
 from tabgrove.arrays import Array, Floats
 from tabgrove.deepforest.binning import Binner, Binning
 from tabgrove.deepforest.forest import Forest, ForestPlan, Kind
-from tabgrove.deepforest.geometry import Grain
+from tabgrove.deepforest.geometry import Grain, plan_grains
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.instances import MOST_FEATURES, Columns
 from tabgrove.deepforest.objective import holdout_of, targets_of, vector_size
+from tabgrove.deepforest.settings import ScanSettings
 from tabgrove.errors import InputError
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.memory import require_memory
-from tabgrove.storage.state import require
+from tabgrove.storage.state import State, require
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
@@ -34,14 +35,17 @@ class ScanPlan:
     n_folds: int | None
     binning: Binning
 
+    @classmethod
+    def of(cls, settings: ScanSettings, n_rows: int) -> ScanPlan:
+        n_trees = 100 if n_rows < 2000 else 50
+        n_trees = n_trees if settings.scan_trees == "auto" else settings.scan_trees
+        forest = ForestPlan(n_trees=n_trees, most_instances=settings.max_windows)
+        n_folds = None if settings.n_folds == "auto" else settings.n_folds
+        binning = Binning(settings.n_bins, settings.binning)
+        return cls(plan_grains(settings, n_rows), forest, n_folds, binning)
+
     def n_features(self, n_outputs: int) -> list[int]:
         return [len(SCAN_KINDS) * grain.n_pools * n_outputs for grain in self.grains]
-
-    def describe(self) -> list[dict[str, Any]]:
-        return [
-            {"window": list(g.window), "stride": g.stride, "pool": g.pool, "pools": g.n_pools}
-            for g in self.grains
-        ]
 
     def require_room(self, n_rows: int, n_outputs: int, bytes_per_feature: int) -> None:
         widths, first = self.n_features(n_outputs), self.grains[0]
@@ -72,7 +76,7 @@ class Scan:
     ) -> tuple[Scan, Holdout]:
         pixels = sample.own_table().numbers.reshape(-1, plan.grains[0].n_channels)
         scan = cls(Binner.fit(pixels, plan.binning, mirror=False), plan.grains, [], plan.n_folds)
-        images, targets = scan._images(sample.own_table()), targets_of(task, sample)
+        images, targets = scan.images(sample.own_table()), targets_of(task, sample)
         holdout = holdout_of(task, sample, plan.n_folds, seed)
         rng, left = np.random.default_rng(seed), len(plan.grains) * len(SCAN_KINDS)
         for grain in plan.grains:
@@ -88,12 +92,12 @@ class Scan:
 
     def vectors(self, table: Table, holdout: Holdout | None = None) -> Iterator[list[Floats]]:
         """For each grain in turn, each forest's [rows, pools * outputs]."""
-        images = self._images(table)
+        images = self.images(table)
         for grain, forests in zip(self.grains, self.forests, strict=True):
             found = [forest.predict(grain.windows(images), holdout) for forest in forests]
             yield [each.reshape(len(table), grain.n_pools * each.shape[2]) for each in found]
 
-    def _images(self, table: Table) -> Array:
+    def images(self, table: Table) -> Array:
         n_cells = len(table.layout.number_sources)
         images, step = np.empty((len(table), n_cells), np.uint8), 1 + _BINNED_CELLS // n_cells
         for start in range(0, len(table), step):
@@ -101,6 +105,27 @@ class Scan:
             bins = self.channels.transform(pixels).T
             images[start : start + step] = bins.reshape(-1, n_cells)
         return images
+
+    def to_state(self) -> State:
+        return {
+            "channels": self.channels.to_state(),
+            "n_folds": self.n_folds,
+            "grains": [asdict(grain) for grain in self.grains],
+            "forests": [[forest.to_state() for forest in each] for each in self.forests],
+        }
+
+    @classmethod
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Scan:
+        grains = [Grain.from_state(each, len(layout.number_sources)) for each in state["grains"]]
+        channels = Binner.from_state(state["channels"], grains[0].n_channels)
+        require(len(channels) == grains[0].n_channels, "a channel is absent")
+        forests = [
+            [Forest.from_state(each, int(grain.offsets[-1]) + 1, n_outputs) for each in own]
+            for grain, own in zip(grains, state["forests"], strict=True)
+        ]
+        require(all(len(own) == len(SCAN_KINDS) for own in forests), "a forest is absent")
+        require(all(f.quantile is None for own in forests for f in own), "a forest is wrong")
+        return cls(channels, grains, forests, state["n_folds"])
 
 
 @dataclass(frozen=True)
@@ -152,28 +177,19 @@ class ScanEncoder:
     def _ends(self, grain: int) -> Array:
         return np.cumsum([len(binner) for binner in self.binners[grain][:-1]])
 
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "channels": self.scan.channels.to_state(),
-            "n_folds": self.scan.n_folds,
-            "grains": [asdict(grain) for grain in self.scan.grains],
-            "forests": [[forest.to_state() for forest in each] for each in self.scan.forests],
-            "binners": [[binner.to_state() for binner in each] for each in self.binners],
-        }
+    def to_state(self) -> State:
+        binners = [[binner.to_state() for binner in each] for each in self.binners]
+        return self.scan.to_state() | {"binners": binners}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> ScanEncoder:
-        grains = [Grain.from_state(each, len(layout.number_sources)) for each in state["grains"]]
-        channels = Binner.from_state(state["channels"], grains[0].n_channels)
-        require(len(channels) == grains[0].n_channels, "a channel is absent")
-        encoder = cls(Scan(channels, grains, [], state["n_folds"]), [])
-        for grain, forests, binners in zip(grains, state["forests"], state["binners"], strict=True):
-            require(len(forests) == len(binners) == len(SCAN_KINDS), "a forest is absent")
-            width, n_vectors = int(grain.offsets[-1]) + 1, grain.n_pools * n_outputs
-            encoder.scan.forests.append([Forest.from_state(f, width, n_outputs) for f in forests])
-            require(all(f.quantile is None for f in encoder.scan.forests[-1]), "a forest is wrong")
-            encoder.binners.append([Binner.from_state(each, n_vectors) for each in binners])
-        return encoder
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> ScanEncoder:
+        scan = Scan.from_state(state, layout, n_outputs)
+        binners = [
+            [Binner.from_state(each, grain.n_pools * n_outputs) for each in own]
+            for grain, own in zip(scan.grains, state["binners"], strict=True)
+        ]
+        require(all(len(own) == len(SCAN_KINDS) for own in binners), "a forest's bins are absent")
+        return cls(scan, binners)
 
 
 def _binned(binners: list[Binner], vectors: list[Floats]) -> Columns:

@@ -1,26 +1,27 @@
-"""The settings that the cascade and the scanner share, and how they read their input."""
+"""The settings of a cascade, and those of scanning, which the scanner shares."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
 
-import numpy as np
-
-from tabgrove.deepforest.binning import Binning
-from tabgrove.deepforest.forest import ForestPlan
-from tabgrove.deepforest.geometry import image_shape, plan_grains
-from tabgrove.deepforest.scanning import ScanPlan
-from tabgrove.errors import InputError
-from tabgrove.settings import AUTO, NONE, Rule, list_of, one_of, whole
-from tabgrove.table.columns import NumberColumn
-from tabgrove.table.frames import Frame, as_frame
-from tabgrove.table.schema import Schema
+from tabgrove.deepforest.forest import KINDS
+from tabgrove.settings import (
+    AUTO,
+    NONE,
+    NOT_NEGATIVE,
+    Rule,
+    list_of,
+    number,
+    one_of,
+    setting,
+    whole,
+)
 
 _SIZE = whole(1)
-
+_LEARNER = one_of(*KINDS) | Rule("a scikit-learn estimator", lambda x: hasattr(x, "fit"))
 _SHAPE = list_of("(length,), (height, width) or (height, width, channels)", _SIZE.accepts, 3)
 
 
@@ -56,69 +57,66 @@ class ScanSettings:
         How the bins of a column with more distinct values than that are spaced.
     """
 
-    input_shape: Sequence[int] | None = None
-    n_channels: int = 1
-    windows: Sequence[Any] | Literal["auto"] = "auto"
-    stride: int | Literal["auto"] = "auto"
-    pool: int | Literal["auto"] = "auto"
-    scan_trees: int | Literal["auto"] = "auto"
-    max_windows: int | None = 50_000
-    n_folds: int | Literal["auto"] | None = "auto"
-    n_bins: int = 255
-    binning: Literal["quantile", "uniform"] = "quantile"
+    input_shape: Sequence[int] | None = setting(None, _SHAPE | NONE)
+    n_channels: int = setting(1, _SIZE)
+    windows: Sequence[Any] | Literal["auto"] = setting(
+        "auto", list_of("a list of sizes", (_SIZE | _SHAPE).accepts) | AUTO
+    )
+    stride: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
+    pool: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
+    scan_trees: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
+    max_windows: int | None = setting(50_000, _SIZE | NONE)
+    n_folds: int | Literal["auto"] | None = setting("auto", whole(2) | AUTO | NONE)
+    n_bins: int = setting(255, whole(2, 255))
+    binning: Literal["quantile", "uniform"] = setting("quantile", one_of("quantile", "uniform"))
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        "input_shape": _SHAPE | NONE,
-        "n_channels": _SIZE,
-        "windows": list_of("a list of sizes", (_SIZE | _SHAPE).accepts) | AUTO,
-        "stride": _SIZE | AUTO,
-        "pool": _SIZE | AUTO,
-        "scan_trees": _SIZE | AUTO,
-        "max_windows": _SIZE | NONE,
-        "n_folds": whole(2) | AUTO | NONE,
-        "n_bins": whole(2, 255),
-        "binning": one_of("quantile", "uniform"),
-    }
 
-    def _scan_plan(self, n_rows: int) -> ScanPlan:
-        n_trees = (100 if n_rows < 2000 else 50) if self.scan_trees == "auto" else self.scan_trees
-        return ScanPlan(
-            plan_grains(self, n_rows),
-            ForestPlan(n_trees=n_trees, most_instances=self.max_windows),
-            None if self.n_folds == "auto" else self.n_folds,
-            Binning(self.n_bins, self.binning),
-        )
+@dataclass(kw_only=True, eq=False, repr=False)
+class CascadeSettings(ScanSettings):
+    """A cascade of forests.
 
-    def _as_frame(self, X: Any, *, keep_dtypes: bool = True) -> Frame:
-        if self.input_shape is not None and getattr(X, "ndim", 2) > 2:
-            shape, n_channels = image_shape(self)
-            wanted = [size for size in (*shape, n_channels) if size > 1]
-            if [size for size in X.shape[1:] if size > 1] != wanted:
-                raise InputError(
-                    f"X has rows of shape {tuple(X.shape[1:])}, but input_shape and n_channels "
-                    f"make {tuple(wanted)}. Correct them; channels come last."
-                )
-            X = np.asarray(X).reshape(len(X), math.prod(wanted))
-        return as_frame(X, keep_dtypes=keep_dtypes)
+    Parameters
+    ----------
+    forests : list or "auto", default="auto"
+        Each level's learners: "random", "extra" (the best of some random cuts),
+        "completely-random", or a scikit-learn estimator. "auto" is a random and an extra forest
+        with pure leaves, and one of each with larger leaves.
+    final_estimator : str, estimator or None, default=None
+        One more such learner, on top of the best level.
+    n_trees : int or "auto", default="auto"
+        Per forest and fold; time and size grow in proportion. See `n_trees_`.
+    max_levels : int, default=10
+        `n_levels_` says how many were kept.
+    patience : int, "auto" or None, default="auto"
+        Levels without a better score before growth stops. "auto" is one per grain.
+    min_gain : float, default=0.002
+        The share by which a level must better the best score to count.
+    combine : "weighted" or "mean", default="weighted"
+        A level predicts with its learners' mean, or with weights fitted on held-out rows.
+    max_features : "auto", "sqrt", int or float, default="auto"
+        Features tried per split: the root of their number, a count or a share. "auto" is one to
+        four times the root with forests="auto", and otherwise the root.
+    max_depth : int or None, default=None
+    min_samples_split : int, default=2
+    min_samples_leaf : int or "auto", default="auto"
+        "auto" is 1, apart from the larger leaves of forests="auto".
+    """
 
-    def _scanned_schema(self, schema: Schema) -> Schema:
-        """The cells of a channel share one scale, as a window must read the same everywhere."""
-        shape, n_channels = image_shape(self)
-        for column in schema.columns:
-            if column.kind not in ("number", "ignore"):
-                raise InputError(
-                    f"Scanning needs numbers, but column {column.name!r} is a {column.kind}. "
-                    f"Drop it, or set column_kinds={{{column.name!r}: 'ignore'}}."
-                )
-        cells = {i: c for i, c in enumerate(schema.columns) if isinstance(c, NumberColumn)}
-        if len(cells) != (wanted := math.prod(shape) * n_channels):
-            raise InputError(
-                f"input_shape={self.input_shape} with {n_channels} channel(s) makes {wanted} "
-                f"cells, but X has {len(cells)} feature(s). Correct input_shape or n_channels."
-            )
-        scaling = np.array([(column.centre, column.scale) for column in cells.values()])
-        shared = np.median(scaling.reshape(-1, n_channels, 2), axis=0).tolist()
-        columns = list(schema.columns)
-        for cell, (position, column) in enumerate(cells.items()):
-            columns[position] = NumberColumn(column.name, *shared[cell % n_channels])
-        return replace(schema, columns=columns)
+    forests: Sequence[Any] | Literal["auto"] = setting(
+        "auto", list_of(f"a list, each {_LEARNER.wanted}", _LEARNER.accepts) | AUTO
+    )
+    final_estimator: Any = setting(None, _LEARNER | NONE)
+    n_trees: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
+    max_levels: int = setting(10, whole(1))
+    patience: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)
+    min_gain: float = setting(0.002, NOT_NEGATIVE)
+    combine: Literal["weighted", "mean"] = setting("weighted", one_of("weighted", "mean"))
+    max_features: Literal["auto", "sqrt"] | float = setting(
+        "auto",
+        one_of("auto", "sqrt")
+        | whole(1)
+        | number("above 0, up to 1.0", lambda x: 0 < x <= 1 and not isinstance(x, Integral)),
+    )
+    max_depth: int | None = setting(None, whole(1) | NONE)
+    min_samples_split: int = setting(2, whole(2))
+    min_samples_leaf: int | Literal["auto"] = setting("auto", whole(1) | AUTO)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 import zlib
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,10 +32,10 @@ from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.recipe import Recipe
 from tabgrove.deepforest.scanning import ScanEncoder
 from tabgrove.errors import InputError
-from tabgrove.model.bags import BagJob, SelfValidated
+from tabgrove.fitting.jobs import BagJob, SelfValidated
 from tabgrove.model.calibration import fit_temperature
 from tabgrove.runtime import cluster
-from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.clock import Deadline, now
 from tabgrove.runtime.memory import require_memory
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification
@@ -61,12 +60,12 @@ class _Stage:
     score: float = math.nan
 
 
-def fit_bag(recipe: Recipe, job: BagJob) -> SelfValidated:
+def fit_bag(recipe: Recipe, job: BagJob[Cascade]) -> SelfValidated[Cascade]:
     return _Fit(recipe, job).run()
 
 
 class _Fit:
-    def __init__(self, recipe: Recipe, job: BagJob) -> None:
+    def __init__(self, recipe: Recipe, job: BagJob[Cascade]) -> None:
         self.recipe, self.job, self.task = recipe, job, job.task
         fingerprint, size = _fingerprint(job.train, recipe.n_folds), vector_size(job.task)
         if job.previous is not None and job.previous.fingerprint != fingerprint:
@@ -84,7 +83,7 @@ class _Fit:
             valid = Flow.start(encoder, encoder.transform(job.valid.own_table()), size)
         self.start = _Stage([], Flow.start(encoder, grains, size), valid)
 
-    def run(self) -> SelfValidated:
+    def run(self) -> SelfValidated[Cascade]:
         best = self._grow(self._replay())
         if final := self.recipe.final:
             best = self._add_level(best, final, self.job.deadline, is_final=True) or best
@@ -101,7 +100,10 @@ class _Fit:
             deadline = job.deadline.share(_SCAN_TIME_SHARE)
             return ScanEncoder.fit(scan, job.task, job.train, job.seed, deadline)
         encoder, grains = TableEncoder.fit(job.train, self.recipe.binning, job.seed)
-        if job.previous and not np.array_equal(_bins_of(encoder), _bins_of(job.previous.encoder)):
+        before = job.previous.encoder if job.previous else encoder
+        if not isinstance(before, TableEncoder) or not np.array_equal(
+            _bins_of(encoder), _bins_of(before)
+        ):
             raise InputError("warm_start keeps the bins. Restore n_bins and binning.")
         return encoder, grains
 
@@ -140,10 +142,10 @@ class _Fit:
         while len(stage.levels) < (job.effort["levels"] if job.effort else recipe.max_levels):
             if stage.levels and deadline.earlier(seconds).passed:
                 break
-            started = time.monotonic()
+            started = now()
             if (grown := self._next_level(stage, deadline)) is None:
                 break
-            stage, seconds = grown, time.monotonic() - started
+            stage, seconds = grown, now() - started
             needed = best.score + recipe.min_gain * abs(best.score)
             if stage.score > needed or math.isnan(needed):
                 best = stage

@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.estimator.supervised import Estimator
+from tabgrove.fitting.goals import ClassificationGoal, Goal, RankingGoal, RegressionGoal
 from tabgrove.fitting.rows import RowArguments
-from tabgrove.model.calibration import fit_temperature
-from tabgrove.model.decisions import THRESHOLD, tuned_threshold
+from tabgrove.model.bags import Model
+from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
-from tabgrove.model.intervals import Intervals
-from tabgrove.settings import FLAG, FRACTION, MAPPING, NOT_NEGATIVE, Rule, one_of
-from tabgrove.table.cells import to_level
+from tabgrove.runtime.threads import using_cores
+from tabgrove.settings import FLAG, FRACTION, MAPPING, one_of, picked, setting
+from tabgrove.storage.state import State
 from tabgrove.table.frames import as_frame
-from tabgrove.table.schema import listing
 from tabgrove.targets import metrics
-from tabgrove.targets.samples import Sample, read_groups
+from tabgrove.targets.samples import read_groups
 from tabgrove.targets.scoring import flatten_single
-from tabgrove.targets.tasks import Classification, Ranking, Regression, Targets, Task
+from tabgrove.targets.tasks import Classification, Targets
+
+RegressionLoss = Literal["squared_error", "absolute_error", "poisson", "quantile"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, Estimator):
+class Classifier(ClassifierMixin, Estimator[Model]):
     """Two classes, many classes, or several yes-or-no labels at once.
 
     Parameters
@@ -48,107 +51,36 @@ class Classifier(ClassifierMixin, Estimator):
         The class that `threshold` is about. Of two, None means the second in `classes_`.
     """
 
-    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
-    calibrate: bool = True
-    threshold: float | str | Mapping[str, float] | None = None
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = setting(
+        None, MAPPING | one_of("balanced", None)
+    )
+    calibrate: bool = setting(True, FLAG)
+    threshold: float | str | Mapping[str, float] | None = setting(None, THRESHOLD)
     positive_class: Any = None
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        "class_weight": MAPPING | one_of("balanced", None),
-        "calibrate": FLAG,
-        "threshold": THRESHOLD,
-    }
-
     def predict_proba(self, X: Any) -> Floats:
-        """[rows, classes], in the order of `classes_`."""
+        """Return probabilities [rows, classes], in the order of `classes_`."""
         return self._predictions(X)
 
     def predict(self, X: Any) -> Array:
-        """Each row's label, by `threshold` if set; for several labels, 0 or 1 each."""
-        task = self._model.task
+        """Return each row's label, by `threshold` if it is set. Several labels get 0 or 1 each."""
+        task = self._learned.task
         assert isinstance(task, Classification)
         return task.decide(self._predictions(X))
 
-    def _learn_task(self, targets: Targets, weight: Floats) -> Task:
-        return Classification.learn(targets, weight)
+    def _goal(self) -> Goal:
+        return picked(ClassificationGoal, self)
 
-    def _class_weights(self, task: Task, y: Array) -> Floats | float:
+    def _attributes(self, fitted: Fitted[Model]) -> State:
+        task = fitted.task
         assert isinstance(task, Classification)
-        if self.class_weight is None:
-            return 1.0
-        if task.multilabel:
-            raise InputError(
-                "class_weight does not apply to multi-label targets. Use sample_weight."
-            )
-        if not isinstance(self.class_weight, Mapping):
-            return np.asarray(1 / np.where(task.baseline > 0, task.baseline, 1)[y])
-        labels = [to_level(label) for label in task.classes.tolist()]
-        given = {to_level(label): weight for label, weight in self.class_weight.items()}
-        for label, weight in given.items():
-            # A fold of an outer search may lack a rare class, so that alone is no mistake.
-            if label not in labels and not set(labels) <= set(given):
-                raise InputError(
-                    f"class_weight names {label!r}, but the classes are {listing(labels)}."
-                )
-            if not NOT_NEGATIVE.accepts(weight):
-                raise InputError(
-                    f"class_weight for {label!r} must be {NOT_NEGATIVE.wanted}; got {weight!r}."
-                )
-        return np.array([given.get(label, 1.0) for label in labels], float)[y]
+        threshold = (
+            task.thresholds[0] if task.thresholds and not task.multilabel else task.thresholds
+        )
+        shown = {"classes": task.classes, "temperature": fitted.temperature, "threshold": threshold}
+        return super()._attributes(fitted) | shown
 
-    def _fit_temperature(self, task: Task, raw: Floats, sample: Sample) -> float:
-        return fit_temperature(task, raw, sample) if self.calibrate and len(sample) else 1.0
-
-    def _check_task(self, task: Task, *, holds_out: bool) -> None:
-        self._positive(task)
-        if isinstance(self.threshold, str | Mapping) and not holds_out:
-            raise InputError(
-                "A threshold is tuned on held-out rows. Give a number, or a validation."
-            )
-
-    def _positive(self, task: Task) -> int | None:
-        assert isinstance(task, Classification)
-        labels = [to_level(label) for label in task.classes.tolist()]
-        if task.multilabel and self.positive_class is not None:
-            raise InputError("positive_class does not apply to multi-label targets. Leave it out.")
-        if task.multilabel or (self.threshold is None and self.positive_class is None):
-            return None
-        if self.positive_class is None and len(labels) == 2:
-            return 1
-        if self.positive_class is None or to_level(self.positive_class) not in labels:
-            raise InputError(
-                f"positive_class must be one of {listing(labels)}; got {self.positive_class!r}."
-            )
-        return labels.index(to_level(self.positive_class))
-
-    def _conclude(self, fitted: Fitted, held_out: Sample, raw: Floats) -> Fitted:
-        task, goal, thresholds = fitted.task, self.threshold, None
-        assert isinstance(task, Classification)
-        positive = self._positive(task)
-        if goal is not None:
-            chances, truth = task.respond(raw), held_out.y == (1 if task.multilabel else positive)
-            pairs = (
-                zip(chances.T, truth.T, strict=True)
-                if task.multilabel
-                else [(chances[:, positive], truth)]
-            )
-            thresholds = [
-                tuned_threshold(goal, own, is_positive, held_out.weight)
-                if isinstance(goal, str | Mapping)
-                else float(goal)
-                for own, is_positive in pairs
-            ]
-        return replace(fitted, task=replace(task, positive=positive, thresholds=thresholds))
-
-    def _adopt(self, fitted: Fitted) -> None:
-        super()._adopt(fitted)
-        assert isinstance(fitted.task, Classification)
-        self.classes_ = fitted.task.classes
-        self.temperature_ = fitted.temperature
-        thresholds = fitted.task.thresholds
-        self.threshold_ = thresholds if fitted.task.multilabel or not thresholds else thresholds[0]
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         tags.target_tags.multi_output = True
@@ -156,7 +88,7 @@ class Classifier(ClassifierMixin, Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(RegressorMixin, Estimator):
+class Regressor(RegressorMixin, Estimator[Model]):
     """One target or several.
 
     Parameters
@@ -167,49 +99,33 @@ class Regressor(RegressorMixin, Estimator):
         The level for loss="quantile".
     """
 
-    loss: Literal["squared_error", "absolute_error", "poisson", "quantile"] = "squared_error"
-    quantile: float = 0.5
-
-    _rules: ClassVar[dict[str, Rule]] = {
-        "loss": one_of("squared_error", "absolute_error", "poisson", "quantile"),
-        "quantile": FRACTION,
-    }
+    loss: RegressionLoss = setting("squared_error", one_of(*get_args(RegressionLoss)))
+    quantile: float = setting(0.5, FRACTION)
 
     def predict(self, X: Any) -> Floats:
-        """[rows], or [rows, targets] for several targets."""
+        """Return one value per row, or [rows, targets] for several targets."""
         return flatten_single(self._predictions(X))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """Lower and upper bounds, [rows, 2] or [rows, targets, 2], wider where rows are harder.
+        """Return bounds [rows, 2] or [rows, targets, 2], which are wider where rows are harder.
 
         They hold that share of the targets of rows that are like the held-out ones.
         """
         table = self._table(X)
-        with self._threads():
-            return flatten_single(self._model.bounds(table, coverage))
+        with using_cores(self.n_jobs):
+            return flatten_single(self._learned.bounds(table, coverage))
 
-    def _learn_task(self, targets: Targets, weight: Floats) -> Task:
-        return Regression.learn(targets, weight, self.loss, self.quantile)
+    def _goal(self) -> Goal:
+        return picked(RegressionGoal, self)
 
-    def _conclude(self, fitted: Fitted, held_out: Sample, raw: Floats) -> Fitted:
-        assert isinstance(fitted.task, Regression)
-        found = fitted.task.standardise(fitted.task.respond(raw))
-
-        def of_target(i: int) -> Intervals:
-            errors = held_out.y[:, i] - found[:, i]
-            return Intervals.fit(held_out, found[:, i], errors, fitted.importances, fitted.seed)
-
-        targets = range(fitted.task.n_outputs if len(held_out) else 0)
-        return replace(fitted, intervals=[of_target(i) for i in targets])
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Ranker(Estimator):
+class Ranker(Estimator[Model]):
     """Orders the rows of each query by relevance. `scoring` also takes "ndcg" and "ndcg@K".
 
     Parameters
@@ -218,9 +134,9 @@ class Ranker(Estimator):
         "listwise" is the cross-entropy between a softmax over a query's scores and its gains.
     """
 
-    loss: Literal["squared_error", "listwise"] = "squared_error"
-
-    _rules: ClassVar[dict[str, Rule]] = {"loss": one_of("squared_error", "listwise")}
+    loss: Literal["squared_error", "listwise"] = setting(
+        "squared_error", one_of("squared_error", "listwise")
+    )
 
     def fit(
         self,
@@ -250,20 +166,20 @@ class Ranker(Estimator):
         return self._fit(given, valid)
 
     def predict(self, X: Any) -> Floats:
-        """A score per row; within a query, higher is more relevant."""
+        """Return a score per row. Within a query, higher is more relevant."""
         return self._predictions(X)[:, 0]
 
     def score(self, X: Any, y: Any, qid: Any = None, *, k: int | None = 10) -> float:
-        """NDCG at `k`, with gain 2**y - 1, averaged over the queries that have a relevant row."""
+        """Return the mean NDCG at `k`, with gain 2**y - 1, of the queries with a relevant row."""
         scores = self.predict(X)
         relevance = Targets.read(y, len(scores), type(self).__name__).numbers()[:, 0]
         query = read_groups(or_one_query(qid, X), "qid", len(scores))
         return metrics.ndcg(scores, relevance, query, k)
 
-    def _learn_task(self, targets: Targets, weight: Floats) -> Task:
-        return Ranking.learn(targets, weight, self.loss)
+    def _goal(self) -> Goal:
+        return picked(RankingGoal, self)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = True
         return tags

@@ -1,4 +1,4 @@
-"""From the raw columns to what a `Table` holds, and on to a network's inputs."""
+"""The part of an ONNX graph that turns the raw columns into what a `Table` holds."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.export.graph import ML, Graph, Value
-from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.lookup import Lookups
 from tabgrove.table.columns import LIMIT, CategoryColumn, DateColumn, NumberColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE, Layout
@@ -18,18 +16,20 @@ _DAY = 86_400
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowValues:
+    """The values in a graph that stand for a `Table`."""
+
     numbers: Value  # [rows, number slots], and one more of zeros
     codes: list[Value]  # [rows] each
     layout: Layout
 
     @property
     def zeros(self) -> Value:
-        """[rows, 1]."""
+        """A column of zeros, [rows, 1]."""
         return self.numbers.take([-1])
 
     @classmethod
-    def read(cls, graph: Graph, schema: Schema, names: list[str]) -> Rows:
+    def read(cls, graph: Graph, schema: Schema, names: list[str]) -> RowValues:
         numbers, codes = [], []
         for column, name in zip(schema.columns, names, strict=True):
             if isinstance(column, NumberColumn):
@@ -43,60 +43,14 @@ class Rows:
         is_odd = numbers[0].part(0, 1).is_nan() if numbers else codes[0].reshape(1)
         return cls(graph.join([*numbers, is_odd.to(np.float32) * 0]), codes, schema.layout)
 
-    def encoded(self, encoder: InputEncoder) -> Value:
-        """What `encoder.transform` gives."""
-        parts = []
-        if len(encoder.slots):
-            x = self.numbers.take(encoder.slots)
-            known = x.unless(x.is_nan(), 0)
-            parts.append(
-                (_along_curves(known, encoder) if len(encoder.heights) else known).unless(
-                    x.is_nan(), 0
-                )
-            )
-        if len(encoder.flagged):
-            parts.append(self.numbers.take(encoder.flagged).is_nan().to(np.float32))
-        for codes, start, width, n in zip(
-            self.codes, encoder.offsets, encoder.widths, self.layout.n_codes, strict=True
-        ):
-            if width:
-                parts.append(
-                    codes.look_up(encoder.lookups[start : start + n * width].reshape(n, width))
-                )
-        return self.numbers.graph.join(parts or [self.zeros])
-
-
-def embedded(inputs: Value, lookups: Lookups, table: Floats) -> Value:
-    """What `lookups.apply` gives, as [rows, features]."""
-    sources, offsets, gains, shifts, lasts = lookups.places
-    x = inputs.take(sources)
-    place = (x * gains + shifts).at_least(0).at_most(np.maximum(lasts, 0))
-    below = place.to(np.int64)
-    low, high = (
-        (below + np.maximum(offsets, 0)).look_up(each) for each in (table, np.roll(table, -1))
-    )
-    return (low + (place - below.to(np.float32)) * (high - low)).unless(offsets < 0, x)
-
 
 def search(x: Value, edges: Floats, *, or_equal: bool) -> Value:
-    """The flat index of each cell's last edge below it, or its first. `edges` is [columns, 256]."""
+    """Find the flat index of the last of its 256 edges below each cell, or else of the first."""
     found = x.graph.constant(np.arange(len(edges)) * 256, np.int64)
     for step in 2 ** np.arange(7, -1, -1):
         edge = (found + step).look_up(edges.ravel())
         found = found + (edge <= x if or_equal else edge < x).to(np.int64) * step
     return found
-
-
-def _along_curves(x: Value, encoder: InputEncoder) -> Value:
-    below = search(x, encoder.knots, or_equal=False)
-    gaps, rises = (
-        np.diff(each, axis=1, append=each[:, -1:]).ravel()
-        for each in (encoder.knots, encoder.heights)
-    )
-    along = (x - below.look_up(encoder.knots.ravel())).at_least(0) / below.look_up(
-        np.where(gaps > 0, gaps, np.float32(np.inf))
-    )
-    return below.look_up(encoder.heights.ravel()) + along * below.look_up(rises)
 
 
 def _codes(cells: Value, column: CategoryColumn) -> Value:
@@ -111,7 +65,7 @@ def _codes(cells: Value, column: CategoryColumn) -> Value:
 
 
 def _date_parts(cells: Value, centre: float) -> Value:
-    """From YYYY-MM-DD, with any HH:MM or HH:MM:SS after a space or a T."""
+    """Compute a date's parts from YYYY-MM-DD, with any HH:MM or HH:MM:SS after a space or a T."""
 
     def pieces(text: Value, padding: str, delimiter: str, n: int) -> list[Value]:
         padded = text("StringConcat", np.array(padding, object))
@@ -134,6 +88,6 @@ def _date_parts(cells: Value, centre: float) -> Value:
 
 
 def _day_number(year: Value, month: Value, day: Value | int) -> Value:
-    """Days since 1970, in years that start in March, so that a leap day comes last."""
+    """Count the days since 1970, in years that start in March so that a leap day comes last."""
     year, month = year - (month < 3).to(np.int64), (month + 9) % 12
     return year * 365 + year / 4 - year / 100 + year / 400 + (month * 153 + 2) / 5 + day - 719_469

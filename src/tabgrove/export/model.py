@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from tabgrove.auto.blend import Blend
 from tabgrove.errors import InputError
-from tabgrove.export.columns import Rows
+from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Graph, Value
+from tabgrove.model.bags import Model
 from tabgrove.model.fitted import Fitted
 from tabgrove.storage.atomic import write_atomically
 from tabgrove.targets.tasks import Classification, Regression
@@ -22,26 +21,28 @@ _OUTPUTS = ("prediction", "probabilities")
 Outputs = dict[str, tuple[Value, list[int]]]
 
 
-def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
+def write_onnx(
+    fitted: Fitted[Model],
+    raw_outputs: Callable[[Model, RowValues], Value],
+    path: str | os.PathLike[str],
+) -> None:
+    """Write the model as a file. `raw_outputs` adds one bag to the graph."""
     if obstacles := fitted.export_obstacles:
         raise InputError(
             f"ONNX cannot hold {' or '.join(obstacles)}. Fit without that, or use `save`."
         )
     names = [f"{name}_input" if name in (*_OUTPUTS, "") else name for name in fitted.schema.names]
     graph, task = Graph(names), fitted.task
-    rows = Rows.read(graph, fitted.schema, names)
-    bags = [_raw_outputs(member, rows).to(np.float64) for member in fitted.members]
+    rows = RowValues.read(graph, fitted.schema, names)
+    bags = [raw_outputs(bag, rows).to(np.float64) for bag in fitted.bags]
     raw = sum(bags[1:], bags[0]) / (len(bags) * fitted.temperature)
     if isinstance(task, Classification):
         outputs = _classified(raw, task)
     else:
         assert isinstance(task, Regression)
         values = (raw("Exp") if task.loss == "poisson" else raw) * task.scale + task.centre
-        outputs = {
-            "prediction": (values.take(0), [])
-            if task.n_outputs == 1
-            else (values, [task.n_outputs])
-        }
+        is_single = task.n_outputs == 1
+        outputs = {"prediction": (values.take(0), []) if is_single else (values, [task.n_outputs])}
     model = graph.to_model(outputs, {"outputs": json.dumps(task.output_names, default=str)})
     try:
         content = model.SerializeToString()
@@ -51,14 +52,6 @@ def write_onnx(fitted: Fitted, path: str | os.PathLike[str]) -> None:
         ) from error
     with write_atomically(path) as file:
         file.write(content)
-
-
-def _raw_outputs(member: Any, rows: Rows) -> Value:
-    if isinstance(member, Blend):
-        parts = [_raw_outputs(part.member, rows) * part.factor for part in member.parts]
-        return sum(parts[1:], parts[0])
-    family = type(member).__module__.split(".")[1]  # each has a module of its name here
-    return import_module(f"tabgrove.{family}.onnx").raw_outputs(member, rows)
 
 
 def _classified(raw: Value, task: Classification) -> Outputs:
@@ -76,10 +69,7 @@ def _classified(raw: Value, task: Classification) -> Outputs:
         is_positive = np.arange(n_classes) == task.positive
         boost = (chances >= task.thresholds[0]).to(np.float64) * 4 - 2
         chances = chances + boost * is_positive
-    labels = (
-        task.classes
-        if task.classes.dtype.kind in "biuf"
-        else task.classes.astype(str).astype(object)
-    )
+    are_numbers = task.classes.dtype.kind in "biuf"
+    labels = task.classes if are_numbers else task.classes.astype(str).astype(object)
     chosen = chances("ArgMax", axis=1, keepdims=0, dtype=np.int64)
     return {"prediction": (chosen.look_up(labels), []), "probabilities": probabilities}

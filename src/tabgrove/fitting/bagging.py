@@ -2,90 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Generic, Self
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
-from tabgrove.model.bags import BagJob, BagModel, FitBag, SelfValidated, predict_raw
+from tabgrove.arrays import Floats
+from tabgrove.fitting.family import Family, FitPlan, Fitter
+from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources, SelfValidated
+from tabgrove.model.bags import Model, predict_raw
 from tabgrove.model.explanation import shuffle_effects
+from tabgrove.model.fitted import Loader
 from tabgrove.runtime import cluster
-from tabgrove.runtime.clock import Deadline, Pages
-from tabgrove.runtime.progress import Monitor
+from tabgrove.runtime.clock import Pages
+from tabgrove.runtime.progress import Record
 from tabgrove.storage.checkpoints import Checkpoint
-from tabgrove.targets.samples import Sample
+from tabgrove.storage.state import State
+
+_TRAINING_SHARE = 0.93  # of a bag's time; the rest goes to its held-out outputs
 
 
-@dataclass(frozen=True)
-class Bag:
-    job: BagJob
-    member: BagModel
-    raw: Floats | None  # the outputs for `held_out`
-    effects: Floats  # [original columns], see `shuffle_effects`
-
-    @property
-    def held_out(self) -> Ints:
-        """A member that holds out rows inside itself has outputs for its training rows."""
-        return (self.job.valid or self.job.train).rows
-
-    def refit_job(self, train: Sample) -> BagJob:
-        return replace(self.job, train=train, valid=None, effort=self.member.effort)
+def fit_family(
+    family: Family[Model], plan: FitPlan[Model]
+) -> tuple[Fitter[Model], list[BagResult[Model]]]:
+    """Let the family do its shared work, and then fit every job of the plan."""
+    fitter = family.fitter(plan)
+    return fitter, fitter.finished or fit_bags(fitter.fit_bag, family, plan.jobs, plan.resources)
 
 
-@dataclass(frozen=True)
-class Run:
-    """Where and for how long some bags are fitted, and who hears of it."""
-
-    threads: int
-    deadline: Deadline
-    monitor: Monitor
-    checkpoint: Checkpoint
-    restore: Callable[[dict[str, Any]], BagModel]  # from a member's state
-
-    @property
-    def n_cores(self) -> int:
-        return self.threads if (remote := cluster.current()) is None else remote.n_cores
-
-    def part(self, name: str, share: float = 1) -> Run:
-        deadline, checkpoint = self.deadline.share(share).branch(name), self.checkpoint.branch(name)
-        return replace(self, deadline=deadline, checkpoint=checkpoint)
-
-
-def fit_bags(fit_bag: FitBag, jobs: Sequence[BagJob], run: Run) -> list[Bag]:
+def fit_bags(
+    fit_bag: FitBag[Model], loader: Loader[Model], jobs: Sequence[BagJob[Model]], shared: Resources
+) -> list[BagResult[Model]]:
     """Share the time among the jobs. Those whose turn comes too late are left out."""
-    n_cores = run.n_cores
+    n_cores = shared.n_cores
     is_remote = cluster.current() is not None and len(jobs) > 1  # a lone cascade sends its forests
 
-    def fit_one(index: int) -> Bag | None:
-        own = run.part(str(index))
+    def fit_one(index: int) -> BagResult[Model] | None:
+        own = shared.part(str(index))
         job = replace(jobs[index], deadline=own.deadline, checkpoint=own.checkpoint.branch("work"))
-        share = 0.93 / (-(-len(jobs) // n_cores) - index // n_cores)
+        tell = partial(shared.monitor.record, index, job.effort is not None)
+        share = _TRAINING_SHARE / (-(-len(jobs) // n_cores) - index // n_cores)
+        if (state := own.checkpoint.load()) is not None:
+            model = loader.load_model(
+                state.pop("member"), job.train.table.layout, job.task.n_outputs
+            )
+            outcome = _Outcome(model, **state).replayed(job, tell)
+        elif job.deadline.passed and index > 0:
+            return None
+        elif is_remote:
+            work = partial(_fit, fit_bag, replace(job, checkpoint=Checkpoint()), share, None)
+            outcome = cluster.call(work, job.deadline).replayed(job, tell)
+        else:
+            outcome = _fit(fit_bag, job, share, tell)
+        if state is None and not job.deadline.cancelled:
+            own.checkpoint.save(outcome.to_state)
+        shared.monitor.finish_job()
+        return BagResult(job, outcome.model, outcome.raw, outcome.effects)
+
+    def fit_or_stop_all(index: int) -> BagResult[Model] | None:
         try:
-            bag = _kept_or_fitted(fit_bag, job, index, share, own, is_remote)
+            return fit_one(index)
         except cluster.Abandoned:
             return None
         except BaseException:
-            run.deadline.cancel()  # or the other threads would train on to their end
+            shared.deadline.cancel()  # or the other threads would train on to their end
             raise
-        if bag is not None:
-            run.monitor.finish_job()
-        return bag
 
     try:
-        bags = [bag for bag in cluster.side_by_side(fit_one, range(len(jobs))) if bag is not None]
+        results = cluster.side_by_side(fit_or_stop_all, range(len(jobs)))
     except BaseException:
-        run.deadline.cancel()
+        shared.deadline.cancel()
         raise
-    if not bags:
+    if not any(results):
         raise KeyboardInterrupt  # every remote task was abandoned
-    return bags
+    return list(filter(None, results))
 
 
-def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:
-    """The mean raw output of the members that held each row out; NaN where none did."""
+def out_of_fold(bags: Sequence[BagResult[Model]], n_rows: int, n_outputs: int) -> Floats:
+    """Average the raw outputs of the bags that held each row out. Other rows get NaN."""
     total, count = np.zeros((n_rows, n_outputs)), np.zeros((n_rows, 1), np.float32)
     for bag in bags:
         if bag.raw is not None:
@@ -95,71 +91,56 @@ def out_of_fold(bags: Sequence[Bag], n_rows: int, n_outputs: int) -> Floats:
     return np.divide(total, count, out=total)
 
 
-def importances_of(bags: Sequence[Bag]) -> Floats:
+def importances_of(bags: Sequence[BagResult[Model]]) -> Floats:
     effects = np.sum([bag.effects for bag in bags], axis=0)
     return np.asarray(effects / (effects.sum() or 1.0))
 
 
-def _kept_or_fitted(
-    fit_bag: FitBag, job: BagJob, index: int, share: float, run: Run, is_remote: bool
-) -> Bag | None:
-    tell = partial(run.monitor.record, index, job.effort is not None)
-    if (state := run.checkpoint.load()) is not None:
-        found = run.restore(state["member"]), state["raw"], state["effects"]
-        records, pages = state["records"], state["pages"]
-    elif job.deadline.passed and index > 0:
-        return None
-    elif is_remote:
-        away = replace(job, checkpoint=Checkpoint())
-        found, records, pages = cluster.call(partial(_fit, fit_bag, away, share), job.deadline)
-    else:
-        found, records, pages = _fit(fit_bag, job, share, tell)
-    if state is not None or is_remote:
-        for record in records:
+@dataclass(frozen=True)
+class _Outcome(Generic[Model]):
+    """All that comes back of a job, whether from this thread, a cluster or a checkpoint."""
+
+    model: Model
+    raw: Floats | None
+    effects: Floats
+    records: list[tuple[str, int, float, float]]  # what it reported
+    pages: Pages  # what the clock told it
+
+    def replayed(self, job: BagJob[Model], tell: Record) -> Self:
+        """Enter work that was done elsewhere into this fit's history and ledger."""
+        for record in self.records:
             tell(*record)
         if job.deadline.ledger is not None:
-            job.deadline.ledger.pages.update(pages)
-    if state is None and not job.deadline.cancelled:
-        plain = {"raw": found[1], "effects": found[2], "records": records, "pages": pages}
-        run.checkpoint.save(lambda: {"member": found[0].to_state(), **plain})
-    return Bag(job, *found)
+            job.deadline.ledger.pages.update(self.pages)
+        return self
+
+    def to_state(self) -> State:
+        others = {name: value for name, value in vars(self).items() if name != "model"}
+        return {"member": self.model.to_state(), **others}
 
 
 def _fit(
-    fit_bag: FitBag, job: BagJob, share: float, tell: Callable[..., None] | None = None
-) -> tuple[tuple[BagModel, Floats | None, Floats], list[Any], Pages]:
-    """The member with its appraisal, what it reported, and what the clock told it."""
+    fit_bag: FitBag[Model], job: BagJob[Model], share: float, tell: Record | None
+) -> _Outcome[Model]:
     records, ledger = [], job.deadline.ledger
 
-    def record(*values: Any) -> None:
-        records.append(values)
+    def record(stage: str, step: int, loss: float, score: float) -> None:
+        records.append((stage, step, loss, score))
         if tell is not None:
-            tell(*values)
+            tell(stage, step, loss, score)
 
-    member = fit_bag(replace(job, deadline=job.deadline.share(share), record=record))
-    found, pages = _appraise(job, member), {}
-    if ledger is not None:
-        pages = {
-            k: v for k, v in list(ledger.pages.items()) if f"{k}/".startswith(f"{ledger.name}/")
-        }
-    return found, records, pages
-
-
-def _appraise(
-    job: BagJob, fitted: BagModel | SelfValidated
-) -> tuple[BagModel, Floats | None, Floats]:
-    raw: Floats | None
-    if isinstance(fitted, SelfValidated):
-        member, raw, effects = fitted.member, fitted.train_raw, fitted.effects
-    else:
-        member, raw, effects = fitted, None, None
+    found = fit_bag(replace(job, deadline=job.deadline.share(share), record=record))
+    model = found.model if isinstance(found, SelfValidated) else found
+    raw, effects = (
+        (found.train_raw, found.effects) if isinstance(found, SelfValidated) else (None, None)
+    )
     if job.valid is not None:
-        raw = predict_raw([member], job.valid.table, job.valid.rows)
+        raw = predict_raw([model], job.valid.table, job.valid.rows)
     if effects is None:
         effects = shuffle_effects(
-            lambda table: job.task.respond(predict_raw([member], table)),
+            lambda table: job.task.respond(predict_raw([model], table)),
             job.train if job.valid is None or len(job.valid) < 30 else job.valid,
             np.random.default_rng(job.seed),
             hurry=job.deadline.passed,
         )
-    return member, raw, effects
+    return _Outcome(model, raw, effects, records, ledger.own_pages() if ledger else {})

@@ -1,67 +1,132 @@
-"""The arguments of a fit, read into rows that a family can train on."""
+"""The one reading of rows: from the arguments of `fit` to a table that a family can train on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
+from tabgrove.fitting.options import FitOptions
 from tabgrove.reading.cache import cache_rows
 from tabgrove.reading.sources import FileTable
 from tabgrove.table.columns import read_times
-from tabgrove.table.frames import Frame, raw_column
+from tabgrove.table.frames import Frame, as_frame, raw_column
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample, read_groups, read_weights
+from tabgrove.targets.tasks import Targets, Task
 
 
 @dataclass(frozen=True)
 class RowArguments:
-    """The arguments of a fit that describe one set of rows."""
+    """The arguments of `fit` that describe one set of rows, as the user gave them."""
 
     X: Any
-    y: Any
-    weight: Any
+    y: Any = None
+    weight: Any = None
     query: Any = None
     groups: Any = None
-    suffix: str = ""  # "_val", for errors
+    suffix: str = ""  # "_val" for validation rows, so that errors name the right argument
 
-    def inputs(self) -> Any:
-        """The rows to learn the columns' kinds from: all, or a file's sample."""
-        if not isinstance(self.X, FileTable):
-            return self.X
-        named = {name for names in self._named_columns().values() for name in names}
-        return self.X.sample.drop(columns=list(named))
 
-    def encoded(
-        self, frame: Frame, schema: Schema, owner: str, time_column: Any = None
-    ) -> tuple[RowArguments, Table, Floats | None]:
-        """With vectors in place of any column names, and the rows' times if they have a column."""
-        at = None if time_column is None else find_column(time_column, schema.names, "time_column")
-        if not isinstance(self.X, FileTable):
-            table = schema.encode(frame, owner)
-            cells = None if at is None else frame.column(schema.locate(frame)[at])
-            given = self
-        else:
-            named, timed = self._named_columns(), [] if at is None else [schema.names[at]]
-            wanted = [name for names in named.values() for name in names] + timed
-            table, vectors = cache_rows(self.X, schema, named["y"], wanted)
-            cells = raw_column(vectors[timed[0]], "The time column") if timed else None
-            found = {k: vectors[v if len(v) > 1 else v[0]] for k, v in named.items()}
-            given = replace(self, **found)
-        times = None if at is None or cells is None else read_times(schema.columns[at], cells)
-        return given, table, times
+@dataclass(frozen=True)
+class TrainingRows:
+    """The rows of a fit, with what was learned about their columns and targets."""
 
-    def _named_columns(self) -> dict[str, list[str]]:
-        named, columns = {}, list(self.X.sample.columns)
-        for role in (each.name for each in fields(self)[1:5]):
-            value = getattr(self, role)
-            names = [value] if isinstance(value, str) else value
-            if isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names):
-                named[role] = [columns[find_column(name, columns, role)] for name in names]
-            elif value is not None or role == "y":
-                raise InputError(
-                    f"With a table from scan_table, give {role} as the name of one of its columns."
-                )
-        return named
+    schema: Schema
+    task: Task
+    everything: Sample  # with the rows that have no weight
+    times: Floats | None = None  # of the time column
+    valid: Sample | None = None  # the user's own validation rows
+
+
+class ColumnReader(Protocol):
+    """How `X` becomes columns. A family that takes images or sparse rows reads it its own way."""
+
+    def as_frame(self, X: Any, *, keep_dtypes: bool = True) -> Frame:
+        return as_frame(X, keep_dtypes=keep_dtypes)
+
+    def learn_schema(self, frame: Frame, kinds: Mapping[str | int, str] | None) -> Schema:
+        return Schema.learn(frame, kinds)
+
+
+def read_rows(
+    given: RowArguments,
+    reader: ColumnReader,
+    options: FitOptions,
+    schema: Schema | None = None,
+    task: Task | None = None,
+) -> TrainingRows:
+    """Read the inputs and the targets. A schema or task that is not given is learned."""
+    schema, table, times, given = read_inputs(given, reader, options, schema)
+    targets = Targets.read(given.y, len(table), options.name, f"y{given.suffix}")
+    weight = read_weights(given.weight, f"sample_weight{given.suffix}", len(table))
+    task = task or options.goal.learn_task(targets, weight)
+    y = task.encode(targets)
+    weight = weight * options.goal.class_weights(task, y)
+    if not weight.any():
+        raise InputError("class_weight leaves no row with any weight. Raise one above zero.")
+    query, group = (
+        None if values is None else read_groups(values, name, len(table))
+        for values, name in ((given.query, f"qid{given.suffix}"), (given.groups, "groups"))
+    )
+    weight = (weight / weight[weight > 0].mean()).astype(np.float32)
+    sample = Sample(table, np.arange(len(table)), y, weight, query, group)
+    return TrainingRows(schema, task, sample, times)
+
+
+def with_validation_rows(
+    rows: TrainingRows, given: RowArguments, reader: ColumnReader, options: FitOptions
+) -> TrainingRows:
+    """Add the user's own validation rows, if there are any."""
+    if given.X is None and given.y is None and given.weight is None:
+        return rows
+    if given.X is None or given.y is None:
+        raise InputError("Validation rows need both X_val and y_val.")
+    try:
+        valid = read_rows(given, reader, replace(options, time_column=None), rows.schema, rows.task)
+    except InputError as error:
+        raise InputError(f"In the validation rows: {error}") from error
+    return replace(rows, valid=valid.everything.weighted_rows())
+
+
+def read_inputs(
+    given: RowArguments, reader: ColumnReader, options: FitOptions, schema: Schema | None = None
+) -> tuple[Schema, Table, Floats | None, RowArguments]:
+    """Return the schema, the table, any times, and the arguments with vectors for column names."""
+    file, named = (given.X, _named_columns(given)) if isinstance(given.X, FileTable) else (None, {})
+    others = [name for names in named.values() for name in names]
+    frame = reader.as_frame(given.X if file is None else file.survey.inputs(without=others))
+    schema = schema or reader.learn_schema(frame, options.column_kinds)
+    time = options.time_column
+    at = None if time is None else find_column(time, schema.names, "time_column")
+    if file is None:
+        table = schema.encode(frame, options.name)
+        cells = None if at is None else frame.column(schema.locate(frame)[at])
+    else:
+        timed = [] if at is None else [schema.names[at]]
+        table, vectors = cache_rows(file, schema, named.get("y", []), others + timed)
+        cells = raw_column(vectors[timed[0]], "The time column") if timed else None
+        found = {role: vectors[names if names[1:] else names[0]] for role, names in named.items()}
+        given = replace(given, **found)
+    times = None if at is None or cells is None else read_times(schema.columns[at], cells)
+    return schema, table, times, given
+
+
+def _named_columns(given: RowArguments) -> dict[str, list[str]]:
+    """Find the columns of a file that the other arguments name."""
+    named, columns = {}, list(given.X.survey.frame.columns)
+    for role in ("y", "weight", "query", "groups"):
+        value = getattr(given, role)
+        names = [value] if isinstance(value, str) else value
+        if isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names):
+            named[role] = [columns[find_column(name, columns, role)] for name in names]
+        elif value is not None:
+            raise InputError(
+                f"With a table from scan_table, give {role} as the name of one of its columns."
+            )
+    return named

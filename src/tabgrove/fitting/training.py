@@ -1,137 +1,173 @@
-"""The course of one fit, from its rows to a `Fitted`. The estimator supplies what differs."""
+"""The course of one fit, from its rows and a family to a `Fitted`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting import bagging
-from tabgrove.fitting.bagging import Bag, Run
-from tabgrove.model.bags import BagJob, FitPlan, seed_of
+from tabgrove.fitting.family import Family, FitPlan
+from tabgrove.fitting.jobs import BagJob, Resources, seed_of
+from tabgrove.fitting.options import FitOptions
+from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows
+from tabgrove.fitting.validation import Validation
+from tabgrove.model.bags import Model
 from tabgrove.model.drift import Profile
 from tabgrove.model.explanation import choose_background
 from tabgrove.model.fitted import Fitted
+from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import monitoring
+from tabgrove.runtime.threads import count_threads, thread_budget
 from tabgrove.storage.checkpoints import Checkpoint
-from tabgrove.table.schema import Schema
-from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import flatten_single, held_out_score, make_score
-from tabgrove.targets.tasks import Regression, Task
 
-if TYPE_CHECKING:
-    from tabgrove.estimator.supervised import Estimator
-
+PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
 _ROWS_AT_ONCE = 100_000
-_INTERVAL_SECONDS = 0.25  # kept back from a regressor's time limit
 
 
-@dataclass(frozen=True)
-class Training:
-    estimator: Estimator
-    schema: Schema
-    task: Task
-    everything: Sample
-    valid: Sample | None  # the user's own
-    times: Floats | None
-    previous: Fitted | None  # for a warm start
+def begin(family: Family[Model], options: FitOptions) -> Deadline:
+    """Do the one-off work that a time limit does not count, and then start the clock."""
+    family.prepare(options)
+    if options.time_limit is not None:
+        family.warm_up()
+    return family.start_clock(options.time_limit)
 
-    @cached_property
-    def train(self) -> Sample:
-        return self.everything.weighted_rows()
 
-    def open_checkpoint(self) -> Checkpoint:
-        model = self.estimator
-        if model.checkpoint is None:
-            return Checkpoint()
-        more = {"kind": type(model).__name__, "before": self.previous and self.previous.history}
-        samples = filter(None, [self.everything, self.valid])
-        return Checkpoint.open(model.checkpoint, model.get_params(deep=False) | more, samples)
+def train(
+    rows: TrainingRows,
+    family: Family[Model],
+    options: FitOptions,
+    deadline: Deadline,
+    previous: Fitted[Model] | None = None,
+) -> tuple[Fitted[Model], Floats]:
+    """Return the model and its out-of-fold predictions. A warm start continues `previous`."""
+    threads, checkpoint = count_threads(options.n_jobs), _open_checkpoint(rows, options, previous)
+    with thread_budget(threads), cluster.connected(options.cluster, threads):
+        seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
+        kept_back = min(options.goal.seconds_to_finish, 0.1 * (options.time_limit or 0))
+        jobs = _plan_jobs(rows, family, options, previous, seed)
+        with monitoring(options.name, len(jobs), verbose=options.verbose) as monitor:
+            resources = Resources(threads, deadline.earlier(kept_back), monitor, checkpoint)
+            fitted, raw = _fit_bags(rows, family, options, jobs, resources, previous, seed)
+        fitted = _finished(fitted, rows, options, raw)
+    if not deadline.cancelled:
+        checkpoint.remove()
+    if rows.valid is not None:  # then no training row was held out
+        raw = np.full((len(rows.everything), rows.task.n_outputs), np.nan)
+    predictions = np.empty((len(raw), len(rows.task.baseline)))
+    for start in range(0, len(raw), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        predictions[part] = rows.task.respond(raw[part] / fitted.temperature)
+    return fitted, flatten_single(predictions)
 
-    def run(self, deadline: Deadline, checkpoint: Checkpoint) -> tuple[Fitted, Floats]:
-        """The model, and its out-of-fold predictions."""
-        model, task, previous = self.estimator, self.task, self.previous
-        seed = previous.seed if previous else checkpoint.branch("seed").kept(model._draw_seed())
-        jobs = self._jobs(seed)
-        validated = any(job.valid is not None for job in jobs)
-        model._check_task(task, holds_out=validated or model._validates_itself)
-        refits = model._refits() and validated and self.valid is None
-        if isinstance(task, Regression):
-            deadline = deadline.earlier(min(_INTERVAL_SECONDS, 0.1 * (model.time_limit or 0)))
-        restore = partial(
-            model._member_from_state, layout=self.schema.layout, n_outputs=task.n_outputs
+
+def fit_tiny(family: Family[Model]) -> None:
+    """Fit and predict a few made-up rows, which loads the family's kernels."""
+    x, options = np.arange(32.0).reshape(16, 2), FitOptions(n_bags=1, random_state=0)
+    rows = read_rows(RowArguments(x, x[:, 0]), family, options)
+    fitted, _ = train(rows, family, options, Deadline())
+    fitted.predict(rows.everything.table.take(slice(1)))
+
+
+def _open_checkpoint(
+    rows: TrainingRows, options: FitOptions, previous: Fitted[Model] | None
+) -> Checkpoint:
+    if options.checkpoint is None:
+        return Checkpoint()
+    identity = {**options.identity, "kind": options.name, "before": previous and previous.history}
+    arrays = rows.everything.arrays() + (rows.valid.arrays() if rows.valid else [])
+    return Checkpoint.open(options.checkpoint, identity, arrays)
+
+
+def _draw_seed(options: FitOptions, deadline: Deadline, checkpoint: Checkpoint) -> int:
+    seed = int(check_random_state(options.random_state).randint(2**31))
+    seed = seed if deadline.ledger is None else deadline.ledger.settle_seed(seed)
+    return checkpoint.branch("seed").kept(seed)
+
+
+def _plan_jobs(
+    rows: TrainingRows,
+    family: Family[Model],
+    options: FitOptions,
+    previous: Fitted[Model] | None,
+    seed: int,
+) -> list[BagJob[Model]]:
+    n_rows, task = int(np.count_nonzero(rows.everything.weight)), rows.task
+    n_bags = family.default_bags(n_rows) if options.n_bags == "auto" else options.n_bags
+    is_inside = family.validates_itself and options.validation == "auto" and rows.times is None
+    validation = Validation(
+        None if is_inside else options.validation,
+        n_bags=len(previous.bags) if previous else n_bags,
+        bags_are_free=options.n_bags == "auto",
+        times=rows.times,
+        time_column=options.time_column,
+    )
+    folds = family.adjust_folds(validation, n_rows).folds(task, rows.everything, rows.valid, seed)
+    jobs: list[BagJob[Model]] = [
+        BagJob(
+            task, part, held, make_score(options.scoring, task, held or part), seed_of(seed, bag)
         )
-        with monitoring(
-            type(model).__name__, len(jobs) * (1 + refits), verbose=model.verbose
-        ) as log:
-            run = Run(model._cores(), deadline, log, checkpoint, restore)
-            pilot = replace(jobs[0], deadline=deadline.share(0.4).branch("pilot"))
-            plan = FitPlan(self.schema, self.train, pilot, len(jobs), validated)
-            first = run.part("bag", 0.5 if refits else 1)
-            bags, fit_bag, resolved = model._fit_members(plan, jobs, first)
-            raw = bagging.out_of_fold(bags, len(self._judged.table), task.n_outputs)
-            if refits and not deadline.cancelled:
-                again = [bag.refit_job(self.train) for bag in bags]
-                refitted = bagging.fit_bags(fit_bag, again, run.part("refit"))
-                bags = bags if deadline.cancelled else refitted
-        fitted = self._concluded(bags, raw, resolved, log.history(), int(seed))
-        if self.valid is not None:
-            raw = np.full((len(self.everything), task.n_outputs), np.nan)
-        predictions = np.empty((len(raw), len(task.baseline)))
-        for start in range(0, len(raw), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            predictions[part] = task.respond(raw[part] / fitted.temperature)
-        return fitted, flatten_single(predictions)
+        for bag, (part, held) in enumerate(folds)
+    ]
+    if previous is None:
+        return jobs
+    return [replace(job, previous=bag) for job, bag in zip(jobs, previous.bags, strict=False)]
 
-    @property
-    def _judged(self) -> Sample:
-        return self.valid or self.everything
 
-    def _jobs(self, seed: int) -> list[BagJob]:
-        model, task = self.estimator, self.task
-        validation = model._plan_validation(self.times, len(self.train), self.previous)
-        jobs = [
-            BagJob(
-                task, part, held, make_score(model.scoring, task, held or part), seed_of(seed, bag)
-            )
-            for bag, (part, held) in enumerate(
-                validation.folds(task, self.everything, self.valid, seed)
-            )
-        ]
-        if self.previous is None:
-            return jobs
-        return [replace(j, previous=m) for j, m in zip(jobs, self.previous.members, strict=False)]
+def _fit_bags(
+    rows: TrainingRows,
+    family: Family[Model],
+    options: FitOptions,
+    jobs: list[BagJob[Model]],
+    resources: Resources,
+    previous: Fitted[Model] | None,
+    seed: int,
+) -> tuple[Fitted[Model], Floats]:
+    """Return the model before its last step, and the raw outputs for the held-out rows."""
+    train, deadline = rows.everything.weighted_rows(), resources.deadline
+    validated = any(job.valid is not None for job in jobs)
+    options.goal.check(rows.task, holds_out=validated or family.validates_itself)
+    refits = options.refit and validated and rows.valid is None
+    resources.monitor.expect(len(jobs) if refits else 0)
+    pilot = replace(jobs[0], deadline=deadline.share(PILOT_SHARE).branch("pilot"))
+    first = resources.part("bag", 0.5 if refits else 1)
+    fitter, bags = bagging.fit_family(
+        family, FitPlan(rows.schema, train, jobs, pilot, first, previous)
+    )
+    raw = bagging.out_of_fold(bags, len((rows.valid or train).table), rows.task.n_outputs)
+    if refits and not deadline.cancelled:
+        again = [replace(bag.job, train=train, valid=None, effort=bag.model.effort) for bag in bags]
+        refitted = bagging.fit_bags(fitter.fit_bag, family, again, resources.part("refit"))
+        bags = bags if deadline.cancelled else refitted
+    models = [bag.model for bag in bags] + list(previous.bags[len(bags) :] if previous else [])
+    fitted = Fitted(
+        schema=rows.schema,
+        task=rows.task,
+        bags=models,
+        temperature=1.0,
+        importances=bagging.importances_of(bags),
+        background=train.table.take(train.rows[:0]),
+        history=resources.monitor.history(),
+        resolved={"n_bags": len(models), **fitter.resolved},
+        seed=seed,
+        findings=fitter.findings,
+        profile=Profile.of(train.table),
+    )
+    return fitted, raw
 
-    def _concluded(
-        self,
-        bags: list[Bag],
-        raw: Floats,
-        resolved: dict[str, Any],
-        history: dict[str, list[Any]],
-        seed: int,
-    ) -> Fitted:
-        """With all that the held-out rows teach."""
-        held_out = self._judged.take(~np.isnan(raw[:, 0])[self._judged.rows]).weighted_rows()
-        temperature = self.estimator._fit_temperature(self.task, raw[held_out.rows], held_out)
-        calibrated = raw[held_out.rows] / temperature
-        untouched = self.previous.members[len(bags) :] if self.previous else []
-        fitted = Fitted(
-            schema=self.schema,
-            task=self.task,
-            members=[bag.member for bag in bags] + untouched,
-            temperature=temperature,
-            importances=bagging.importances_of(bags),
-            background=self.train.table.take(self.train.rows[:0]),
-            history=history,
-            resolved={"n_bags": len(bags) + len(untouched), **resolved},
-            seed=seed,
-            profile=Profile.of(self.train.table),
-            score=held_out_score(self.task, calibrated, held_out),
-        )
-        fitted = self.estimator._conclude(fitted, held_out, calibrated)
-        background = choose_background(fitted.predict, self.train, np.random.default_rng(seed))
-        return replace(fitted, background=background)
+
+def _finished(
+    fitted: Fitted[Model], rows: TrainingRows, options: FitOptions, raw: Floats
+) -> Fitted[Model]:
+    """Add what the held-out rows teach, and the rows that explanations compare with."""
+    judged = rows.valid or rows.everything
+    held_out = judged.take(~np.isnan(raw[:, 0])[judged.rows]).weighted_rows()
+    fitted = options.goal.finish(fitted, held_out, raw[held_out.rows])
+    score = held_out_score(fitted.task, raw[held_out.rows] / fitted.temperature, held_out)
+    rng = np.random.default_rng(fitted.seed)
+    background = choose_background(fitted.predict, rows.everything.weighted_rows(), rng)
+    return replace(fitted, score=score, background=background)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from typing import Literal
 
 import numpy as np
 
@@ -20,14 +21,16 @@ Fold = tuple[Sample, Sample | None]  # training rows, held-out rows
 
 @dataclass(frozen=True)
 class Validation:
-    setting: Any  # "auto", a fraction, a splitter or None
+    """How the rows are to be split between training and holding out, for each bag."""
+
+    setting: Literal["auto"] | float | splits.Splitter | None
     n_bags: int
-    every_split: bool  # a splitter decides the number of bags
+    bags_are_free: bool  # the user left n_bags alone, so a splitter or the family may choose
     times: Floats | None  # of all the rows
     time_column: str | int | None
 
     def folds(self, task: Task, everything: Sample, given: Sample | None, seed: int) -> list[Fold]:
-        """One per bag. `given` are the user's own validation rows, which override the setting."""
+        """Return each bag's rows. The user's own validation rows, if `given`, serve all bags."""
         train = everything.weighted_rows()
         if given is not None or self.setting is None:
             return [(train, given)] * self.n_bags
@@ -43,16 +46,16 @@ class Validation:
             chosen = splits.splitter_splits(
                 self.setting, everything.y, everything.group, train.rows
             )
-            return chosen if self.every_split else chosen[-self.n_bags :]
-        fraction = self.setting
-        if fraction == "auto":
+            return chosen if self.bags_are_free else chosen[-self.n_bags :]
+        if isinstance(self.setting, Real):
+            fraction = float(self.setting)
+        else:
             in_folds = self.n_bags > 1 and self.times is None
             fraction = 1 / self.n_bags if in_folds else splits.SINGLE_BAG_FRACTION
             fraction = min(fraction, _MOST_HELD_OUT / len(train))
         if self.times is not None:
-            return [
-                splits.time_split(self.times[train.rows], fraction, self.time_column)
-            ] * self.n_bags
+            latest = splits.time_split(self.times[train.rows], fraction, self.time_column)
+            return [latest] * self.n_bags
         strata, rng = task.strata(train.y), np.random.default_rng(seed)
         return splits.random_splits(
             len(train), self.n_bags, fraction, strata=strata, groups=train.group, rng=rng

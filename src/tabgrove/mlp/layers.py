@@ -44,14 +44,14 @@ class PackedMLP(nn.Module):
 
     @classmethod
     def of(
-        cls, member: MLPModel, rng: np.random.Generator | None = None, **options: float
+        cls, model: MLPModel, rng: np.random.Generator | None = None, **options: float
     ) -> PackedMLP:
-        shapes = [weights.shape for weights, _ in member.layers]
+        shapes = [weights.shape for weights, _ in model.layers]
         network = cls(
-            member.lookups, shapes[0][0], [shape[1] for shape in shapes],
+            model.lookups, shapes[0][0], [shape[1] for shape in shapes],
             rng or np.random.default_rng(0), **options,  # type: ignore[arg-type]
         )  # fmt: skip
-        load_arrays(network, member.arrays)
+        load_arrays(network, model.arrays)
         return network
 
     def forward(self, inputs: Tensor) -> Tensor:

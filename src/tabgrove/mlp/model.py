@@ -14,12 +14,14 @@ from tabgrove.mlp import kernels
 from tabgrove.mlp.kernels import LANES
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.lookup import Lookups
-from tabgrove.storage.state import checked, require
+from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 
 
 @dataclass(frozen=True)
 class MLPModel:
+    """The packed MLPs of one bag."""
+
     encoder: InputEncoder
     lookups: Lookups
     table: Floats  # of the embeddings
@@ -28,7 +30,7 @@ class MLPModel:
 
     @cached_property
     def layers(self) -> list[tuple[Floats, Floats]]:
-        """Weights [members, outputs, inputs] with every scale folded in, and biases."""
+        """Each layer's weights [members, outputs, inputs], with its scales in them, and biases."""
         layers: list[tuple[Floats, Floats]] = []
         while (weights := self.arrays.get(f"weights.{len(layers)}")) is not None:
             bias = self.arrays[f"biases.{len(layers)}"][..., 0]
@@ -40,11 +42,11 @@ class MLPModel:
         return np.asarray(sum(self._run(table, len(self.layers))) / len(self.layers[0][0]))
 
     def embed(self, table: Table) -> Floats:
-        """Every member's last hidden layer."""
+        """Return every member's last hidden layer, side by side."""
         return np.hstack(self._run(table, len(self.layers) - 1))
 
     def _run(self, table: Table, n_layers: int) -> list[Floats]:
-        """Each member's [rows, units] after that many layers."""
+        """Return each member's [rows, units] after that many layers."""
         features = self.lookups.apply(self.encoder.transform(table), self.table)
         n_tiles, found = -(-len(table) // LANES), []
         padded = aligned_zeros(len(features), n_tiles * LANES)
@@ -62,12 +64,12 @@ class MLPModel:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         parts = {"encoder": self.encoder.to_state(), "lookups": self.lookups.to_state()}
         return parts | {"table": self.table, "arrays": self.arrays, "effort": dict(self.effort)}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> MLPModel:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> MLPModel:
         encoder, arrays = InputEncoder.from_state(state["encoder"], layout), state["arrays"]
         lookups = Lookups.from_state(state["lookups"], encoder.n_inputs)
         table = checked(state["table"], np.float32, lookups.n_entries)

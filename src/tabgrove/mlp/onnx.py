@@ -1,13 +1,14 @@
-"""The packed MLPs."""
+"""The packed MLPs as an ONNX graph."""
 
-from tabgrove.export.columns import Rows, embedded
+from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
 from tabgrove.mlp.model import MLPModel
+from tabgrove.neural.onnx import embedded, encoded
 
 
-def raw_outputs(member: MLPModel, rows: Rows) -> Value:
-    x = embedded(rows.encoded(member.encoder), member.lookups, member.table).clip(-1e6, 1e6)
-    for number, (weights, biases) in enumerate(member.layers):
+def raw_outputs(model: MLPModel, rows: RowValues) -> Value:
+    x = embedded(encoded(rows, model.encoder), model.lookups, model.table).clip(-1e6, 1e6)
+    for number, (weights, biases) in enumerate(model.layers):
         x = x * x("Sigmoid") if number else x
         x = x @ weights.swapaxes(1, 2) + biases[:, None]  # [members, rows, units]
     return x.reduce("Mean", 0)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from tabgrove.fitting.family import FitPlan
+from tabgrove.fitting.jobs import BagJob
 from tabgrove.mlp.layers import PackedMLP
 from tabgrove.mlp.model import MLPModel
-from tabgrove.model.bags import BagJob, FitPlan
+from tabgrove.mlp.settings import MLPSettings
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.fitting import BagRows, Schedule, arrays_of
@@ -18,10 +20,6 @@ from tabgrove.neural.losses import loss_for
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.runtime.memory import keep_freed_memory
 
-RESOLVED = (
-    "n_members", "width", "number_width", "dropout", "weight_decay", "max_epochs", "patience",
-    "batch_size", "learning_rate",
-)  # fmt: skip
 _EPOCHS_AVERAGED = 3
 _RATE_MULTIPLES = {"embeddings": 0.4, "scales": 1.0, "weights": 1.0, "biases": 0.1}
 
@@ -37,7 +35,7 @@ class Recipe(Schedule):
     weight_decay: float
 
     @classmethod
-    def of(cls, settings: Any, plan: FitPlan) -> Recipe:
+    def of(cls, settings: MLPSettings, plan: FitPlan[MLPModel]) -> Recipe:
         n_rows, n_numbers = len(plan.train), len(plan.schema.layout.number_sources)
         automatic = {
             "n_members": 2 if n_rows < 10_000 else 1,
@@ -57,12 +55,9 @@ class Recipe(Schedule):
             return super().new_optimizer(groups)
         return QHAdam(groups, betas=(0.9, 0.95), fused=self.fused)
 
-    def fit(self, job: BagJob) -> MLPModel:
+    @serial_torch()
+    def fit(self, job: BagJob[MLPModel]) -> MLPModel:
         keep_freed_memory()
-        with serial_torch():
-            return self._fit(job)
-
-    def _fit(self, job: BagJob) -> MLPModel:
         rows, loss = BagRows.of(self, job, job.previous), loss_for(job.task)
         options: Any = {"dropout": self.dropout, "fused": self.fused}
         if job.previous:

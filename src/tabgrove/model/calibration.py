@@ -12,7 +12,7 @@ _PRIOR_STRENGTH = 4.0  # a few separable rows would otherwise drive the temperat
 
 
 def fit_temperature(task: Task, raw: Floats, sample: Sample) -> float:
-    """The divisor of the logits that minimises log loss. It never changes the top class."""
+    """Find the divisor of the logits that minimises log loss. It never changes the top class."""
     used = np.arange(0, len(sample), 1 + len(sample) // _MOST_ROWS)
     raw, sample = raw[used], sample.take(used)
 

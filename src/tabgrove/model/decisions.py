@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.settings import FRACTION, NONE, POSITIVE, Rule, one_of
 
-# Of the weights of the true and false positives, and of the false and true negatives.
+# Each takes the weights of the true and false positives, and of the false and true negatives.
 _METRICS: dict[str, Callable[[Floats, Floats, Floats, Floats], Floats]] = {
     "accuracy": lambda tp, fp, fn, tn: tp + tn,
     "balanced_accuracy": lambda tp, fp, fn, tn: tp / (tp + fn) + tn / (tn + fp),
@@ -30,8 +29,10 @@ _COSTS = Rule(
 THRESHOLD = FRACTION | one_of(*_METRICS) | _COSTS | NONE
 
 
-def tuned_threshold(goal: Any, chances: Floats, is_positive: Array, weight: Floats) -> float:
-    """Midway between two held-out probabilities. With one kind of row there is nothing to tune."""
+def tuned_threshold(
+    goal: str | Mapping[str, float], chances: Floats, is_positive: Array, weight: Floats
+) -> float:
+    """Return the best threshold, midway between two held-out probabilities."""
     if is_positive.all() or not is_positive.any():
         return 0.5
     values, rank = np.unique(chances, return_inverse=True)

@@ -1,69 +1,28 @@
-"""Warnings about a table as a whole: a column that gives the target away, and changed input."""
+"""Warnings about new rows that are unlike the training rows."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
 
 from tabgrove.arrays import Floats
-from tabgrove.errors import DriftWarning, LeakWarning
-from tabgrove.storage.state import checked
+from tabgrove.errors import DriftWarning
+from tabgrove.storage.state import State, checked
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE, Layout, Table
-from tabgrove.targets.samples import Sample
 
-_FEWEST_ROWS, _MOST_ROWS = 60, 2000
-_UNEXPLAINED = 0.01  # a column that leaves less than this share of the target is suspect
 _MARGIN = 0.1  # of a column's span, on either side
 _CHANCE = 1e-3  # of so many odd cells in rows like the training rows
 _CHUNK = 65_536
 _MOST_WARNINGS = 10
 
 
-def warn_of_leaks(schema: Schema, sample: Sample) -> None:
-    """In the order of such a column, neighbouring rows have the same target."""
-    layout = schema.layout
-    if len(sample) < _FEWEST_ROWS or layout.n_columns < 2 or layout.sparse:
-        return
-    rng = np.random.default_rng(0)
-    sample = sample.take(rng.choice(len(sample), min(len(sample), _MOST_ROWS), replace=False))
-    table, y = sample.table.take(sample.rows), sample.y.reshape(len(sample), -1)[:, 0]
-    has_classes, n_values = sample.y.ndim == 1, len(np.unique(y))
-    ranks = np.unique(y, return_inverse=True)[1]
-
-    def roughness(order: Any) -> float:
-        steps = np.abs(np.diff(ranks[order]))
-        # Any order must pass each border between two classes once.
-        return float(np.count_nonzero(steps) - n_values + 1 if has_classes else np.mean(steps**2))
-
-    by_chance = roughness(np.arange(len(y)))
-    for position, slot in schema.slots.items():
-        kind = schema.columns[position].kind
-        if kind not in ("number", "category") or by_chance < 20 * has_classes or not by_chance:
-            continue
-        cells = table.numbers[:, slot] if kind == "number" else table.codes[:, slot]
-        order = np.lexsort((cells, _level_means(cells, ranks) if kind == "category" else cells))
-        has_many_levels = kind == "category" and len(np.unique(cells)) > len(cells) / 10
-        if roughness(order) < _UNEXPLAINED * by_chance and not has_many_levels:
-            warnings.warn(
-                f"Column {schema.names[position]!r} alone all but gives the target away. If it is "
-                "not known at the time of prediction, drop it.",
-                LeakWarning,
-                stacklevel=4,
-            )
-
-
-def _level_means(codes: Any, values: Any) -> Floats:
-    return np.asarray(np.bincount(codes, values)[codes] / np.bincount(codes)[codes])
-
-
 @dataclass(frozen=True)
 class Profile:
-    """What the training rows were like, by slot."""
+    """The ranges and gaps of the training rows, by slot of the table."""
 
     n_rows: int
     lows: Floats  # float32; NaN for a column without a value
@@ -110,11 +69,8 @@ class Profile:
                 # Later dates are the rule, and the parts of dates and texts are not the user's.
                 counts_too = column.kind == "number" or what != "out of range"
                 is_first = schema.slots[sources[slot]] == slot
-                if (
-                    counts_too
-                    and is_first
-                    and bdtrc(counts[slot] - 1, n_rows, rates[slot]) < _CHANCE
-                ):
+                is_unlikely = bdtrc(counts[slot] - 1, n_rows, rates[slot]) < _CHANCE
+                if counts_too and is_first and is_unlikely:
                     found.append(
                         f"Column {column.name!r} is {what} in {counts[slot] / n_rows:.0%} of these "
                         f"rows, against {usual[slot]:.0%} in training. Check that it is written "
@@ -125,11 +81,11 @@ class Profile:
         for message in found:
             warnings.warn(message, DriftWarning, stacklevel=5)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout) -> Profile:
+    def from_state(cls, state: State, layout: Layout) -> Profile:
         n_numbers, n_codes = len(layout.number_sources), len(layout.code_sources)
         return cls(
             max(1, int(state["n_rows"])),

@@ -51,21 +51,21 @@ class Explanation:
     scale: str = "prediction"
 
     def to_frame(self, output: Any = None) -> pd.DataFrame:
-        """One value per row and column, for a class or target.
+        """Return one value per row and column, for a class or target.
 
         By default that is the only output, the second of two, or else each row's highest.
         """
-        values, _ = self._select(output)
+        values, _ = of_output(self, output)
         return pd.DataFrame(values, columns=self.feature_names)
 
     def top(self, n: int = 3, output: Any = None) -> pd.DataFrame:
-        """Each row's `n` largest contributions, one per line. `output` is as in `to_frame`.
+        """List each row's `n` largest contributions, one per line. `output` is as in `to_frame`.
 
         "reason" says it in words, and "output", "scale" and "base" say what it is about.
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise InputError(f"n must be a whole number of 1 or more; got {n!r}.")
-        values, outputs = self._select(output)
+        values, outputs = of_output(self, output)
         order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :n]
         (rows, ranks), columns = np.indices(order.shape).reshape(2, -1), order.ravel()
         found = pd.DataFrame(
@@ -86,10 +86,10 @@ class Explanation:
         )
 
     def to_shap(self, output: Any = None) -> Any:
-        """A `shap.Explanation` of one class or target, for the plots of `shap`."""
+        """Return a `shap.Explanation` of one class or target, for the plots of `shap`."""
         import shap
 
-        values, outputs = self._select(output)
+        values, outputs = of_output(self, output)
         cells = pd.DataFrame(self.data).infer_objects()
         numbers = cells.apply(lambda c: c if c.dtype.kind in "biuf" else pd.factorize(c)[0])
         return shap.Explanation(
@@ -103,21 +103,23 @@ class Explanation:
     def __repr__(self) -> str:
         return "Explanation({} rows, {} columns, {} outputs)".format(*self.values.shape)
 
-    def _select(self, output: Any) -> tuple[Floats, Ints]:
-        n_rows, _, n_outputs = self.values.shape
-        if output is None and n_outputs > 2:
-            outputs = (self.base_values + self.values.sum(axis=1)).argmax(axis=1)
-        elif output is None:
-            outputs = np.full(n_rows, n_outputs - 1)
-        elif output in self.output_names:
-            outputs = np.full(n_rows, self.output_names.index(output))
-        else:
-            raise InputError(f"output must be one of {self.output_names}; got {output!r}.")
-        return self.values[np.arange(n_rows), :, outputs], outputs
+
+def of_output(explained: Explanation, output: object) -> tuple[Floats, Ints]:
+    """Return the values [rows, columns] of one class or target, and its number in each row."""
+    n_rows, _, n_outputs = explained.values.shape
+    if output is None and n_outputs > 2:
+        outputs = (explained.base_values + explained.values.sum(axis=1)).argmax(axis=1)
+    elif output is None:
+        outputs = np.full(n_rows, n_outputs - 1)
+    elif output in explained.output_names:
+        outputs = np.full(n_rows, explained.output_names.index(output))
+    else:
+        raise InputError(f"output must be one of {explained.output_names}; got {output!r}.")
+    return explained.values[np.arange(n_rows), :, outputs], outputs
 
 
 def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[Floats, Floats]:
-    """Values [rows, columns, outputs] and the base value [outputs].
+    """Return the values [rows, columns, outputs] and the base value [outputs].
 
     A walk starts at a background row and takes on the explained row's cells one at a time,
     crediting each with the change that it makes. The changes add up exactly, however few the
@@ -149,7 +151,7 @@ def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[F
 
 
 def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator) -> Table:
-    """A few training rows whose predictions span those of all, so that their mean is typical."""
+    """Choose a few training rows whose predictions span those of all, so their mean is typical."""
     pool = sample.table.take(_draw_rows(sample, 20 * BACKGROUND_ROWS, rng))
     predictions = predict(pool)
     order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
@@ -159,7 +161,7 @@ def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator
 def shuffle_effects(
     predict: Predict, sample: Sample, rng: np.random.Generator, *, hurry: bool = False
 ) -> Floats:
-    """Per column, how far predictions move on average when its cell comes from another row."""
+    """Measure how far predictions move when each column's cell comes from another row."""
     n_columns = sample.table.layout.n_columns
     n_rows = int(np.clip(_SHUFFLED_CELLS // n_columns, 2, 4 if hurry else 400))
     own, other = (sample.table.take(_draw_rows(sample, n_rows, rng)) for _ in range(2))
@@ -174,7 +176,7 @@ def shuffle_effects(
 
 
 def _predict_distinct(predict: Predict, table: Table) -> Floats:
-    """Walks meet: all of a row's end at it, and categories allow only so many rows."""
+    """Predict equal rows only once. Walks often meet, above all where there are categories."""
     if table.layout.sparse or len(table) < 2:
         return predict(table)
     cells = np.hstack([table.numbers.view(np.int32), table.codes])

@@ -15,7 +15,7 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
 
@@ -27,7 +27,7 @@ _FLOOR = 0.1  # of the mean error: no row is taken to be easier than about this
 
 @dataclass(frozen=True)
 class Intervals:
-    """For one target. The trees' nodes lie in flat arrays, and a leaf is its own child."""
+    """The intervals of one target. The trees lie in flat arrays, and a leaf is its own child."""
 
     slots: Ints  # of the table's numbers and then its codes; the prediction comes before them
     roots: Ints
@@ -42,22 +42,20 @@ class Intervals:
     def fit(
         cls, held_out: Sample, predictions: Floats, errors: Floats, importances: Floats, seed: int
     ) -> Intervals:
-        """`predictions` and `errors` are [held-out rows], in the task's encoded units."""
+        """Learn from the held-out rows' predictions and errors, in the task's encoded units."""
         from sklearn.ensemble import ExtraTreesRegressor
 
         rng, layout = np.random.default_rng(seed), held_out.table.layout
         used = np.sort(rng.permutation(len(held_out))[:_MOST_ROWS])
         sample, errors = held_out.take(used), errors[used]
         sources = np.r_[layout.number_sources, layout.code_sources]
-        slots = np.argsort(-importances[sources], kind="stable")[
-            : 0 if layout.sparse else _MOST_SLOTS
-        ]
+        n_slots = 0 if layout.sparse else _MOST_SLOTS
+        slots = np.argsort(-importances[sources], kind="stable")[:n_slots]
         x = _inputs(sample.table.take(sample.rows), predictions[used], slots)
         sizes = np.abs(errors) + (_FLOOR * np.abs(errors).mean() or 1e-30)
         forest = ExtraTreesRegressor(
-            _TREES, max_leaf_nodes=_LEAVES, min_samples_leaf=_ROWS_PER_LEAF, bootstrap=True,
-            oob_score=lambda *_: 0.0, random_state=seed,
-        )  # fmt: skip
+            _TREES, max_leaf_nodes=_LEAVES, min_samples_leaf=_ROWS_PER_LEAF, bootstrap=True
+        ).set_params(oob_score=lambda *_: 0.0, random_state=seed)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # handled below
             guesses = forest.fit(x, sizes).oob_prediction_
         ratios = errors / np.where(guesses > 0, guesses, sizes.mean())  # 0 if every tree drew it
@@ -67,7 +65,7 @@ class Intervals:
         return cls(slots, *_flattened([each.tree_ for each in forest]), ratios[order], shares)
 
     def reach(self, table: Table, predictions: Floats, coverage: float) -> Floats:
-        """[rows, 2]: what to add to the predictions. Each side misses equally often."""
+        """Return what to add to the predictions, [rows, 2]. Each side misses equally often."""
         tail = (1 - coverage) / 2
         low, high = np.searchsorted(self.shares, [tail + 1e-12, 1 - tail - 1e-12]) - [1, 0]
         if low < 0 or high == len(self.shares):
@@ -82,11 +80,11 @@ class Intervals:
             before, nodes = nodes, self.children[nodes, is_right.astype(np.intp)]
         return np.asarray(self.sizes[nodes].mean(axis=1)[:, None] * self.ratios[[low, high]])
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_slots: int) -> Intervals:
+    def from_state(cls, state: State, n_slots: int) -> Intervals:
         found = cls(**state)
         n_nodes = len(checked(found.children, np.int64, None, 2))
         require_indices(checked(found.slots, np.int64, None), n_slots)
@@ -102,7 +100,7 @@ class Intervals:
 
 
 def _inputs(table: Table, predictions: Floats, slots: Ints) -> Floats:
-    """A missing number lies below all others."""
+    """Return what the forest reads. A missing number lies below all others."""
     n_numbers = len(table.layout.number_sources)
     columns = [
         table.numbers[:, i] if i < n_numbers else table.codes[:, i - n_numbers] for i in slots

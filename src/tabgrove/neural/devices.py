@@ -34,11 +34,6 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
-def runs_kernels(tensor: torch.Tensor) -> bool:
-    """Whether the fused kernels can take this tensor; otherwise their plain twins do."""
-    return tensor.device.type == "cpu" and tensor.dtype == torch.float32
-
-
 @contextmanager
 def serial_torch() -> Iterator[None]:
     """Keep torch on one thread: its idle workers spin on the cores that our own threads want.

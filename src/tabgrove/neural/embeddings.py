@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.backends import Implementations
 from tabgrove.neural.lookup import KNOTS, Lookups
 
 
@@ -55,10 +55,8 @@ class Embeddings(nn.Module):
         return torch.cat([curves.view(-1), self.levels])
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.fused and runs_kernels(inputs) and not inputs.requires_grad:
-            features: Tensor = _FusedLookup.apply(self.table(), inputs, self.lookups)
-            return features
-        return look_up_plain(self.table(), inputs, self.lookups)
+        look_up = _LOOK_UP.choose(inputs, fused=self.fused and not inputs.requires_grad)
+        return look_up(self.table(), inputs, self.lookups)
 
 
 def tensor(array: Any) -> Tensor:
@@ -87,3 +85,6 @@ class _FusedLookup(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_features: Tensor) -> tuple[Tensor, None, None]:
         return torch.from_numpy(ctx.lookups.gradient(ctx.inputs, d_features.numpy())), None, None
+
+
+_LOOK_UP = Implementations(plain=look_up_plain, cpu=_FusedLookup.apply)

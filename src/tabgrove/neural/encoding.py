@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -12,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from tabgrove.arrays import Floats, Ints
 from tabgrove.neural.lookup import Lookups
 from tabgrove.runtime.kernels import kernel
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.encoding import (
@@ -135,11 +134,11 @@ class InputEncoder:
             inputs[start : start + _CHUNK] = self.transform(sample.table.take(rows))
         return inputs
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout) -> InputEncoder:
+    def from_state(cls, state: State, layout: Layout) -> InputEncoder:
         slots = checked(state["slots"], np.int32, None)
         encoder = cls(
             slots=slots,

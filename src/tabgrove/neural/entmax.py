@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tabgrove.arrays import Floats
-from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.backends import Implementations
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import split_range
 
@@ -18,11 +18,14 @@ _CELLS_PER_THREAD = 50_000  # below this, waking a thread costs more than it sav
 
 def entmax(logits: Tensor, alpha: float = 1.5, dim: int = -1) -> Tensor:
     """The point of the simplex that maximises `p @ logits` plus Tsallis entropy."""
-    if alpha == 1.5 and runs_kernels(logits):
-        first = logits.movedim(dim, 0)
-        flat: Tensor = _FusedEntmax15.apply(first.reshape(len(first), -1))
-        return flat.reshape(first.shape).movedim(0, dim)
-    return entmax_plain(logits, alpha, dim)
+    forms = Implementations(plain=entmax_plain, cpu=_entmax_fused)
+    return forms.choose(logits, fused=alpha == 1.5)(logits, alpha, dim)
+
+
+def _entmax_fused(logits: Tensor, alpha: float, dim: int) -> Tensor:
+    first = logits.movedim(dim, 0)
+    flat: Tensor = _FusedEntmax15.apply(first.reshape(len(first), -1))
+    return flat.reshape(first.shape).movedim(0, dim)
 
 
 def entmax_plain(logits: Tensor, alpha: float, dim: int) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,23 +11,28 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Floats
-from tabgrove.model.bags import BagJob
+from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural import loop, parallel
 from tabgrove.neural.averaging import Averager, CheckpointAverage, MovingAverage
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device
 from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.family import Net
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.resuming import Resumer
+from tabgrove.neural.settings import TrainingSettings
 from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.progress import Record
+from tabgrove.settings import picked
 from tabgrove.storage.checkpoints import Checkpoint
+from tabgrove.storage.state import State
 
 _MIN_GAIN = 3e-4
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`NeuralEstimator`'s settings, with every "auto" resolved. A family's recipe extends it."""
+    """`TrainingSettings`, with every "auto" resolved. A family's recipe extends it."""
 
     max_epochs: int
     patience: int | None
@@ -40,14 +45,14 @@ class Schedule:
     fused: bool
     mixed_precision: bool
     data_parallel: bool
+    resolved: State  # the settings that may be "auto", with what they came to
 
     @classmethod
-    def resolve(cls, settings: Any, automatic: Mapping[str, Any]) -> Self:
-        given = {field.name: getattr(settings, field.name) for field in fields(cls)}
-        chosen = {name: value for name, value in automatic.items() if given[name] == "auto"}
-        # The kernels are float32.
-        given["fused"] = given["fused"] and not given["mixed_precision"]
-        return cls(**given | chosen)
+    def resolve(cls, settings: TrainingSettings, automatic: State) -> Self:
+        given = {name: getattr(settings, name) for name in automatic}
+        resolved = {name: automatic[name] if own == "auto" else own for name, own in given.items()}
+        fused = settings.fused and not settings.mixed_precision  # the kernels are float32
+        return picked(cls, settings, **resolved, fused=fused, resolved=resolved)
 
     def new_optimizer(self, groups: list[dict[str, Any]]) -> QHAdam:
         if self.optimizer == "qhadam":
@@ -69,7 +74,7 @@ class Schedule:
         loss: Callable[[Any, Batch], Tensor],
         validate: Callable[[], float] | None,
         deadline: Deadline,
-        record: Callable[[str, int, float, float], None],
+        record: Record,
         epochs: int | None = None,
         memory: float = 1,
         checkpoint: Checkpoint | None = None,
@@ -82,10 +87,8 @@ class Schedule:
         if self.data_parallel:
             trained, batches.place = parallel.replicated(trained), parallel.place()
             validate = validate and parallel.scored_by_first(validate)
-        optimizer, averager = (
-            self.new_optimizer(groups),
-            self.new_averager(network, len(batches), memory),
-        )
+        optimizer = self.new_optimizer(groups)
+        averager = self.new_averager(network, len(batches), memory)
         generator = getattr(network, "generator", None)
         return loop.train(
             trained,
@@ -105,7 +108,7 @@ class Schedule:
         self,
         network: nn.Module,
         rows: BagRows,
-        job: BagJob,
+        job: BagJob[Net],
         groups: list[dict[str, Any]],
         *,
         loss: Callable[[Any, Batch], Tensor],
@@ -147,7 +150,7 @@ class BagRows:
     rng: np.random.Generator
 
     @classmethod
-    def of(cls, schedule: Schedule, job: BagJob, start: Any) -> BagRows:
+    def of(cls, schedule: Schedule, job: BagJob[Net], start: Net | None) -> BagRows:
         """`start` is a member to go on from, or None."""
         encoder = (
             start.encoder if start else InputEncoder.fit(job.train, schedule.scaling, as_codes=True)

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.runtime.kernels import kernel
-from tabgrove.storage.state import checked, require
+from tabgrove.storage.state import State, checked, require
 
 KNOTS = 32
 
@@ -79,11 +79,11 @@ class Lookups:
         )
         return d_table
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_inputs: int) -> Lookups:
+    def from_state(cls, state: State, n_inputs: int) -> Lookups:
         n_levels, widths = (checked(state[k], np.int64, n_inputs) for k in ("n_levels", "widths"))
         require(((n_levels >= 0) & (n_levels <= 2**24)).all(), "a category has too many levels")
         require(((widths >= (n_levels > 0)) & (widths < 2**16)).all(), "a width is out of range")

@@ -1,6 +1,6 @@
 """QHAdam (Ma and Yarats, 2019), of which Adam is a special case."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tabgrove.arrays import Floats
-from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.backends import Implementations
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import split_range
 
@@ -40,18 +40,11 @@ class QHAdam:
             for group in self.param_groups
             for weights in group["params"]
         }
-        self._views = {
-            weights: [each.detach().view(-1).numpy() for each in (weights, *moments)]
-            for weights, moments in self._moments.items()
-            if fused and runs_kernels(weights) and weights.is_contiguous()
-        }
+        self.fused = fused
 
     @property
     def moments(self) -> list[Tensor]:
         return [moment for pair in self._moments.values() for moment in pair]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_views": {}}  # copies would no longer be views
 
     def zero_grad(self) -> None:
         for weights in self._moments:
@@ -66,17 +59,14 @@ class QHAdam:
         for group in self.param_groups:
             kept = 1 - group["lr"] * group["weight_decay"]
             constants = (group["lr"], kept, group["eps"], beta1, beta2, *mix)
-            packed = np.array(constants, np.float32)
-            for weights in group["params"]:
-                if weights.grad is None:
-                    continue
-                if weights in self._views:
-                    _update_fused(self._views[weights], weights.grad, packed)
-                else:
-                    _update_plain(weights, weights.grad, *self._moments[weights], constants)
+            for weights in (each for each in group["params"] if each.grad is not None):
+                update = _UPDATE.choose(weights, fused=self.fused and weights.is_contiguous())
+                update(weights, weights.grad, *self._moments[weights], constants)
 
 
-def _update_plain(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Any) -> None:
+def _update_plain(
+    weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Sequence[float]
+) -> None:
     lr, kept, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
     m.lerp_(g, 1 - beta1)
     v.lerp_(g * g, 1 - beta2)
@@ -84,16 +74,19 @@ def _update_plain(weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: A
     weights -= lr * (of_g * g + of_m * m) / ((of_square * g * g + of_v * v).sqrt() + eps)
 
 
-def _update_fused(views: list[Floats], gradient: Tensor, constants: Floats) -> None:
-    (w, m, v), g = views, gradient.numpy().ravel()
-    if len(w) < 2 * _CELLS_PER_THREAD:
-        _update(w, g, m, v, constants)
-        return
-    split_range(
-        lambda a, b: _update(w[a:b], g[a:b], m[a:b], v[a:b], constants),
-        len(w),
-        grain=_CELLS_PER_THREAD,
-    )
+def _update_fused(
+    weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Sequence[float]
+) -> None:
+    w, d, first, second = (each.numpy().ravel() for each in (weights, g, m, v))
+    packed = np.array(constants, np.float32)
+
+    def update(a: int, b: int) -> None:
+        _update(w[a:b], d[a:b], first[a:b], second[a:b], packed)
+
+    split_range(update, len(w), grain=_CELLS_PER_THREAD)
+
+
+_UPDATE = Implementations(plain=_update_plain, cpu=_update_fused)
 
 
 @kernel

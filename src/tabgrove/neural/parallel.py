@@ -62,8 +62,8 @@ def replicated(network: nn.Module) -> nn.Module:
 class Agreement(Ledger):
     """Time is up for all processes as soon as it is for one."""
 
-    def __init__(self) -> None:
-        super().__init__({})
+    def settle_seed(self, drawn: int) -> int:
+        return int(of_first(drawn))
 
     def settle(self, answer: int) -> int:
         shared = torch.tensor(int(answer))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.model.bags import predict_raw
@@ -16,15 +17,15 @@ _CHUNK = 1024
 
 
 def with_column_shuffled(
-    members: Sequence[SparseNODE], table: Table, column: int, rng: np.random.Generator
+    bags: Sequence[SparseNODE], table: Table, column: int, rng: np.random.Generator
 ) -> Floats:
     """Raw outputs after one original column has been shuffled between the rows."""
     other = table.take(rng.permutation(len(table)))
-    return predict_raw(members, table.mixed_with(other, lambda _, columns: columns[None] != column))
+    return predict_raw(bags, table.mixed_with(other, lambda _, columns: columns[None] != column))
 
 
 def with_layer_shuffled(
-    members: Sequence[SparseNODE],
+    bags: Sequence[SparseNODE],
     table: Table,
     layer: int,
     where: Literal["everywhere", "as_input"],
@@ -33,49 +34,50 @@ def with_layer_shuffled(
     """Raw outputs after each row has been given another row's outputs of one layer."""
     donors = table.take(rng.permutation(len(table)))
 
-    def run(member: SparseNODE, rows: slice) -> Floats:
-        borrowed = _layer_outputs(member, donors.take(rows))[layer]
+    def run(model: SparseNODE, rows: slice) -> Floats:
+        borrowed = _layer_outputs(model, donors.take(rows))[layer]
 
         def swap(number: int, outputs: Floats) -> Floats:
             if number == layer and where == "everywhere":
                 outputs[:] = borrowed
             return borrowed if number == layer else outputs
 
-        x = member.encoder.transform(table.take(rows))
-        return unpacked_rows(member.run(packed_rows(x), swap), len(x))
+        x = model.encoder.transform(table.take(rows))
+        return unpacked_rows(model.run(packed_rows(x), swap), len(x))
 
-    return _mean_over_members(run, members, len(table))
+    return _mean_over_bags(run, bags, len(table))
 
 
-def layer_contributions(members: Sequence[SparseNODE], table: Table) -> Floats:
-    """Per layer, the mean absolute amount that its trees add to the raw output."""
+def layer_contributions(bags: Sequence[SparseNODE], table: Table) -> pd.Series:
+    """Return each layer's share of the mean absolute amount that the trees add to the output."""
 
-    def run(member: SparseNODE, rows: slice) -> Floats:
+    def run(model: SparseNODE, rows: slice) -> Floats:
         part = table.take(rows)
         sizes = [
-            np.abs(outputs[:, :, : len(member.bias)]).sum(axis=1).mean(axis=1) * member.scale
-            for outputs in _layer_outputs(member, part)
+            np.abs(outputs[:, :, : len(model.bias)]).sum(axis=1).mean(axis=1) * model.scale
+            for outputs in _layer_outputs(model, part)
         ]
         return unpacked_rows(np.stack(sizes, axis=1), len(part))
 
-    return _mean_over_members(run, members, len(table)).mean(axis=0, dtype=np.float64)
+    sizes = _mean_over_bags(run, bags, len(table)).mean(axis=0, dtype=np.float64)
+    return pd.Series(sizes / (sizes.sum() or 1), name="contribution").rename_axis("layer")
 
 
-def _layer_outputs(member: SparseNODE, table: Table) -> list[Floats]:
+def _layer_outputs(model: SparseNODE, table: Table) -> list[Floats]:
     seen: list[Floats] = []
 
     def keep(number: int, outputs: Floats) -> Floats:
         seen.append(outputs)
         return outputs
 
-    member.run(packed_rows(member.encoder.transform(table)), keep)
+    model.run(packed_rows(model.encoder.transform(table)), keep)
     return seen
 
 
-def _mean_over_members(
-    run: Callable[[SparseNODE, slice], Floats], members: Sequence[SparseNODE], n_rows: int
+def _mean_over_bags(
+    run: Callable[[SparseNODE, slice], Floats], bags: Sequence[SparseNODE], n_rows: int
 ) -> Floats:
     def chunk(start: int) -> Floats:
-        return np.mean([run(member, slice(start, start + _CHUNK)) for member in members], axis=0)
+        return np.mean([run(model, slice(start, start + _CHUNK)) for model in bags], axis=0)
 
     return np.concatenate(map_tasks(chunk, range(0, n_rows, _CHUNK)))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.backends import Implementations
 from tabgrove.neural.entmax import entmax, entmax_gate, entmax_plain
 from tabgrove.node.fused import fused_trees
 from tabgrove.node.gates import count_upper_levels
@@ -70,10 +70,14 @@ class ObliviousTrees(nn.Module):
         if self.gumbel and self.training:
             logits = logits - (-_uniform(logits.shape, x, generator).log()).log()
             noise = _uniform((len(x), len(self.thresholds)), x, generator).logit()
-        if self.fused and runs_kernels(x) and runs_kernels(logits):
-            parts = (entmax(logits, self.alpha, 0), self.thresholds, self.log_temperatures)
-            return fused_trees(x, *parts, self.leaves, alpha=self.alpha, summed=summed, noise=noise)
+        forms = Implementations(plain=self._plain, cpu=self._fused)
+        return forms.choose(x, logits, fused=self.fused)(x, logits, noise, summed)
 
+    def _fused(self, x: Tensor, logits: Tensor, noise: Tensor | None, summed: bool) -> Tensor:
+        parts = (entmax(logits, self.alpha, 0), self.thresholds, self.log_temperatures)
+        return fused_trees(x, *parts, self.leaves, alpha=self.alpha, summed=summed, noise=noise)
+
+    def _plain(self, x: Tensor, logits: Tensor, noise: Tensor | None, summed: bool) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):  # bfloat16 would blur the cuts
             choices = x.to(logits.dtype) @ entmax_plain(logits, self.alpha, 0)
             z = (choices - self.thresholds) / self.log_temperatures.exp()

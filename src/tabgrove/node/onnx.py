@@ -1,25 +1,26 @@
-"""NODE's trees."""
+"""NODE's trees as an ONNX graph."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tabgrove.export.columns import Rows
+from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
+from tabgrove.neural.onnx import encoded
 from tabgrove.node.gates import count_upper_levels, gate_table
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 
-def raw_outputs(member: SparseNODE, rows: Rows) -> Value:
-    x, earlier, totals = rows.encoded(member.encoder), list[Value](), []
-    for layer in member.layers:
-        room = layer.n_inputs - member.encoder.n_inputs
+def raw_outputs(model: SparseNODE, rows: RowValues) -> Value:
+    x, earlier, totals = encoded(rows, model.encoder), list[Value](), []
+    for layer in model.layers:
+        room = layer.n_inputs - model.encoder.n_inputs
         inputs = x.graph.join([x, x.graph.join(earlier).part(-room, None)]) if room else x
         out = _trees(_gates(inputs, layer), layer).transpose(1, 0, 2)
-        totals.append(out.part(0, len(member.bias)).reduce("Sum", 1))
-        if layer is not member.layers[-1]:
+        totals.append(out.part(0, len(model.bias)).reduce("Sum", 1))
+        if layer is not model.layers[-1]:
             earlier.append(out.reshape(layer.leaves[:, 0].size))
-    return sum(totals[1:], totals[0]) * member.scale + member.bias
+    return sum(totals[1:], totals[0]) * model.scale + model.bias
 
 
 def _gates(x: Value, layer: SparseLayer) -> Value:
@@ -36,7 +37,7 @@ def _gates(x: Value, layer: SparseLayer) -> Value:
 
 
 def _trees(gates: Value, layer: SparseLayer) -> Value:
-    """[trees, rows, outputs], as `trees_folded` has it."""
+    """Compute the trees' outputs as `trees_folded` does, [trees, rows, outputs]."""
     n_trees, n_leaves, n_outputs = layer.leaves.shape
     depth = n_leaves.bit_length() - 1
     n_upper = count_upper_levels(depth, n_outputs)

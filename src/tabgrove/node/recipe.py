@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from tabgrove.neural.fitting import Schedule
+from tabgrove.node.settings import NODESettings
+from tabgrove.storage.state import State
 
-RESOLVED = (
-    "n_trees", "boosting_rate", "mirror_inputs", "max_epochs", "patience", "batch_size",
-    "learning_rate",
-)  # fmt: skip
 _TREES = 300
 _ALPHAS = {"sparsemax": 2.0, "softmax": 1.0, "gumbel": 1.0}
 
@@ -33,7 +30,7 @@ class Recipe(Schedule):
     input_dropout: float
 
     @classmethod
-    def of(cls, settings: Any, *, n_rows: int, n_columns: int, validated: bool) -> Recipe:
+    def of(cls, settings: NODESettings, n_rows: int, n_columns: int, validated: bool) -> Recipe:
         return cls.resolve(settings, _automatic(settings, n_rows, n_columns, validated))
 
     @property
@@ -41,7 +38,7 @@ class Recipe(Schedule):
         return _ALPHAS.get(self.choice, float(self.entmax_alpha))
 
 
-def _automatic(settings: Any, n_rows: int, n_columns: int, validated: bool) -> dict[str, Any]:
+def _automatic(settings: NODESettings, n_rows: int, n_columns: int, validated: bool) -> State:
     boosted = settings.init == "boosted"
     in_all = _TREES if validated or n_rows >= 3000 else 120  # nothing would stop a small table
     rate = min(max(0.08 * (n_rows / 5000) ** 0.25, 0.05), 0.2)

@@ -15,7 +15,7 @@ from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Scratch, Trees
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.table import Layout, Table
 
 MAX_DEPTH = 12
@@ -63,7 +63,7 @@ class SparseLayer:
         return Trees(*lists, self.thresholds, self.sharpness, leaves, walk, table, reach)
 
     def _row_scratch(self) -> Scratch:
-        """Kept per thread, as making it takes longer than predicting a row."""
+        """ScoredRows per thread, as making it takes longer than predicting a row."""
         if not hasattr(self._kept, "scratch"):
             self._kept.scratch = buffers.scratch_for(self._trees, 1)
         return self._kept.scratch
@@ -76,7 +76,7 @@ class SparseLayer:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> SparseLayer:
+    def from_state(cls, state: State) -> SparseLayer:
         leaves = checked(state["leaves"], np.float32, None, None, None)
         depth = leaves.shape[1].bit_length() - 1
         is_tree = 1 <= depth <= MAX_DEPTH and leaves.shape[1] == 2**depth
@@ -149,11 +149,11 @@ class SparseNODE:
                 earlier = np.concatenate([earlier, flat], axis=1)
         return self.scale * total + bias
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> SparseNODE:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> SparseNODE:
         model = cls(
             encoder=InputEncoder.from_state(state["encoder"], layout),
             layers=[SparseLayer.from_state(layer) for layer in state["layers"]],

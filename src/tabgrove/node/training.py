@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tabgrove.arrays import Floats
-from tabgrove.model.bags import BagJob
+from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural import loop
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
@@ -30,13 +30,13 @@ _SOFTER = 1.5  # training wins back what softening costs, so it pays to go past 
 _RATE_MULTIPLES = {"logits": 3.0, "log_temperatures": 1.0, "thresholds": 0.2, "leaves": 2.0}
 
 
-def fit_bag(recipe: Recipe, job: BagJob) -> SparseNODE:
+def fit_bag(recipe: Recipe, job: BagJob[SparseNODE]) -> SparseNODE:
     with serial_torch():
         return _Fit(recipe, job).run()
 
 
 class _Fit:
-    def __init__(self, recipe: Recipe, job: BagJob) -> None:
+    def __init__(self, recipe: Recipe, job: BagJob[SparseNODE]) -> None:
         self.recipe, self.job, self.loss = recipe, job, loss_for(job.task)
         self.rng, self.device = np.random.default_rng(job.seed), resolve_device(recipe.device)
         if job.previous is None:

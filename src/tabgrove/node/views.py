@@ -27,11 +27,11 @@ class TreeRules(NamedTuple):
     leaves: pd.DataFrame  # per leaf: "yes" or "no" to each question, and its raw outputs
 
 
-def selectors(member: SparseNODE, schema: Schema) -> pd.DataFrame:
+def selectors(model: SparseNODE, schema: Schema) -> pd.DataFrame:
     n_columns, frames = len(schema.columns), {}
-    for number, layer in enumerate(member.layers):
+    for number, layer in enumerate(model.layers):
         sources = np.full(layer.n_inputs, n_columns)
-        sources[: member.encoder.n_inputs] = member.encoder.sources(schema.layout)
+        sources[: model.encoder.n_inputs] = model.encoder.sources(schema.layout)
         weights = np.zeros((len(layer.thresholds), n_columns + 1))
         np.add.at(weights, (layer.owners, sources[layer.columns]), np.abs(layer.weights))
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
@@ -42,18 +42,18 @@ def selectors(member: SparseNODE, schema: Schema) -> pd.DataFrame:
     return found if len(frames) > 1 else found.iloc[:, :-1]
 
 
-def tree_rules(member: SparseNODE, fitted: Fitted, layer: int, tree: int) -> TreeRules:
-    if not 0 <= layer < len(member.layers):
-        raise InputError(f"layer must be from 0 to {len(member.layers) - 1}; got {layer!r}.")
-    own = member.layers[layer]
+def tree_rules(model: SparseNODE, fitted: Fitted[SparseNODE], layer: int, tree: int) -> TreeRules:
+    if not 0 <= layer < len(model.layers):
+        raise InputError(f"layer must be from 0 to {len(model.layers) - 1}; got {layer!r}.")
+    own = model.layers[layer]
     if not 0 <= tree < len(own.leaves):
         raise InputError(f"tree must be from 0 to {len(own.leaves) - 1}; got {tree!r}.")
     depth = len(own.thresholds) // len(own.leaves)
-    asked = [_question(own, tree * depth + i, member.encoder, fitted.schema) for i in range(depth)]
+    asked = [_question(own, tree * depth + i, model.encoder, fitted.schema) for i in range(depth)]
     bits = np.arange(2**depth)[:, None] >> np.arange(depth) & 1
     says_yes = bits == [is_upright for _, _, is_upright in asked]
     leaves = pd.DataFrame(np.where(says_yes, "yes", "no")).add_prefix("question ")
-    outputs = member.scale * own.leaves[tree, :, : len(member.bias)]
+    outputs = model.scale * own.leaves[tree, :, : len(model.bias)]
     leaves[[str(name) for name in fitted.task.output_names[-outputs.shape[1] :]]] = outputs
     questions = pd.DataFrame([each[:2] for each in asked], columns=["question", "weight"])
     return TreeRules(questions.rename_axis("level"), leaves.rename_axis("leaf"))

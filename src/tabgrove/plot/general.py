@@ -9,7 +9,10 @@ import pandas as pd
 
 from tabgrove.drawing import BLUE, GREY, MOST_LABELS, Axes, axes, bars, label, largest
 from tabgrove.errors import InputError
-from tabgrove.model.explanation import Explanation
+from tabgrove.estimator.internals import family_of, fitted_of
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.model.explanation import Explanation, of_output
+from tabgrove.runtime.threads import using_cores
 from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.showing import show_cell, show_change, show_number
@@ -18,7 +21,7 @@ from tabgrove.table.table import Table
 _ROWS, _POINTS = 150, 20
 
 
-def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
+def learning_curves(model: AnyEstimator, *, ax: Axes | None = None) -> Axes:
     """The held-out score of every bag, by epoch or level; the training loss if there is none."""
     ax, history = axes(ax), model.history_
     history = history[~history["refit"].astype(bool) & (history["stage"] != "trees")]
@@ -26,12 +29,15 @@ def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
     by_member = history.groupby("member") if "member" in history else [("", history)]
     for number, (name, own) in enumerate(by_member):
         for bag, (_, lines) in enumerate(own.groupby("bag")):
-            style = {
-                "color": f"C{number}",
-                "label": None if bag else name,
-                "marker": "." * (len(lines) < 9),
-            }
-            ax.plot(lines["step"], lines[column], alpha=0.6, linewidth=1, **style)  # type: ignore[arg-type]
+            marker, shown = "." if len(lines) < 9 else "", None if bag else name
+            ax.plot(
+                lines["step"],
+                lines[column],
+                f"{marker}-C{number % 10}",
+                alpha=0.6,
+                lw=1,
+                label=shown,
+            )
     if "member" in history:
         ax.legend(frameon=False, fontsize="small", ncols=2)
     if column == "val_score" and history[column].nunique() > 20:  # the start would hide the rest
@@ -43,9 +49,13 @@ def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def importances(model: Any, n: int = MOST_LABELS, *, ax: Axes | None = None) -> Axes:
+def importances(model: AnyEstimator, n: int = MOST_LABELS, *, ax: Axes | None = None) -> Axes:
     """The `n` largest of `feature_importances_`."""
-    ax, names, order = axes(ax), model._model.schema.names, largest(model.feature_importances_, n)
+    ax, names, order = (
+        axes(ax),
+        fitted_of(model).schema.names,
+        largest(model.feature_importances_, n),
+    )
     bars(ax, [names[i] for i in order], 100 * model.feature_importances_[order])
     ax.set_xlabel("share of the importance, %")
     return ax
@@ -57,7 +67,7 @@ def explanation(
     """One row's largest contributions, from `model.explain(X)`."""
     if not 0 <= row < len(explained.values):
         raise InputError(f"row must be from 0 to {len(explained.values) - 1}; got {row!r}.")
-    values, outputs = explained._select(output)
+    values, outputs = of_output(explained, output)
     ax, own, order = axes(ax), values[row], largest(values[row], n)
     names = [
         f"{show_cell(explained.feature_names[i], 22)} = {show_cell(explained.data[row, i], 16)}"
@@ -80,12 +90,15 @@ def explanation(
 
 
 def partial_dependence(
-    model: Any, X: Any, column: str | int, *, output: Any = None, ax: Axes | None = None
+    model: AnyEstimator, X: Any, column: str | int, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
     """The mean prediction for some rows of `X`, as one column takes each of its usual values."""
-    ax, fitted = axes(ax), model._model
+    ax, fitted = axes(ax), fitted_of(model)
     schema, names = fitted.schema, fitted.task.output_names
-    position, table = find_column(column, schema.names, "column"), schema.encode(model._as_frame(X))
+    position, table = (
+        find_column(column, schema.names, "column"),
+        schema.encode(family_of(model).as_frame(X)),
+    )
     if output is not None and output not in names:
         raise InputError(f"output must be one of {names}; got {output!r}.")
     rows = table.take(np.random.default_rng(0).permutation(len(table))[:_ROWS])
@@ -94,7 +107,7 @@ def partial_dependence(
     mixed = rows.take(np.tile(np.arange(len(rows)), len(donors))).mixed_with(
         donors.take(grid), lambda at, columns: (columns != position) & (at >= 0)
     )
-    with model._threads():
+    with using_cores(model.n_jobs):
         means = fitted.predict(mixed).reshape(len(donors), len(rows), -1).mean(axis=1)
     shown = largest(np.ptp(means, axis=0), 4) if len(names) > 2 else [len(names) - 1]
     shown = shown if output is None else [names.index(output)]

@@ -28,7 +28,7 @@ def cache_rows(
         GrowingArray(len(layout.code_sources), np.int32) as codes,
     ):
         numbers.require_room(source.n_rows)
-        for part in source.parts(schema):
+        for part in (each.frame for each in source.readings(schema)):
             labelled = part if (kept := has_target(part, target)).all() else part[kept]
             try:
                 table = schema.encode(as_frame(labelled))

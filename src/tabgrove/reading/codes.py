@@ -26,7 +26,7 @@ def without_codes(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     return frame
 
 
-def ends_of(values: Array) -> list[float]:
+def _ends_of(values: Array) -> list[float]:
     """The lowest and the highest, without NaN if there are others."""
     ends = [values.min(), values.max()]
     return [np.fmin.reduce(values), np.fmax.reduce(values)] if np.isnan(ends[0]) else ends
@@ -43,7 +43,7 @@ def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
         ):
             continue
         values = cells.to_numpy()
-        for end in set(ends_of(values)):
+        for end in set(_ends_of(values)):
             if _CODE.fullmatch(text := f"{end:.10g}") and np.count_nonzero(values == end) > 1:
                 others = values[(values != end) & np.isfinite(values)]
                 gap = np.abs(others - float(end)).min() if len(others) >= _FEWEST_OTHERS else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabgrove.errors import InputError
-from tabgrove.reading.clean import read_if_clean
 from tabgrove.reading.layout import TextLayout, find_layout
-from tabgrove.reading.options import Notes, ReadOptions, notify, option
+from tabgrove.reading.options import ReadOptions, notify, option
+from tabgrove.reading.result import Reading
 from tabgrove.reading.rows import DataRows, split_rows
 from tabgrove.reading.separators import SPACES, find_separator, first_rows, spaces_to_commas
 from tabgrove.reading.typing import typed_columns
@@ -21,21 +22,19 @@ from tabgrove.table.cells import level_key
 _HEAD_BYTES = 2**22
 
 
-def read_delimited(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
-    """`content` is UTF-8."""
+def read_delimited(content: bytes, path: str, options: ReadOptions) -> Reading:
+    """Read a table from content in UTF-8."""
     content, separator, shown = with_separator(content.rstrip(b"\0\x1a"), options)
     layout, start = find_body(content, separator, options, path)
-    if (frame := read_if_clean(content, start, layout, options, path)) is None:
-        layout, body = _chosen_table(content[start:], layout, options, path)
-        frame = to_frame(named_columns(body.columns, layout), options, path, separator)
-    frame.attrs["tabgrove"] |= {"separator": shown, "first row of data": layout.skipped + 1}
-    return frame
+    layout, body = _chosen_table(content[start:], layout, options, path)
+    found = typed_reading(named_columns(body.columns, layout), options, path, separator)
+    return replace(found, separator=shown, first_row=layout.skipped + 1)
 
 
 def _chosen_table(
     content: bytes, layout: TextLayout, options: ReadOptions, path: str
 ) -> tuple[TextLayout, DataRows]:
-    """Of those that are stacked. `content` is the body of the first."""
+    """Find the wanted one of several stacked tables. `content` is the body of the first."""
     body = split_rows(content, layout, path)
     if body.next_table is not None and options.table is None:
         notify(
@@ -55,7 +54,7 @@ def _chosen_table(
 
 
 def with_separator(content: bytes, options: ReadOptions) -> tuple[bytes, str, str]:
-    """The content as its separator will split it, that separator, and the file's own."""
+    """Return the content as it will be split, the separator for that, and the file's own."""
     separator = options.separator
     if declared := re.match(rb'"?sep=(.)"?\r?\n', content):  # Excel's way to name it
         content, separator = content[declared.end() :], separator or declared[1].decode()
@@ -68,14 +67,14 @@ def with_separator(content: bytes, options: ReadOptions) -> tuple[bytes, str, st
 def find_body(
     content: bytes, separator: str, options: ReadOptions, path: str
 ) -> tuple[TextLayout, int]:
-    """The layout, and the byte at which the rows of data begin."""
+    """Return the layout, and the byte at which the rows of data begin."""
     head = _head(content)
     layout = find_layout(head, separator, options, path)
     return layout, len(head[: layout.body_start].encode())
 
 
 def named_columns(columns: list[pa.ChunkedArray], layout: TextLayout) -> dict[str, pa.ChunkedArray]:
-    """Without those that have no name and are empty, or only count the rows."""
+    """Name the columns, leaving out nameless ones that are empty or only count the rows."""
     found = {}
     for position, (name, column) in enumerate(zip(layout.names, columns, strict=True)):
         if name and (layout.header is not None or position < len(columns) - 1):
@@ -87,19 +86,17 @@ def named_columns(columns: list[pa.ChunkedArray], layout: TextLayout) -> dict[st
     return found
 
 
-def to_frame(
+def typed_reading(
     columns: dict[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str = ","
-) -> pd.DataFrame:
+) -> Reading:
     typed, notations = typed_columns(columns, options, path, separator)
     copied = set(map(level_key, options.copied))
-    typed |= {f"{k}\0": cells.to_pandas() for k, cells in columns.items() if level_key(k) in copied}
-    frame = pd.DataFrame(typed, copy=False)
-    frame.attrs["tabgrove"] = Notes(notations=notations)
-    return frame
+    as_written = {k: cells.to_pandas() for k, cells in columns.items() if level_key(k) in copied}
+    return Reading(pd.DataFrame(typed, copy=False), notations, as_written)
 
 
 def as_text(cell: Any) -> str:
-    """A cell of a workbook or of JSON, as a CSV file would have it."""
+    """Write a cell of a workbook or of JSON as a CSV file would have it."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return str(int(cell))
     if hasattr(cell, "total_seconds"):
@@ -108,7 +105,7 @@ def as_text(cell: Any) -> str:
 
 
 def _head(content: bytes) -> str:
-    """Some hundred lines, or a few very long ones."""
+    """Decode the first few hundred lines, or a few very long ones."""
     size = 2**16
     while size < _HEAD_BYTES and content.count(b"\n", 0, size) < 250:
         size *= 4

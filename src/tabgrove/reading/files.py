@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import pandas as pd
@@ -11,14 +12,16 @@ import pandas as pd
 from tabgrove.errors import InputError
 from tabgrove.reading import formats
 from tabgrove.reading.codes import notify_of_codes, without_codes
-from tabgrove.reading.decoding import find_encoding, to_utf8
+from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import read_delimited
-from tabgrove.reading.options import Notes, ReadOptions
+from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.parts import parquet_parts
+from tabgrove.reading.result import Reading
 from tabgrove.reading.unpacking import read_whole
 from tabgrove.reading.workbooks import read_workbook
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_DOCUMENT_STARTS = (b"<!doctype", b"<html", b"<?xml", b"<table", b"%pdf")
 
 
 def read_table(
@@ -61,22 +64,18 @@ def read_table(
     options = ReadOptions(
         as_text, sheet, table, header, separator, encoding, decimal, dates, missing
     )
-    return read_with(os.fspath(path), options)
+    return read_with(os.fspath(path), options).to_pandas()
 
 
-def read_with(path: str, options: ReadOptions) -> pd.DataFrame:
+def read_with(path: str, options: ReadOptions) -> Reading:
     if os.path.isdir(path):
-        frame, kind = pd.concat(parquet_parts(path), ignore_index=True), "Parquet"
-        frame.attrs["tabgrove"] = Notes()
+        found = Reading(pd.concat(parquet_parts(path), ignore_index=True), format="Parquet")
     else:
-        frame, kind = _read_content(
-            read_whole(path), "standard input" if path == "-" else path, options
-        )
-    frame.attrs["tabgrove"]["format"] = kind
-    frame = without_codes(frame, options)
+        found = _read_content(read_whole(path), "standard input" if path == "-" else path, options)
+    found = replace(found, frame=without_codes(found.frame, options))
     if not options.expected:
-        notify_of_codes(frame, path)
-    return frame
+        notify_of_codes(found.frame, path)
+    return found
 
 
 def binary_format(start: bytes, path: str) -> str | None:
@@ -96,24 +95,17 @@ def text_format(start: bytes) -> str:
     )
 
 
-def _read_content(content: bytes, path: str, options: ReadOptions) -> tuple[pd.DataFrame, str]:
+def _read_content(content: bytes, path: str, options: ReadOptions) -> Reading:
     kind = binary_format(content, path)
     if kind == "workbook":
-        return read_workbook(content, path, options), kind
+        return replace(read_workbook(content, path, options), format=kind)
     if options.sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheet {options.sheet!r}.")
     if kind is not None:
-        return formats.read_columnar(content, path), kind
-    encoding = options.encoding or find_encoding(content, path)
-    content = to_utf8(content, encoding, path)
-    if (
-        content[:200]
-        .lstrip()
-        .lower()
-        .startswith((b"<!doctype", b"<html", b"<?xml", b"<table", b"%pdf"))
-    ):
+        return Reading(formats.read_columnar(content, kind, path), format=kind)
+    ((content, encoding),) = utf8_pieces([content], options.encoding, path)
+    if content[:200].lstrip().lower().startswith(_DOCUMENT_STARTS):
         raise InputError(f"{path} is a page or a document, not a table. Save it as CSV or Excel.")
     readers = {"JSON": formats.read_json, "ARFF": formats.read_arff, "LibSVM": formats.read_libsvm}
-    frame = readers.get(kind := text_format(content), read_delimited)(content, path, options)
-    frame.attrs["tabgrove"]["encoding"] = encoding
-    return frame, kind
+    found = readers.get(kind := text_format(content), read_delimited)(content, path, options)
+    return replace(found, format=kind, encoding=encoding)

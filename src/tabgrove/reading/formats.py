@@ -17,8 +17,9 @@ import pyarrow.parquet
 
 from tabgrove import limits
 from tabgrove.errors import InputError
-from tabgrove.reading.delimited import as_text, to_frame
-from tabgrove.reading.options import Notes, ReadOptions
+from tabgrove.reading.delimited import as_text, typed_reading
+from tabgrove.reading.options import ReadOptions
+from tabgrove.reading.result import Reading
 from tabgrove.runtime.memory import require_memory
 
 ARFF = re.compile(rb"(?i)(\s*%[^\n]*\n)*\s*@relation")
@@ -32,17 +33,13 @@ _ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_TOKEN}|[^\s{{]+)\s*(.+)")
 _TO_MEMORY = "Read it in parts, with scan_table or --stream."
 
 
-def read_columnar(content: bytes, path: str) -> pd.DataFrame:
-    source, is_arrow = (
-        pa.BufferReader(content),
-        content.startswith((b"ARROW1", b"\xff\xff\xff\xff")),
-    )
+def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
+    source = pa.BufferReader(content)
     try:
-        if is_arrow:
-            is_file = content.startswith(b"ARROW1")
-            table = (pyarrow.ipc.open_file if is_file else pyarrow.ipc.open_stream)(
-                source
-            ).read_all()
+        if content.startswith(b"ARROW1"):
+            table = pyarrow.ipc.open_file(source).read_all()
+        elif kind == "Arrow":
+            table = pyarrow.ipc.open_stream(source).read_all()
         else:
             file = pyarrow.parquet.ParquetFile(source)
             n_cells = file.metadata.num_rows * file.metadata.num_columns
@@ -53,22 +50,19 @@ def read_columnar(content: bytes, path: str) -> pd.DataFrame:
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
-        kind = "Arrow" if is_arrow else "Parquet"
         raise InputError(
             f"{path} is not a whole {kind} file ({error}). Export it again."
         ) from error
 
 
-def from_arrow(table: Any) -> pd.DataFrame:
+def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     frame = table.to_pandas(date_as_object=False, integer_object_nulls=True, use_threads=False)
     # pandas stores its index too: a named one is a column, and an unnamed one only row numbers.
     is_named = any(name is not None and name not in frame for name in frame.index.names)
-    frame = frame.reset_index(drop=not is_named).rename(columns=str)
-    frame.attrs["tabgrove"] = Notes()
-    return frame
+    return frame.reset_index(drop=not is_named).rename(columns=str)
 
 
-def read_json(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
+def read_json(content: bytes, path: str, options: ReadOptions) -> Reading:
     """One object per line, or one list of objects. A nested key is named as `outer.inner`."""
     columns: dict[str, list[str | None]] = {}
     n_rows = 0
@@ -87,7 +81,7 @@ def read_json(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
         k: pa.chunked_array([v + [None] * (n_rows - len(v))], pa.string())
         for k, v in columns.items()
     }
-    return to_frame(arrays, options, path)
+    return typed_reading(arrays, options, path)
 
 
 def _records(content: bytes, path: str) -> Iterator[Any]:
@@ -111,7 +105,7 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str |
             yield prefix + key.strip(), text.encode(errors="replace").decode() or None
 
 
-def read_arff(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
+def read_arff(content: bytes, path: str, options: ReadOptions) -> Reading:
     """Nominal columns become categories. In sparse rows, an absent cell is 0 or the first level."""
     lines = [
         (n, s)
@@ -122,10 +116,8 @@ def read_arff(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
     declared = [found for _, line in lines[:start] if (found := _ATTRIBUTE.match(line))]
     if start is None or not declared:
         raise InputError(f"{path} lacks @attribute or @data lines. Export the ARFF file again.")
-    names, kinds = (
-        [_unquoted(found[1]) or "?" for found in declared],
-        [found[2] for found in declared],
-    )
+    names = [_unquoted(found[1]) or "?" for found in declared]
+    kinds = [found[2] for found in declared]
     levels = [_arff_cells(kind[: kind.rfind("}")]) if kind[0] == "{" else None for kind in kinds]
     defaults, rows = [own[0] if own else "0" for own in levels], []
     require_memory(16.0 * len(lines) * len(names), path, "Give fewer rows.")
@@ -145,12 +137,10 @@ def read_arff(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
         not kind.lower().startswith(("numeric", "real", "integer", "date")) for kind in kinds
     ]
     words = [name for name, counts in zip(names, is_word, strict=True) if counts]
-    frame = to_frame(
-        columns,
-        replace(options, as_text=[*options.as_text, *words], decimal="."),
-        path,
-    )
-    return frame.astype({name: "category" for name, own in zip(names, levels, strict=True) if own})
+    options = replace(options, as_text=[*options.as_text, *words], decimal=".")
+    typed = typed_reading(columns, options, path)
+    nominal = {name: "category" for name, own in zip(names, levels, strict=True) if own}
+    return replace(typed, frame=typed.frame.astype(nominal))
 
 
 def _arff_cells(line: str) -> list[str | None]:
@@ -173,7 +163,7 @@ def _unquoted(cell: str) -> str | None:
     )
 
 
-def read_libsvm(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
+def read_libsvm(content: bytes, path: str, options: ReadOptions) -> Reading:
     """The columns are `label`, any `qid`, and `feature_N` by the file's own numbers."""
     from sklearn.datasets import load_svmlight_file
 
@@ -209,6 +199,4 @@ def read_libsvm(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame
         features,
         pd.DataFrame(0.0, features.index, later),
     )
-    frame = pd.concat(parts, axis=1)
-    frame.attrs["tabgrove"] = Notes()
-    return frame
+    return Reading(pd.concat(parts, axis=1))

@@ -18,7 +18,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`read_table` describes them."""
+    """The options of `read_table`, which describes them, and what a model adds to them."""
 
     as_text: Collection[str] = ()
     sheet: str | int | None = None
@@ -30,7 +30,7 @@ class ReadOptions:
     dates: str | None = None
     missing: Sequence[Any] = ()
     learned: Mapping[str, str] = field(default_factory=dict)  # notations, by column
-    copied: Collection[str] = ()  # these also come as written, under their name and a "\0"
+    copied: Collection[str] = ()  # these columns also come as they were written
     expected: Sequence[str] = ()  # a model's columns; with them, notices that it has had are spared
 
     def __post_init__(self) -> None:
@@ -41,31 +41,22 @@ class ReadOptions:
             self, "separator", _SEPARATOR_NAMES.get(self.separator or "", self.separator)
         )
         is_ascii = self.separator is None or (len(self.separator) == 1 and self.separator.isascii())
+        is_separator = is_ascii and self.separator not in ('"', "\n", "\r")
+        is_table = self.table is None or (type(self.table) is int and self.table > 0)
+        is_header = self.header == "auto" or (isinstance(self.header, int) and self.header >= 0)
         for name, is_right, wanted in (
             ("decimal", self.decimal in (None, *DECIMAL_MARKS), "'.' or ','"),
             ("dates", self.dates in (None, *DATE_ORDERS), "'dmy' or 'mdy'"),
-            (
-                "separator",
-                is_ascii and self.separator not in ('"', "\n", "\r"),
-                "one character, 'tab' or 'space'",
-            ),
-            (
-                "table",
-                self.table is None or (type(self.table) is int and self.table > 0),
-                "a number from 1 on",
-            ),
-            (
-                "header",
-                self.header == "auto" or (isinstance(self.header, int) and self.header >= 0),
-                "'auto', False or a row's number from 1 on",
-            ),
+            ("separator", is_separator, "one character, 'tab' or 'space'"),
+            ("table", is_table, "a number from 1 on"),
+            ("header", is_header, "'auto', False or a row's number from 1 on"),
             ("encoding", _is_encoding(self.encoding or "utf-8"), "a name such as 'cp1251'"),
         ):
             if not is_right:
                 raise InputError(f"{name} must be {wanted}; got {getattr(self, name)!r}.")
 
     def by(self, schema: Schema) -> ReadOptions:
-        """For a later file, so that one row reads as it would among many."""
+        """Add a model's kinds, so that one row of a later file reads as it would among many."""
         columns = schema.columns
         words = [each.name for each in columns if each.kind not in ("number", "date")]
         words += [
@@ -82,14 +73,14 @@ class ReadOptions:
 
 
 class Notes(dict[str, Any]):
-    """In a frame's `attrs`, which pandas would copy anew for every column that is taken."""
+    """What `read_table` leaves in a frame's `attrs`. pandas would copy a dict for every column."""
 
     def __deepcopy__(self, _: Any) -> Notes:
         return self
 
 
 def option(name: str, value: Any) -> str:
-    """How to give it, in Python and on the command line."""
+    """Show how to give an option, in Python and on the command line."""
     flag = (
         "--header none"
         if value is False
@@ -104,6 +95,6 @@ def notify(path: str, message: str) -> None:
 
 def _is_encoding(name: str) -> bool:
     try:
-        return codecs.lookup(name)._is_text_encoding
+        return codecs.lookup(name)._is_text_encoding  # noqa: SLF001 (codecs has no public way)
     except LookupError:
         return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterator
 from itertools import chain
 
@@ -13,11 +12,11 @@ import pyarrow.parquet
 
 from tabgrove import limits
 from tabgrove.errors import InputError
-from tabgrove.reading.decoding import find_encoding
+from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import find_body, with_separator
 from tabgrove.reading.formats import from_arrow
 from tabgrove.reading.layout import TextLayout
-from tabgrove.reading.options import ReadOptions, option
+from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.rows import split_rows
 from tabgrove.reading.unpacking import pieces
 
@@ -26,7 +25,7 @@ PART_BYTES = 2**24
 
 
 def parquet_parts(path: str) -> Iterator[pd.DataFrame]:
-    """Of a file, or of a folder's files in the order of their names, with any partition keys."""
+    """Yield the rows of a file, or of a folder's files by name, with any partition keys."""
     try:
         dataset = pyarrow.dataset.dataset(
             path, format="parquet", partitioning="hive", exclude_invalid_files=False
@@ -56,8 +55,8 @@ def parquet_parts(path: str) -> Iterator[pd.DataFrame]:
 def text_parts(
     path: str, options: ReadOptions
 ) -> Iterator[tuple[TextLayout, list[pa.ChunkedArray]]]:
-    """A delimited file's columns, still as text."""
-    stream = _utf8_pieces(path, options)
+    """Yield a delimited file's columns, still as text."""
+    stream = (piece for piece, _ in utf8_pieces(pieces(path, PART_BYTES), options.encoding, path))
     content, separator, shown = with_separator(next(stream, b""), options)
     if shown == "spaces":
         raise InputError(
@@ -83,7 +82,7 @@ def text_parts(
 
 
 def _last_row_end(content: bytes, layout: TextLayout) -> int:
-    """After a line end that lies outside quotes. The last few rows wait, as they may be notes."""
+    """Find a line end outside quotes. The last few rows wait, as they may be notes."""
     quote, end = layout.quote.encode(), max(0, len(content) - min(2**12, PART_BYTES // 4))
     newline = b"\n" if b"\n" in content else b"\r"
     end = content.rfind(newline, 0, end) + 1
@@ -98,19 +97,3 @@ def _last_row_end(content: bytes, layout: TextLayout) -> int:
         earlier = content.rfind(newline, 0, end - 1) + 1
         is_open, end = is_open ^ content.count(quote, earlier, end) % 2, earlier
     return end
-
-
-def _utf8_pieces(path: str, options: ReadOptions) -> Iterator[bytes]:
-    decoder, encoding = None, options.encoding
-    for piece in pieces(path, PART_BYTES):
-        if decoder is None and encoding is None and piece.isascii() and b"\0" not in piece[:4096]:
-            yield piece  # the first accent may come much later
-            continue
-        encoding = encoding or find_encoding(piece, path)
-        decoder = decoder or codecs.getincrementaldecoder(encoding)()
-        try:
-            yield decoder.decode(piece).removeprefix("\ufeff").encode()
-        except UnicodeError:
-            raise InputError(
-                f"{path} is not all in {encoding}. Give {option('encoding', 'cp1252')} or another."
-            ) from None

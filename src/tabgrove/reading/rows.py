@@ -23,7 +23,7 @@ from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 from tabgrove.table.columns import number_or_nan
 
-TOTAL = re.compile(
+_TOTAL = re.compile(
     r"(?i)((grand|sub|overall)[- ]?)?(totale?s?|sums?|summe|gesamt\w*|insgesamt|somme|suma|totaal|"
     r"average|mean|итого|[合总總小][计計]|평균|합계)( (général|general|result))?:?"
 )
@@ -233,7 +233,7 @@ class _Rows:
         words = [
             (i, cell) for i, cell in enumerate(cells[: self.width]) if cell and not is_value(cell)
         ]
-        if len(words) == 1 and TOTAL.fullmatch(words[0][1]):
+        if len(words) == 1 and _TOTAL.fullmatch(words[0][1]):
             column = self.table.columns[words[0][0]]
             return bool(pc.sum(pc.equal(column, column[row])).as_py() <= 3 and self._values(cells))
         numbers = {

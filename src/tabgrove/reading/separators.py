@@ -9,12 +9,13 @@ from collections import Counter
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+import clevercsv
+
 from tabgrove.reading.typing import is_value
 
 SPACES = " "
 SNIFFED_ROWS = 200
 RULE = re.compile(r"([:+|\s]*[-=_]){6,}[:+|\s]*")  # a line drawn under a header
-_SEPARATORS = ("\t", ";", "|", ",")  # on a tie, a comma is the likeliest to lie inside cells
 _NO_SEPARATOR = "\x1f"
 
 
@@ -50,16 +51,13 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def find_separator(text: str) -> str:
-    """The one that gives the largest share of the rows the same number of cells, above one."""
-    found = {separator: first_rows(text, separator) for separator in _SEPARATORS}
-    best = max(_SEPARATORS, key=lambda separator: _agreement(found[separator]))
-    rows, agreement = found[best], _agreement(found[best])
-    if agreement < 1 and _is_spaced(text, max(agreement, 0.8), usual_width(rows)):
-        return SPACES
-    if agreement == 0 and not all(found.values()):  # lines too long to sniff
-        return max(_SEPARATORS, key=text.count)
-    is_one_column = agreement == 0 or (agreement < 0.5 and len(rows) > 20)
-    return _NO_SEPARATOR if is_one_column else best
+    head = "".join(text.splitlines(keepends=True)[:SNIFFED_ROWS])
+    dialect = clevercsv.Detector().detect(head.replace("\0", ""), delimiters=list(",;|\t"))
+    separator = (dialect and dialect.delimiter) or _NO_SEPARATOR
+    rows = first_rows(text, separator)
+    agreement = _agreement(rows)
+    is_spaced = agreement < 1 and _is_spaced(head, max(agreement, 0.8), usual_width(rows))
+    return SPACES if is_spaced else separator
 
 
 def spaces_to_commas(text: str) -> str:
@@ -84,7 +82,7 @@ def _agreement(rows: list[Row]) -> float:
 
 def _is_spaced(text: str, agreement_to_beat: float, width_to_beat: int) -> bool:
     """A single column of names has spaces too, but no numbers or gaps, and one word on top."""
-    rows = first_rows(spaces_to_commas("".join(text.splitlines(True)[:SNIFFED_ROWS])), ",")
+    rows = first_rows(spaces_to_commas(text), ",")
     width = usual_width(rows)
     if _agreement(rows) <= agreement_to_beat or width <= width_to_beat:
         return False

@@ -16,12 +16,13 @@ import pyarrow as pa
 
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.reading.codes import notify_of_codes, without_codes
-from tabgrove.reading.delimited import named_columns, to_frame
+from tabgrove.reading.delimited import named_columns, typed_reading
 from tabgrove.reading.files import binary_format, text_format
-from tabgrove.reading.options import Notes, ReadOptions
+from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.parts import parquet_parts, text_parts
+from tabgrove.reading.result import Reading
 from tabgrove.reading.unpacking import pieces
-from tabgrove.table.schema import Schema
+from tabgrove.table.schema import Schema, find_column, loose_matches
 
 SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 6_000_000
 
@@ -39,7 +40,9 @@ def scan_table(
     **options
         As for `read_table`.
     """
-    table = FileTable(os.fspath(path), ReadOptions(**options), tuple(drop))
+    table = FileTable(
+        os.fspath(path), ReadOptions(**options), (drop,) if isinstance(drop, str) else tuple(drop)
+    )
     if table.format not in ("Parquet", "delimited text"):
         raise InputError(
             f"{path} ({table.format}) cannot be read in parts. Save it as Parquet or CSV."
@@ -67,35 +70,48 @@ class FileTable:
     @property
     def sample(self) -> pd.DataFrame:
         """Random rows from all over the file."""
-        return self._survey[0].drop(columns=list(self.drop))
+        return self.survey.to_pandas()
+
+    @property
+    def survey(self) -> Reading:
+        """The same rows as `sample`, with how the file was understood."""
+        found = self._survey[0]
+        for name in self.drop:
+            find_column(name, list(found.frame), f"{self.path}: drop")
+        return self._after_drop(found)
 
     @property
     def n_rows(self) -> int:
         return self._survey[1]
 
     def without(self, names: Sequence[str]) -> FileTable:
-        """It keeps any sample taken so far."""
+        """Leave out more columns, and keep any sample that has been taken."""
         table = replace(self, drop=(*self.drop, *names))
         vars(table).update({k: v for k, v in vars(self).items() if k == "_survey"})
         return table
 
     def parts(self, schema: Schema | None = None) -> Iterator[pd.DataFrame]:
-        """All rows in order, read by the kinds of `schema` and of any sample taken so far."""
-        options, names = self.options if schema is None else self.options.by(schema), None
-        if self.format == "Parquet":
-            yield from (without_codes(part, options) for part in parquet_parts(self.path))
-            return
-        is_repeat = "_survey" in vars(self)
-        if is_repeat:
+        """Yield all rows in order, read by the kinds of `schema` and of any sample taken so far."""
+        return (part.to_pandas() for part in self.readings(schema))
+
+    def readings(self, schema: Schema | None = None) -> Iterator[Reading]:
+        options = self.options if schema is None else self.options.by(schema)
+        is_parquet = self.format == "Parquet"
+        for part in map(Reading, parquet_parts(self.path)) if is_parquet else self._texts(options):
+            yield self._after_drop(replace(part, frame=without_codes(part.frame, options)))
+
+    def _after_drop(self, found: Reading) -> Reading:
+        names = loose_matches(self.drop, list(found.frame)).values()
+        return replace(found, frame=found.frame.drop(columns=[*self.drop, *names], errors="ignore"))
+
+    def _texts(self, options: ReadOptions) -> Iterator[Reading]:
+        names, stream = None, text_parts(self.path, options)
+        if is_repeat := "_survey" in vars(self):
             sample = self._survey[0]
-            words = [
-                name
-                for name in sample
-                if sample[name].dtype.kind not in "biufM" and name not in options.expected
-            ]
-            learned = {**sample.attrs["tabgrove"]["notations"], **options.learned}
+            names, kinds = list(sample.frame), sample.frame.dtypes.items()
+            words = [k for k, v in kinds if v.kind not in "biufM" and k not in options.expected]
+            learned = {**sample.notations, **options.learned}
             options = replace(options, as_text=[*options.as_text, *words], learned=learned)
-        stream = text_parts(self.path, options)
         while True:
             with warnings.catch_warnings():
                 if is_repeat:
@@ -103,27 +119,21 @@ class FileTable:
                 if (found := next(stream, None)) is None:
                     return
             layout, columns = found
-            names = names or list(self._survey[0] if is_repeat else named_columns(columns, layout))
-            every = {
-                name or f"column_{i}": column
-                for i, (name, column) in enumerate(zip(layout.names, columns, strict=True))
-            }
-            frame = to_frame(
-                {name: every[name] for name in names}, options, self.path, layout.separator
-            )
-            options = replace(
-                options, learned={**frame.attrs["tabgrove"]["notations"], **options.learned}
-            )
-            yield without_codes(frame, options)
+            names = names or list(named_columns(columns, layout))
+            every = {name or f"column_{i}": columns[i] for i, name in enumerate(layout.names)}
+            part = typed_reading({k: every[k] for k in names}, options, self.path, layout.separator)
+            options = replace(options, learned={**part.notations, **options.learned})
+            yield part
 
     @cached_property
-    def _survey(self) -> tuple[pd.DataFrame, int]:
+    def _survey(self) -> tuple[Reading, int]:
         if self.format == "Parquet":
             parts, n_rows = _thinned(parquet_parts(self.path), lambda part, rows: part.iloc[rows])
-            frame = pd.concat(parts, ignore_index=True)
-            for name, kind in parts[0].dtypes.items():  # parts with other levels lose the type
-                frame[name] = frame[name].astype("category") if kind == "category" else frame[name]
-            frame.attrs["tabgrove"] = Notes()
+            # Parts with other levels lose their type when they are joined.
+            coded = {
+                name: "category" for name, kind in parts[0].dtypes.items() if kind == "category"
+            }
+            found = Reading(pd.concat(parts, ignore_index=True).astype(coded))
         else:
             layouts = []
 
@@ -134,15 +144,14 @@ class FileTable:
 
             parts, n_rows = _thinned(tables(), lambda part, rows: part.take(rows))
             columns = named_columns(pa.concat_tables(parts).columns, layouts[0])
-            frame = to_frame(columns, self.options, self.path, layouts[0].separator)
-        frame.attrs["tabgrove"]["format"] = self.format
-        frame = without_codes(frame, self.options)
-        notify_of_codes(frame, self.path)
-        return frame, n_rows
+            found = typed_reading(columns, self.options, self.path, layouts[0].separator)
+        found = replace(found, frame=without_codes(found.frame, self.options), format=self.format)
+        notify_of_codes(found.frame, self.path)
+        return found, n_rows
 
 
 def _thinned(parts: Iterable[Any], take: Callable[[Any, Any], Any]) -> tuple[list[Any], int]:
-    """Every row has the same chance, which halves whenever too many are held."""
+    """Sample the rows. Each has the same chance, which halves whenever too many are held."""
     rng, chance, kept, n_rows = np.random.default_rng(0), 1.0, [], 0
     for part in parts:
         n_rows += len(part)

@@ -29,7 +29,7 @@ from tabgrove.table.notation import (
     written_number,
 )
 
-EXACT_INTEGERS = 2**53
+_EXACT_INTEGERS = 2**53
 _PEEKED_ROWS = 200
 _PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
 _OUR_APOSTROPHE = r"^'([=+\-@\d])"
@@ -48,7 +48,7 @@ def typed_columns(
     columns: Mapping[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str
 ) -> tuple[dict[str, pd.Series], dict[str, str]]:
     """And the notation of each column that needed one."""
-    typer = Typer(columns, options, path, separator)
+    typer = _Typer(columns, options, path, separator)
     found = {name: typer.typed(name, cells) for name, cells in columns.items()}
     for name, (index, choices) in typer.open_dates.items():  # another column may have settled them
         shown = set(typer.notations.values()) & set(DATE_ORDERS)
@@ -61,7 +61,7 @@ def typed_columns(
     return found, typer.notations
 
 
-class Typer:
+class _Typer:
     def __init__(
         self,
         columns: Mapping[str, pa.ChunkedArray],
@@ -118,14 +118,6 @@ class Typer:
             return found
         return None
 
-    @staticmethod
-    def are_plain_words(cells: pa.ChunkedArray) -> bool:
-        """Whether no later cell could make these anything but words, with "NA" for missing."""
-        texts = cells.unique()
-        known = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if not is_missing_word(cell)]
-        is_wrapped = any(cell.startswith(("=", "'")) for cell in known)
-        return bool(known) and not (_could_be_typed(known[0]) or is_wrapped or _are_codes(texts))
-
     def _written(self, name: str, texts: pa.Array, index: Any) -> pd.Series | None:
         first = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if not is_missing_word(cell)]
         if first and not _could_be_typed(first[0]):
@@ -144,7 +136,7 @@ class Typer:
             if values is None:
                 return None
             found = np.array([*values, np.nan])[index]
-            is_whole = (np.abs(found) < EXACT_INTEGERS).all() and (found == found.round()).all()
+            is_whole = (np.abs(found) < _EXACT_INTEGERS).all() and (found == found.round()).all()
             has_mark = any(re.search(r"[.,](\d{0,2}|\d{4,})(\D|$)", cell) for cell in known)
             return pd.Series(found.astype(np.int64) if is_whole and not has_mark else found)
         dates = readings(
@@ -216,7 +208,9 @@ def _could_be_typed(cell: str) -> bool:
 
 
 def _exceeds_floats(numbers: pa.ChunkedArray) -> bool:
-    return bool(max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > EXACT_INTEGERS)
+    return bool(
+        max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > _EXACT_INTEGERS
+    )
 
 
 def _could_lose_digits(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
@@ -228,7 +222,7 @@ def _could_lose_digits(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool
 
 
 def _too_long_for_float(cell: str) -> bool:
-    return cell.isdecimal() and (len(cell) > 16 or int(cell) > EXACT_INTEGERS)
+    return cell.isdecimal() and (len(cell) > 16 or int(cell) > _EXACT_INTEGERS)
 
 
 def _are_codes(texts: pa.Array) -> bool:

@@ -9,12 +9,11 @@ import zipfile
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from tabgrove import limits
 from tabgrove.errors import InputError, needing
 from tabgrove.reading.delimited import as_text, read_delimited
 from tabgrove.reading.options import ReadOptions, notify, option
+from tabgrove.reading.result import Reading
 from tabgrove.reading.unpacking import check_swelling
 from tabgrove.table.cells import level_key
 from tabgrove.table.schema import listing
@@ -22,7 +21,7 @@ from tabgrove.table.schema import listing
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 
 
-def read_workbook(content: bytes, path: str, options: ReadOptions) -> pd.DataFrame:
+def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
     with needing("excel", "Reading a workbook"):
         import python_calamine as calamine
     try:
@@ -45,11 +44,8 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> pd.DataFra
     )
     is_pasted = all(not any(row[1:]) for row in rows)  # CSV text, all in the first column
     found = "\n".join(as_text(row[0]) for row in rows if row) if is_pasted else text.getvalue()
-    frame = read_delimited(
-        found.encode(), path, options if is_pasted else replace(options, separator=",")
-    )
-    frame.attrs["tabgrove"] |= {"sheet": name, "separator": None}
-    return frame
+    options = options if is_pasted else replace(options, separator=",")
+    return replace(read_delimited(found.encode(), path, options), sheet=name, separator=None)
 
 
 def _choose_sheet(book: Any, options: ReadOptions, path: str) -> str:

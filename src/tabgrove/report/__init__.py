@@ -1,1 +1,1 @@
-"""One self-contained HTML page about a fit or a comparison."""
+"""Results for people: tables of text, and one self-contained HTML page."""

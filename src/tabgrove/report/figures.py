@@ -16,7 +16,9 @@ import pandas as pd
 from tabgrove import plot
 from tabgrove.arrays import Array, Floats
 from tabgrove.drawing import BLUE, Axes, Figure, axes, label, largest
-from tabgrove.estimator import registry
+from tabgrove.estimator.internals import family_of, fitted_of, table_of
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.report.results import Comparison
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
 _WIDTH = 4.2  # inches: the text is then readable at the width of a phone
@@ -52,108 +54,48 @@ def drawn(title: str, words: str, draw: Callable[..., Any], height: float = 3.0)
 def of_quality(task: Task, predictions: Floats, y: Array, weight: Floats) -> Iterator[Drawing]:
     if isinstance(task, Classification) and not task.multilabel:
         truth = task.classes[y]
-        yield drawn(
-            "Right and wrong", "Rows on the diagonal were predicted correctly.",
-            partial(plot.confusion, truth, task.decide(predictions)),
-        )  # fmt: skip
-        yield drawn(
-            "Can the probabilities be trusted?",
-            "Near the dotted line, 70% means right 7 times in 10.",
-            partial(plot.calibration, truth, predictions, task.classes, sample_weight=weight),
-        )
+        draw = partial(plot.confusion, truth, task.decide(predictions))
+        yield drawn("Right and wrong", "Rows on the diagonal were predicted correctly.", draw)
+        draw = partial(plot.calibration, truth, predictions, task.classes, sample_weight=weight)
+        words = "Near the dotted line, 70% means right 7 times in 10."
+        yield drawn("Can the probabilities be trusted?", words, draw)
     elif isinstance(task, Regression) and not isinstance(task, Ranking):
+        words = "The line should stay near zero. The band holds 8 in 10 errors."
         for i, name in enumerate((task.names or task.output_names)[:3]):
-            yield drawn(
-                f"Errors in {name}",
-                "The line should stay near zero. The band holds 8 in 10 errors.",
-                partial(plot.residuals, task.decode(y)[:, i], predictions[:, i]),
-            )
+            draw = partial(plot.residuals, task.decode(y)[:, i], predictions[:, i])
+            yield drawn(f"Errors in {name}", words, draw)
 
 
-def of_reasons(model: Any, X: pd.DataFrame) -> Iterator[Drawing]:
+def of_reasons(model: AnyEstimator, X: pd.DataFrame) -> Iterator[Drawing]:
     n_columns = len(shares := model.feature_importances_)
-    yield drawn(
-        "Columns that matter", "The longer the bar, the more the predictions depend on the column.",
-        partial(plot.importances, model, 12), 0.8 + 0.21 * min(12, n_columns),
-    )  # fmt: skip
-    yield drawn(
-        "Why the first row got its prediction",
-        "From the average prediction, blue cells push it up and orange ones down.",
-        partial(plot.explanation, model.explain(X[:1])), 1.2 + 0.24 * min(9, n_columns),
-    )  # fmt: skip
-    columns = [model._model.schema.columns[i] for i in largest(shares, n_columns) if shares[i] > 0]
-    for column in [each for each in columns if each.kind != "text" and X[each.name].notna().any()][
-        :4
-    ]:
-        yield drawn(
-            f"The effect of {column.name}",
-            "What the model predicts as this column alone changes. It need not be a cause.",
-            partial(plot.partial_dependence, model, X, column.name), 2.6,
-        )  # fmt: skip
+    words = "The longer the bar, the more the predictions depend on the column."
+    draw = partial(plot.importances, model, 12)
+    yield drawn("Columns that matter", words, draw, 0.8 + 0.21 * min(12, n_columns))
+    words = "From the average prediction, blue cells push it up and orange ones down."
+    draw = partial(plot.explanation, model.explain(X[:1]))
+    yield drawn("Why the first row got its prediction", words, draw, 1.2 + 0.24 * min(9, n_columns))
+    used = [fitted_of(model).schema.columns[i] for i in largest(shares, n_columns) if shares[i] > 0]
+    names = [each.name for each in used if each.kind != "text" and X[each.name].notna().any()]
+    words = "What the model predicts as this column alone changes. It need not be a cause."
+    for name in names[:4]:
+        draw = partial(plot.partial_dependence, model, X, name)
+        yield drawn(f"The effect of {name}", words, draw, 2.6)
 
 
-def of_inner_workings(model: Any, X: pd.DataFrame) -> Iterator[Drawing]:
-    family, rows = registry.family_of(model), X[:_VIEWED_ROWS]
-    if family != "deep-forest":
-        yield drawn(
-            "Training",
-            "One line per bag. Each is kept at its best point.",
-            partial(plot.learning_curves, model),
-        )
-    if family == "auto":  # of the members that have a view, the one with the most weight
-        weights = model.leaderboard_.query("family != 'mlp' and weight > 0")["weight"]
-        model = model.member(weights.idxmax()) if len(weights) else model
-        family = registry.family_of(model)
-    if family == "node":
-        words = "Each column of answers is one of its strongest leaves. The questions are soft."
-        yield drawn("One of NODE's trees", words, partial(plot.node_tree, model))
-        if model.n_layers > 1:
-            yield drawn(
-                "NODE's layers", "How much each adds.", partial(plot.node_layers, model, rows)
-            )
-    elif family == "deep-forest":
-        yield drawn(
-            "The cascade's growth",
-            "Levels are added for as long as they help.",
-            partial(plot.cascade_growth, model),
-        )
-    elif family == "tabnet":
-        yield drawn(
-            "Where TabNet looks",
-            "Each step chooses some columns.",
-            partial(plot.masks, model, rows),
-            3.6,
-        )
-    elif family == "tab-pet":
-        if model.graph_ is not None:
-            yield drawn(
-                "How the columns relate",
-                "Thicker lines join closer columns.",
-                partial(plot.column_graph, model),
-            )
-            yield drawn(
-                "The graph's spectrum",
-                "Both ends describe each column's place.",
-                partial(plot.spectrum, model),
-            )
-        if len(model._model.members[0].design.token_columns):
-            yield drawn(
-                "Attention",
-                "Which columns read which.",
-                partial(plot.attention, model, rows[:32]),
-                4,
-            )
+def of_inner_workings(model: AnyEstimator, X: pd.DataFrame) -> Iterator[Drawing]:
+    if set(model.history_["stage"]) - {"level"}:  # a cascade draws its levels itself
+        words = "One line per bag. Each is kept at its best point."
+        yield drawn("Training", words, partial(plot.learning_curves, model))
+    for view in family_of(model).views(fitted_of(model), table_of(model, X[:_VIEWED_ROWS])):
+        yield drawn(*view)
 
 
-def of_comparison(results: pd.DataFrame, metric: str) -> Drawing:
+def of_comparison(comparison: Comparison, metric: str) -> Drawing:
     def draw(ax: Axes) -> None:
-        axes(ax).errorbar(
-            results["fit_seconds"], results["loss"], results["spread"], fmt="o", color=BLUE
-        )
-        for line in results.itertuples():
-            ax.annotate(
-                label(line.model), (line.fit_seconds, line.loss), (5, 3), textcoords="offset points"
-            )
+        for each in (each for each in comparison.results if each.model != "baseline"):
+            point = each.fit_seconds, each.scores[metric]
+            axes(ax).errorbar(*point, each.spreads[metric], fmt="o", color=BLUE)
+            ax.annotate(label(each.model), point, (5, 3), textcoords="offset points")
         ax.set(xscale="log", xlabel="seconds per fit", ylabel=metric)
         ax.margins(x=0.25)
 

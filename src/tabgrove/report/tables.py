@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from tabgrove.report.results import Comparison, Evaluation
 from tabgrove.table.showing import show_cell, show_number
-
-if TYPE_CHECKING:
-    from tabgrove.commands.compare import Comparison
-    from tabgrove.commands.evaluate import Evaluation
 
 
 def scores(evaluation: Evaluation) -> pd.DataFrame:
@@ -26,7 +23,7 @@ def scores(evaluation: Evaluation) -> pd.DataFrame:
 
 
 def segments(evaluation: Evaluation, by: str) -> pd.DataFrame:
-    """Each score with its baseline in brackets."""
+    """Show each segment's scores, with their baselines in brackets."""
     return pd.DataFrame(
         {f"{by} ": show_cell(part.source), "rows": f"{part.rows:,}"}
         | {
@@ -50,7 +47,7 @@ def lift(evaluation: Evaluation) -> pd.DataFrame:
 
 
 def leaderboard(lines: Any) -> pd.DataFrame:
-    """The members that were never started share one line."""
+    """Show the members. Those that were never started share one line."""
     board = pd.DataFrame(lines)
     is_untried = (board["seconds"] == 0) & (board["status"] == "out of time")
     if is_untried.sum() > 1:

@@ -14,66 +14,85 @@ from typing import Any
 Pages = dict[str, dict[str, int]]  # by a ledger's name, and then by the number of the question
 
 
-class Ledger:
-    """What the clock answered one thread, in order. Given the same answers, a fit does the same."""
+def now() -> float:
+    """Return the time in seconds. Every duration that a decision rests on is taken from here."""
+    return time.monotonic()
 
-    def __init__(self, pages: Pages, *, replays: bool = False, name: str = "") -> None:
-        self.pages, self.replays, self.name, self._n_asked = pages, replays, name, 0
+
+@dataclass
+class Ledger:
+    """The answers that the clock gave one thread, in order. They let a fit be repeated exactly."""
+
+    pages: Pages
+    replayed_seed: int | None = None  # with one, the answers are read from the pages
+    name: str = ""
+    _n_asked: int = field(default=0, init=False)
 
     def settle(self, answer: int) -> int:
         question, self._n_asked = str(self._n_asked), self._n_asked + 1
-        if self.replays:
+        if self.replayed_seed is not None:
             return self.pages.get(self.name, {}).get(question, 0)
         if answer:  # nearly all are 0
             self.pages.setdefault(self.name, {})[question] = int(answer)
         return answer
 
+    def settle_seed(self, drawn: int) -> int:
+        """Return the seed that the fit must use, given the one that it drew."""
+        return drawn if self.replayed_seed is None else self.replayed_seed
+
+    def own_pages(self) -> Pages:
+        """Return the answers to this ledger and to its branches."""
+        names = [name for name in list(self.pages) if f"{name}/".startswith(f"{self.name}/")]
+        return {name: self.pages[name] for name in names}
+
     def branch(self, name: object) -> Ledger:
-        return Ledger(self.pages, replays=self.replays, name=f"{self.name}/{name}")
+        return replace(self, name=f"{self.name}/{name}")
 
 
 @dataclass(frozen=True)
 class Deadline:
+    """The moment by which some work must end, unless it is cancelled before then."""
+
     end: float = math.inf
     stops: tuple[threading.Event, ...] = field(default_factory=lambda: (threading.Event(),))
     ledger: Ledger | None = None
 
     @classmethod
     def after(cls, seconds: float | None, ledger: Ledger | None = None) -> Deadline:
-        return cls(math.inf if seconds is None else time.monotonic() + seconds, ledger=ledger)
+        return cls(math.inf if seconds is None else now() + seconds, ledger=ledger)
 
     @property
     def passed(self) -> bool:
-        """On the record, so only one thread may ask. Others take a `branch`."""
-        is_replay = self.ledger is not None and self.ledger.replays
+        """Tell whether time is up. The ledger records it, so other threads must ask a `branch`."""
+        is_replay = self.ledger is not None and self.ledger.replayed_seed is not None
         return bool(self.settle(self.is_over)) or (is_replay and self.cancelled)
 
     @property
     def is_over(self) -> bool:
-        """Off the record: whatever comes of it must go through `settle`."""
-        return self.cancelled or time.monotonic() >= self.end
+        """Tell whether time is up, unrecorded. Put any decision from it through `settle`."""
+        return self.cancelled or now() >= self.end
 
     @property
     def cancelled(self) -> bool:
         return any(stop.is_set() for stop in self.stops)
 
     def seconds_left(self) -> float:
-        """On the record, to a millisecond."""
-        left = 0 if self.cancelled else self.end - time.monotonic()
+        """Return the time left, to a millisecond. The ledger records it."""
+        left = 0 if self.cancelled else self.end - now()
         answer = self.settle(0 if left == math.inf else max(1, round(1000 * left)))
         return answer / 1000 if answer else math.inf
 
     def settle(self, answer: int) -> int:
-        """A number that came from the clock; in a replay, the one that came at first."""
+        """Record a number that came from the clock. A replay gets the recorded one back."""
         return answer if self.ledger is None else self.ledger.settle(answer)
 
     def cancel(self) -> None:
         self.stops[-1].set()
 
     def share(self, fraction: float) -> Deadline:
-        """An earlier deadline, that much of the way from now. It is cancelled with this one."""
-        now = time.monotonic()
-        return replace(self, end=now + fraction * (self.end - now))
+        """Return the deadline that lies that share of the way from now to this one."""
+        start = now()
+        return replace(self, end=start + fraction * (self.end - start))
 
     def earlier(self, seconds: float) -> Deadline:
         return replace(self, end=self.end - seconds)
@@ -82,12 +101,12 @@ class Deadline:
         return replace(self, ledger=self.ledger and self.ledger.branch(name))
 
     def apart(self) -> Deadline:
-        """One that can be cancelled without this one."""
+        """Return the same deadline, as one that can be cancelled without cancelling this one."""
         return replace(self, stops=(*self.stops, threading.Event()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another machine has another clock."""
-        return Deadline.after, (self.end - time.monotonic(), self.ledger)
+        """Send the time that is left, as another machine has another clock."""
+        return Deadline.after, (self.end - now(), self.ledger)
 
 
 @contextmanager

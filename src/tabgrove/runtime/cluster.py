@@ -31,7 +31,7 @@ _RETRIES = 3
 
 
 class Cluster:
-    """Each task takes one core, and large things go to the object store once."""
+    """A connection to Ray. Each task takes one core, and large objects are sent only once."""
 
     def __init__(self, ray: Any) -> None:
         self.ray, self._lock = ray, threading.Lock()
@@ -43,7 +43,7 @@ class Cluster:
         return max(1, int(self.ray.cluster_resources().get("CPU", 1)))
 
     def call(self, function: Callable[[], Result], deadline: Deadline | None) -> Result:
-        """Raises `Abandoned` if the deadline is cancelled first."""
+        """Run the function as a task. Raise `Abandoned` if the deadline is cancelled first."""
         task = self._task.remote(*self._packed(function))
         while not self.ray.wait([task], timeout=0.1)[0]:
             if deadline is not None and deadline.cancelled:
@@ -93,7 +93,7 @@ def current() -> Cluster | None:
 
 @contextmanager
 def connected(address: str | None, n_cores: int) -> Iterator[None]:
-    """ "local" starts a Ray of its own. A Ray that the program has started is used as it is."""
+    """Connect to Ray for this block. "local" starts one, and one that is running is used."""
     if address is None or current() is not None:
         yield
         return
@@ -142,18 +142,18 @@ def without_usage_reporter() -> Iterator[None]:
 
 
 def call(function: Callable[[], Result], deadline: Deadline | None = None) -> Result:
-    """On the cluster if there is one, and otherwise here."""
+    """Run the function on the cluster if there is one, and otherwise here."""
     cluster = current()
     return function() if cluster is None else cluster.call(function, deadline)
 
 
 def side_by_side(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Like `map_tasks`, for tasks that spend their time in `call`."""
+    """Do what `map_tasks` does, for tasks that spend their time in `call`."""
     return map_tasks(task, items) if current() is None else list(in_order(task, items))
 
 
 def in_order(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Lazily, with one item in flight per core of the cluster."""
+    """Yield the tasks' results lazily, with enough in flight to keep the cluster busy."""
     if (cluster := current()) is None:
         yield from map(task, items)
         return

@@ -1,12 +1,18 @@
 """The one way that a function becomes a compiled kernel."""
 
+import inspect
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_COMPILERS = {"kernel", "bare_kernel", "helper", "intrinsic"}  # a module with compiled code has one
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -22,12 +28,12 @@ def kernel(function: Function) -> Function:
 
 
 def bare_kernel(function: Function) -> Function:
-    """A kernel that counts no references: it passes arrays around for free, but makes none."""
+    """Compile a kernel that counts no references: it passes arrays for free, but makes none."""
     return _compile(function, _OPTIONS | {"_nrt": False})
 
 
 def helper(function: Function) -> Function:
-    """Compile into the kernels that call it. Keep it in their file, or the cache goes stale."""
+    """Compile a function into the kernels that call it."""
     return cast(
         Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     )
@@ -35,6 +41,20 @@ def helper(function: Function) -> Function:
 
 def _compile(function: Function, options: dict[str, Any]) -> Function:
     try:
+        # Numba names a cache file after its function. Left alone, it would overlook edits in other
+        # files, and fail on a file that names a class which a later release has renamed.
+        function.__qualname__ += f"_{_source_checksum(inspect.getmodule(function)):x}"
         return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Numba found no writable folder
+    except (RuntimeError, TypeError, OSError):  # there is no writable folder, or no source file
         return cast(Function, numba.njit(**options)(function))
+
+
+@cache
+def _source_checksum(module: ModuleType) -> int:
+    """Return a checksum of a module's source, and of the compiled code that it imports."""
+    checksum = zlib.crc32(Path(inspect.getfile(module)).read_bytes())
+    imported = {inspect.getmodule(value) for value in vars(module).values()} - {module}
+    for other in sorted(filter(None, imported), key=lambda each: each.__name__):
+        if other.__name__.startswith("tabgrove.") and _COMPILERS & vars(other).keys():
+            checksum = zlib.crc32(str(_source_checksum(other)).encode(), checksum)
+    return checksum

@@ -34,6 +34,8 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands back freed blocks above the largest that it has seen, up to 32 MB, and a
-    training step then pays for their pages again each time. Show it a large one."""
+    """Make glibc keep freed blocks of up to 32 MB, by showing it one that large.
+
+    Otherwise it hands them back, and every training step pays for their pages again.
+    """
     np.empty(31 * 2**20, np.uint8)

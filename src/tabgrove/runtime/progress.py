@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,21 +13,24 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 HISTORY_COLUMNS = ["bag", "refit", "stage", "step", "train_loss", "val_score", "seconds"]
 
+History = dict[str, list[Any]]  # by column
+Record = Callable[[str, int, float, float], None]  # takes the stage, step, loss and score
+
 
 class Monitor:
-    """Collects what the bags report, from any thread."""
+    """The history of a fit, which its bags report to from any thread."""
 
     def __init__(self, bar: Progress | None, title: str, n_jobs: int) -> None:
         self._records: list[dict[str, Any]] = []
-        self._started, self._member = time.monotonic(), ""
+        self._started, self.member = time.monotonic(), ""
         self._bar, self._n_jobs, self._n_done = bar, n_jobs, 0
         if bar is not None:
             self._row = bar.add_task(title, total=n_jobs, status="starting")
 
     def of_member(self, name: str) -> Monitor:
-        """For the bags of one member of a blend, which count as one job together."""
+        """Return a monitor for one member of a blend, whose bags count as one job together."""
         own = copy.copy(self)
-        own._member = name
+        own.member = name
         return own
 
     def expect(self, n_more_jobs: int) -> None:
@@ -39,13 +42,13 @@ class Monitor:
         self, bag: int, refit: bool, stage: str, step: int, train_loss: float, val_score: float
     ) -> None:
         values = (bag, refit, stage, step, train_loss, val_score, time.monotonic() - self._started)
-        self._records.append(dict(zip(HISTORY_COLUMNS, values, strict=True), member=self._member))
+        self._records.append(dict(zip(HISTORY_COLUMNS, values, strict=True), member=self.member))
         if self._bar is not None:
-            self._bar.update(self._row, status=f"{self._member} bag {bag + 1}: {stage} {step}")
+            self._bar.update(self._row, status=f"{self.member} bag {bag + 1}: {stage} {step}")
 
     def finish_job(self, note: str = "") -> None:
         self._n_done += 1
-        if self._bar is None or self._member:
+        if self._bar is None or self.member:
             return
         self._bar.advance(self._row)
         if not self._bar.console.is_terminal:  # a log gets lines, as it cannot show a bar
@@ -53,7 +56,7 @@ class Monitor:
             done = f"Trained {self._n_done} of {self._n_jobs} ({seconds:.0f} s)"
             self._bar.console.print(f"{done}: {note}" if note else done, markup=False)
 
-    def history(self) -> dict[str, list[Any]]:
+    def history(self) -> History:
         records = sorted(self._records, key=lambda r: (r["refit"], r["member"], r["bag"]))
         names = ["member"] * any(record["member"] for record in records) + HISTORY_COLUMNS
         return {name: [record[name] for record in records] for name in names}

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from itertools import count
 from typing import Any, TypeVar
@@ -52,7 +52,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """None and -1 mean every usable core, -2 all but one, and so on."""
+    """Return the threads that `n_jobs` asks for. None and -1 mean all, and -2 all but one."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
@@ -62,7 +62,7 @@ def count_threads(n_jobs: int | None) -> int:
 
 @lru_cache(maxsize=1)
 def _usable_cores(allowed: int, share: str) -> int:
-    """joblib, Ray and torchrun give each of their workers its share in OMP_NUM_THREADS."""
+    """Count the cores, within any share that joblib, Ray or torchrun gave this process."""
     cores: int = cpu_count()  # follows affinity and container quota, but is slow to ask
     return min(cores, int(share)) if share.isdecimal() and int(share) else cores
 
@@ -79,6 +79,11 @@ def thread_budget(threads: int) -> Iterator[None]:
         yield
     finally:
         _budget.reset(token)
+
+
+def using_cores(n_jobs: int | None) -> AbstractContextManager[None]:
+    """Let the work inside use the threads that `n_jobs` asks for."""
+    return thread_budget(count_threads(n_jobs))
 
 
 def map_tasks(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

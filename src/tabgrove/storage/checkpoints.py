@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tabgrove.arrays import Array
 from tabgrove.errors import InputError, ModelFileError
 from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
-from tabgrove.targets.samples import Sample
+from tabgrove.storage.state import State
 from tabgrove.version import __version__
 
 _WITHOUT_EFFECT = ("checkpoint", "cluster", "n_jobs", "time_limit", "verbose")
@@ -29,10 +30,10 @@ class Checkpoint:
 
     @classmethod
     def open(
-        cls, root: str | os.PathLike[str], settings: Mapping[str, Any], samples: Iterable[Sample]
+        cls, root: str | os.PathLike[str], settings: Mapping[str, Any], rows: Iterable[Array]
     ) -> Checkpoint:
-        """Other rows or settings get another folder, so that fits can share a root."""
-        folder = Path(root) / f"fit-{_fingerprint(settings, samples)}"
+        """Make a folder named after the rows and settings, so that fits can share a root."""
+        folder = Path(root) / f"fit-{_fingerprint(settings, rows)}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             write_model_file(folder / "probe", {})
@@ -49,23 +50,19 @@ class Checkpoint:
     def branch(self, name: object) -> Checkpoint:
         return replace(self, name=f"{self.name}.{name}")
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self) -> State | None:
         try:
             return None if self.folder is None else read_model_file(self.folder / self.name)
         except (FileNotFoundError, ModelFileError):  # the work is simply done again
             return None
 
-    def save(self, state: Callable[[], dict[str, Any]]) -> None:
-        if self.folder is None:
-            return
-        try:
-            found = state()
-        except InputError:  # it holds the user's own estimators
-            return
-        write_model_file(self.folder / self.name, found)
+    def save(self, state: Callable[[], State]) -> None:
+        """Store the state, unless it holds the user's own estimators."""
+        if self.folder is not None and is_storable(found := state()):
+            write_model_file(self.folder / self.name, found)
 
-    def kept(self, value: Any) -> Any:
-        """The value that the first attempt had here."""
+    def kept(self, value: int) -> int:
+        """Return the value that the first attempt had here, and store it if this is the first."""
         if (state := self.load()) is not None:
             return state["value"]
         self.save(lambda: {"value": value})
@@ -76,18 +73,13 @@ class Checkpoint:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _fingerprint(settings: Mapping[str, Any], samples: Iterable[Sample]) -> str:
+def _fingerprint(settings: Mapping[str, Any], rows: Iterable[Array]) -> str:
     described = {
         name: value if is_storable(value) or hasattr(value, "split") else type(value).__name__
         for name, value in settings.items()
         if name not in _WITHOUT_EFFECT
     }
     digest = hashlib.sha256(f"{__version__} {described}".encode())
-    for sample in samples:
-        table = sample.table
-        cells: Any = table.numbers
-        numbers = [cells.data, cells.indices, cells.indptr] if table.layout.sparse else [cells]
-        for part in (*numbers, table.codes, sample.y, sample.weight, sample.group, sample.query):
-            if part is not None:
-                digest.update(np.ravel(part).data)
+    for array in rows:
+        digest.update(np.ravel(array).data)
     return digest.hexdigest()[:16]

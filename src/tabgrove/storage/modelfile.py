@@ -16,6 +16,7 @@ import safetensors.numpy
 from tabgrove.arrays import Array
 from tabgrove.errors import ModelFileError
 from tabgrove.storage.atomic import write_atomically
+from tabgrove.storage.state import State
 from tabgrove.version import __version__
 
 FORMAT = "tabgrove-model"
@@ -23,18 +24,19 @@ FORMAT_VERSION = 1
 _MOST_SWELLING = 50  # only the description is compressed
 _DESCRIPTION = "model.json"
 _ARRAYS = "arrays.safetensors"
+_HEADER = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, EOFError, OSError)
 
 
-def write_model_file(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
+def write_model_file(path: str | os.PathLike[str], state: State) -> None:
     arrays: dict[str, Array] = {}
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
-    description = json.dumps({**header, "model": _pack(state, arrays)}, allow_nan=False)
+    description = json.dumps({**_HEADER, "model": _pack(state, arrays, None)}, allow_nan=False)
     with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DESCRIPTION), description, zipfile.ZIP_DEFLATED)
         archive.writestr(zipfile.ZipInfo(_ARRAYS), safetensors.numpy.save(arrays))
 
 
-def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_model_file(path: str | os.PathLike[str]) -> State:
     foreign = f"{path} is not a tabgrove model. Give the file that `save` or `tabgrove fit` wrote."
     with open(path, "rb") as file:
         if file.read(2) != b"PK":
@@ -49,74 +51,91 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
                 header = json.loads(archive.read(_DESCRIPTION))
                 if not isinstance(header, dict) or header.get("format") != FORMAT:
                     raise ModelFileError(foreign)
-                if header["format_version"] > FORMAT_VERSION:
-                    raise ModelFileError(
-                        f"{path} has format {header['format_version']}, from tabgrove "
-                        f"{header.get('written_by')}; this is {__version__}. Upgrade tabgrove."
-                    )
-                return dict(_unpack(header["model"], safetensors.numpy.load(archive.read(_ARRAYS))))
+                _check_version(header, str(path))
+                arrays = safetensors.numpy.load(archive.read(_ARRAYS))
+                return dict(_unpack(header["model"], arrays, []))
         except ModelFileError:
             raise
-        except (
-            zipfile.BadZipFile, zlib.error, safetensors.SafetensorError,
-            ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError,
-        ) as error:  # fmt: skip
+        except (*_DAMAGE, ValueError, LookupError, TypeError, RuntimeError) as error:
             raise ModelFileError(
                 f"{path} is damaged or cut short ({error}). Restore it from a copy, or fit the "
                 "model again."
             ) from error
 
 
-def is_storable(value: Any) -> bool:
+def packed_for_pickle(state: State) -> State:
+    """Return what a model file would hold. Unlike a file, a pickle may hold any object too."""
+    arrays, objects = dict[str, Array](), list[object]()
+    return {**_HEADER, "model": _pack(state, arrays, objects), "arrays": arrays, "objects": objects}
+
+
+def unpacked_from_pickle(packed: State) -> State:
+    _check_version(packed, "This pickle")
+    return dict(_unpack(packed["model"], packed["arrays"], packed["objects"]))
+
+
+def is_storable(value: object) -> bool:
     try:
-        _pack(value, {})
+        _pack(value, {}, None)
     except TypeError:
         return False
     return True
 
 
-def _pack(value: Any, arrays: dict[str, Array]) -> Any:
-    """JSON for `value`. What JSON lacks becomes an object with one key that starts with "$"."""
+def _check_version(header: State, source: str) -> None:
+    if header["format_version"] > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{source} has format {header['format_version']}, from tabgrove "
+            f"{header.get('written_by')}; this is {__version__}. Upgrade tabgrove."
+        )
+
+
+def _pack(value: Any, arrays: dict[str, Array], objects: list[object] | None) -> Any:
+    """Turn a value into JSON. What JSON lacks becomes an object whose one key starts with "$"."""
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OUMm":
             items = value.view(np.int64) if value.dtype.kind in "Mm" else value
-            return {"$values": [value.dtype.str, _pack(items.tolist(), arrays)]}
-        if value.dtype.kind not in "biuf":
-            raise TypeError(value.dtype)
-        name = str(len(arrays))
-        arrays[name] = np.asarray(value, order="C")  # safetensors scrambles any other layout
-        return {"$array": name}
+            return {"$values": [value.dtype.str, _pack(items.tolist(), arrays, objects)]}
+        if value.dtype.kind in "biuf":
+            name = str(len(arrays))
+            arrays[name] = np.asarray(value, order="C")  # safetensors scrambles any other layout
+            return {"$array": name}
     if isinstance(value, np.generic):
-        return _pack(value.item(), arrays)
+        return _pack(value.item(), arrays, objects)
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: _pack(item, arrays) for key, item in value.items()}
-        return {"$pairs": _pack(list(value.items()), arrays)}
+            return {key: _pack(item, arrays, objects) for key, item in value.items()}
+        return {"$pairs": _pack(list(value.items()), arrays, objects)}
     if isinstance(value, list | tuple):
-        return [_pack(item, arrays) for item in value]
+        return [_pack(item, arrays, objects) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
     if type(value) is date:
         return {"$date": value.isoformat()}
     if value is None or type(value) in (bool, int, float, str):
         return value
-    raise TypeError(type(value))
+    if objects is None:
+        raise TypeError(type(value))
+    objects.append(value)
+    return {"$object": len(objects) - 1}
 
 
-def _unpack(value: Any, arrays: dict[str, Array]) -> Any:
+def _unpack(value: Any, arrays: dict[str, Array], objects: list[object]) -> Any:
     match value:
         case list():
-            return [_unpack(item, arrays) for item in value]
+            return [_unpack(item, arrays, objects) for item in value]
         case {"$array": name}:
             return arrays[name]
         case {"$values": [dtype, items]}:
-            return np.array(_unpack(items, arrays), np.dtype(dtype))
+            return np.array(_unpack(items, arrays, objects), np.dtype(dtype))
         case {"$pairs": pairs}:
-            return dict(_unpack(pairs, arrays))
+            return dict(_unpack(pairs, arrays, objects))
+        case {"$object": number}:
+            return objects[number]
         case {"$float": text}:
             return float(text)
         case {"$date": text}:
             return date.fromisoformat(text)
         case dict():
-            return {key: _unpack(item, arrays) for key, item in value.items()}
+            return {key: _unpack(item, arrays, objects) for key, item in value.items()}
     return value

@@ -1,19 +1,21 @@
 """Checks on what a model file held. Kernels do not check bounds, so loading must."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tabgrove.arrays import Array
 
+State: TypeAlias = dict[str, Any]  # plain values and arrays, as a model file holds them
 
-def require(condition: Any, problem: str) -> None:
+
+def require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
 
 
 def checked(array: Any, dtype: type, *shape: int | None, finite: bool = True) -> Array:
-    """The array itself, if it has this type and shape. None stands for any length."""
+    """Return the array if it has this type and shape, where None stands for any length."""
     require(isinstance(array, np.ndarray) and array.dtype == dtype, "an array has the wrong type")
     fits = array.ndim == len(shape) and all(
         wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -53,6 +53,12 @@ class Frame:
     def column(self, position: int) -> RawColumn:
         return raw_column(self.values(position), f"Column {self.name(position)!r}")
 
+    def take(self, rows: Ints) -> Frame:
+        matrix = None if self.matrix is None else self.matrix[rows]
+        return replace(
+            self, n_rows=len(rows), values=lambda i: self.values(i).take(rows), matrix=matrix
+        )
+
     def block(self, rows: slice) -> Array:
         part = self.matrix[rows]
         return np.asarray(part.toarray() if sparse.issparse(part) else part)
@@ -69,7 +75,8 @@ class Frame:
 
 def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
     """Without `keep_dtypes`, a few rows may be read as plain objects, which is quicker."""
-    X = to_pandas(X)
+    if isinstance(X := to_pandas(X), Frame):
+        return X
     if isinstance(X, pd.DataFrame):
         return _from_pandas(X, keep_dtypes)
     if sparse.issparse(X):

@@ -16,6 +16,7 @@ from scipy import sparse
 from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, InputWarning
+from tabgrove.storage.state import State
 from tabgrove.table.cells import level_key
 from tabgrove.table.columns import (
     KINDS,
@@ -211,12 +212,12 @@ class Schema:
             )
         return range(len(self.columns))
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
         return {"named": self.named, "sparse": self.sparse, "columns": columns}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Schema:
+    def from_state(cls, state: State) -> Schema:
         fields = [dict(column) for column in state["columns"]]
         columns = [KINDS[column.pop("kind")](**column) for column in fields]
         for column in columns:

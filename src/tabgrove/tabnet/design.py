@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_zeros
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.tabnet import kernels
 from tabgrove.tabnet.kernels import LANES, NORM_EPSILON, Saved, Scratch, Weights, Wiring
 
@@ -125,11 +125,11 @@ class Design:
         kernels.predict(self.wiring, folded, features, prior, size, saved, decisions, masks)
         return decisions, masks
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_features: int) -> Design:
+    def from_state(cls, state: State, n_features: int) -> Design:
         design = cls(**state)
         require_indices(checked(design.groups, np.int64, n_features), n_features)
         checked(design.shares, np.float32, n_features)

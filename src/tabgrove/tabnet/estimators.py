@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar
 
-import numpy as np
-import pandas as pd
-
-from tabgrove.arrays import Floats
-from tabgrove.errors import InputError
+from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.predictors import Classifier, Regressor
-from tabgrove.estimator.supervised import fit_tiny
-from tabgrove.model.bags import BagModel, FitBag, FitPlan, in_chunks
 from tabgrove.neural.estimator import NeuralEstimator
-from tabgrove.settings import NONE, NOT_NEGATIVE, Rule
-from tabgrove.table.frames import Frame
-from tabgrove.table.schema import Schema
-from tabgrove.table.table import Layout, Table
+from tabgrove.runtime.threads import using_cores
+from tabgrove.settings import NONE, NOT_NEGATIVE, Rule, picked, setting
+from tabgrove.tabnet.family import TabNetFamily
 from tabgrove.tabnet.model import TabNetModel
 from tabgrove.tabnet.pretraining import TabNetPretrainer
-from tabgrove.tabnet.settings import Architecture, mask_entries
+from tabgrove.tabnet.settings import TabNetSettings
+from tabgrove.tabnet.views import Masks, mean_masks
 
-
-class Masks(NamedTuple):
-    """Where TabNet looked. Each row of `aggregate`, and of each step's mask, sums to 1."""
-
-    aggregate: pd.DataFrame  # [rows, original columns]: the steps' masks, by their weights
-    steps: Floats  # [rows, steps, original columns]
-    step_weights: Floats  # [rows, steps]: the sum of the step's decision
+_PRETRAINER = Rule(
+    "a fitted TabNetPretrainer",
+    lambda x: isinstance(x, TabNetPretrainer) and x.__sklearn_is_fitted__(),
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _TabNet(Architecture, NeuralEstimator):
+class TabNetEstimator(TabNetSettings, NeuralEstimator[TabNetModel]):
     """Steps that each choose some columns, and add a decision.
 
     Parameters
@@ -44,17 +35,9 @@ class _TabNet(Architecture, NeuralEstimator):
         the settings here say.
     """
 
-    lambda_sparse: float = 0.02
-    pretrained: TabNetPretrainer | None = None
+    lambda_sparse: float = setting(0.02, NOT_NEGATIVE)
+    pretrained: TabNetPretrainer | None = setting(None, _PRETRAINER | NONE)
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        "lambda_sparse": NOT_NEGATIVE,
-        "pretrained": Rule(
-            "a fitted TabNetPretrainer",
-            lambda x: isinstance(x, TabNetPretrainer) and x.__sklearn_is_fitted__(),
-        )
-        | NONE,
-    }
     # The paper's model for Covertype.
     _presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {
@@ -82,74 +65,26 @@ class _TabNet(Architecture, NeuralEstimator):
     }
 
     def masks(self, X: Any, *, bag: int | None = None) -> Masks:
-        """Of one bag, or the mean over all. Bags order their steps differently, so the steps'
-        masks are clearest in one."""
-        table = self._table(X)
-        members = cast(list[TabNetModel], self._model.members if bag is None else [self._bag(bag)])
+        """Return the masks of one bag, or their mean over all.
 
-        def of_chunk(chunk: Table) -> Floats:
-            """Side by side for each row and step: the mask, the weighted mask and the weight."""
-            total: Any = 0
-            for member in members:
-                masks, weights = member.masks(chunk)
-                shares = (weights + 1e-20) / (weights + 1e-20).sum(axis=1, keepdims=True)
-                total += np.dstack([masks, masks * shares[..., None], weights])
-            return total / len(members)
+        Bags order their steps differently, so the steps' masks are clearest in one.
+        """
+        bags = self._learned.bags if bag is None else [self._bag(bag)]
+        with using_cores(self.n_jobs):
+            return mean_masks(bags, self._table(X), self._learned.schema.names)
 
-        with self._threads():
-            steps, weighted, weights = np.split(
-                in_chunks(of_chunk, table), [self.n_features_in_, -1], 2
-            )
-        aggregate = pd.DataFrame(weighted.sum(axis=1), columns=self._model.schema.names)
-        return Masks(aggregate, steps, weights[..., 0])
-
-    def _compile(self) -> None:
-        fit_tiny(TabNetRegressor, max_epochs=1, device="cpu")
-
-    def _default_bags(self, n_rows: int) -> int:
-        return 8 if n_rows < 3000 else 4 if n_rows < 200_000 else 2
-
-    def _learn_schema(self, frame: Frame) -> Schema:
-        if self.pretrained is None:
-            return super()._learn_schema(frame)
-        if self.column_kinds not in (None, self.pretrained.column_kinds):
-            raise InputError("The pretrainer has settled the columns. Give column_kinds to it.")
-        return self.pretrained._learned.schema
-
-    def _member_fitter(self, plan: FitPlan) -> tuple[FitBag, dict[str, Any]]:
-        from tabgrove.tabnet.recipe import RESOLVED, Recipe
-        from tabgrove.tabnet.training import Trainer
-
-        names = plan.schema.names
-        recipe = Recipe.of(self, len(plan.train), len(names), validated=plan.validated)
-        resolved, start = {name: getattr(recipe, name) for name in RESOLVED}, None
-        if self.pretrained is not None:
-            start, settled = self.pretrained._learned.member, self.pretrained._learned.resolved
-            resolved |= {name: settled[name] for name in ("n_d", "n_a", "number_width")}
-        entries = mask_entries(self.column_groups, names)
-        return Trainer(recipe, entries, self.lambda_sparse, start), resolved
-
-    def _module_of(self, member: Any) -> Any:
-        from tabgrove.tabnet.layers import TabNet
-        from tabgrove.tabnet.recipe import Recipe
-
-        recipe = Recipe.of(self, 10_000, self.n_features_in_, validated=False)
-        body, arrays = (
-            recipe.body_of(member.network, np.random.default_rng(0)),
-            member.network.arrays,
-        )
-        return TabNet(body, arrays["head"], arrays["bias"])
-
-    @classmethod
-    def _member_from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> BagModel:
-        return TabNetModel.from_state(state, layout, n_outputs)
+    def _family(self) -> TabNetFamily:
+        settings, start = picked(TabNetSettings, self), self.pretrained
+        if start is None or not _PRETRAINER.accepts(start):  # a fit has refused a wrong one by now
+            return TabNetFamily(settings, self.lambda_sparse)
+        return TabNetFamily(settings, self.lambda_sparse, fitted_of(start), start.column_kinds)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabNetClassifier(Classifier, _TabNet):
+class TabNetClassifier(Classifier[TabNetModel], TabNetEstimator):
     """TabNet for two classes, many classes or several labels."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabNetRegressor(Regressor, _TabNet):
+class TabNetRegressor(Regressor[TabNetModel], TabNetEstimator):
     """TabNet for one numeric target or several."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabgrove.arrays import Floats
-from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.backends import Implementations
 from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.entmax import entmax_plain
 from tabgrove.tabnet.design import NO_PRIOR, Design, Stack, fold
@@ -101,15 +101,18 @@ class Encoder(nn.Module):
         self._idle: list[Workspace] = []
 
     def forward(self, features: Tensor, prior: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        if self.fused and runs_kernels(features):
-            if self.training and features.shape[1] > 1:
-                return self._train_fused(features, prior)
-            if not torch.is_grad_enabled():
-                first = NO_PRIOR if prior is None else prior.contiguous().numpy()
-                x = features.contiguous().numpy()
-                decisions, masks = self.design.predict(self.folded(), x, first, with_masks=True)
-                return torch.from_numpy(decisions), torch.from_numpy(masks)
-        return self._plain(features, prior)
+        forms = Implementations(plain=self._plain, cpu=self._fused)
+        return forms.choose(features, fused=self.fused)(features, prior)
+
+    def _fused(self, features: Tensor, prior: Tensor | None) -> tuple[Tensor, Tensor]:
+        if self.training and features.shape[1] > 1:
+            return self._train_fused(features, prior)
+        if torch.is_grad_enabled():  # the kernels have no gradient for fixed statistics
+            return self._plain(features, prior)
+        first = NO_PRIOR if prior is None else prior.contiguous().numpy()
+        x = features.contiguous().numpy()
+        decisions, masks = self.design.predict(self.folded(), x, first, with_masks=True)
+        return torch.from_numpy(decisions), torch.from_numpy(masks)
 
     def _plain(self, features: Tensor, prior: Tensor | None) -> tuple[Tensor, Tensor]:
         design, decisions, masks = self.design, [], []

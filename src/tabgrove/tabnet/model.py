@@ -12,7 +12,9 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.lookup import Lookups
-from tabgrove.storage.state import checked
+from tabgrove.runtime.progress import History
+from tabgrove.storage.state import State, checked
+from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
 from tabgrove.tabnet import kernels
 from tabgrove.tabnet.design import Design, fold
@@ -43,7 +45,7 @@ class Network:
         )
 
     def steps(self, inputs: Floats, *, with_masks: bool = False) -> tuple[Floats, Floats]:
-        """Decisions [steps, n_d, rows] and masks [steps, groups, rows]."""
+        """Return the decisions [steps, n_d, rows] and the masks [steps, groups, rows]."""
         features, (scale, shift) = self.lookups.apply(inputs, self.table), self.folded("norm")
         features *= scale[:, None]
         features += shift[:, None]
@@ -56,7 +58,7 @@ class Network:
         return out.T
 
     def masks(self, inputs: Floats, columns: Ints, n_columns: int) -> tuple[Floats, Floats]:
-        """Masks [rows, steps, columns] and step weights [rows, steps]. `columns` are the inputs'.
+        """Return masks [rows, steps, columns] and step weights, given each input's column.
 
         Columns that share a mask entry get equal parts of it.
         """
@@ -67,13 +69,13 @@ class Network:
         by_column[:, :, used] = masks.transpose(2, 0, 1)[:, :, groups] / np.bincount(groups)[groups]
         return by_column, decisions.sum(axis=1).T
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         parts = {"lookups": self.lookups.to_state(), "design": self.design.to_state()}
         return parts | {"arrays": self.arrays, "table": self.table}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_inputs: int, n_outputs: int | None) -> Network:
-        """Without `n_outputs` it has a decoder, which torch checks, instead of a head."""
+    def from_state(cls, state: State, n_inputs: int, n_outputs: int | None) -> Network:
+        """Rebuild a network. Without `n_outputs` it has a decoder, which torch checks."""
         lookups = Lookups.from_state(state["lookups"], n_inputs)
         table = checked(state["table"], np.float32, lookups.n_entries)
         design = Design.from_state(state["design"], len(lookups.sources))
@@ -94,6 +96,8 @@ class Network:
 
 @dataclass(frozen=True)
 class TabNetModel:
+    """The TabNet of one bag, with its encoding of the inputs."""
+
     encoder: InputEncoder
     network: Network
     effort: Mapping[str, Any]
@@ -108,14 +112,32 @@ class TabNetModel:
         columns, n_columns = self.encoder.sources(table.layout), table.layout.n_columns
         return self.network.masks(self.encoder.transform(table), columns, n_columns)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         parts = {"encoder": self.encoder.to_state(), "network": self.network.to_state()}
         return parts | {"effort": dict(self.effort)}
 
     @classmethod
-    def from_state(
-        cls, state: dict[str, Any], layout: Layout, n_outputs: int | None
-    ) -> TabNetModel:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int | None) -> TabNetModel:
         encoder = InputEncoder.from_state(state["encoder"], layout)
         network = Network.from_state(state["network"], encoder.n_inputs, n_outputs)
         return cls(encoder, network, state["effort"])
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Everything that a pretrainer learned. Its model has a decoder in place of a head."""
+
+    schema: Schema
+    model: TabNetModel
+    resolved: State
+    history: History
+
+    def to_state(self) -> State:
+        parts = {"schema": self.schema.to_state(), "member": self.model.to_state()}
+        return parts | {"resolved": self.resolved, "history": self.history}
+
+    @classmethod
+    def from_state(cls, state: State) -> Pretrained:
+        schema = Schema.from_state(state["schema"])
+        model = TabNetModel.from_state(state["member"], schema.layout, None)
+        return cls(schema, model, state["resolved"], state["history"])

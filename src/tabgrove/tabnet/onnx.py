@@ -1,19 +1,20 @@
-"""TabNet, with its norms folded."""
+"""TabNet as an ONNX graph, with its norms folded."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tabgrove.export.columns import Rows, embedded
+from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
+from tabgrove.neural.onnx import embedded, encoded
 from tabgrove.tabnet.model import Network, TabNetModel
 
 
-def raw_outputs(member: TabNetModel, rows: Rows) -> Value:
-    network, design, weights = member.network, member.network.design, member.network.weights
+def raw_outputs(model: TabNetModel, rows: RowValues) -> Value:
+    network, design, weights = model.network, model.network.design, model.network.weights
     scale, shift = network.folded("norm")
     x = (
-        embedded(rows.encoded(member.encoder), network.lookups, network.table) * scale + shift
+        embedded(encoded(rows, model.encoder), network.lookups, network.table) * scale + shift
     ).clip(-1e6, 1e6)
     out, prior, decisions = _transformed(x, network, 0), None, []
     for step in range(design.n_steps):
@@ -44,7 +45,7 @@ def _sparsemax(z: Value, size: int) -> Value:
 
 
 def _entmax15(z: Value, size: int) -> Value:
-    """By sorting (Peters, Niculae and Martins, 2019). Scores below -1 get no weight in any case."""
+    """Solve entmax by sorting (Peters et al., 2019). Scores below -1 get no weight in any case."""
     z, counts = ((z - z.reduce("Max", 1, keep=True)) / 2).at_least(-2), np.arange(1, size + 1)
     ordered = z.sorted(size, 1, falling=True)
     mean = ordered.cumsum(1) / counts

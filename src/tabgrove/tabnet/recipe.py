@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
@@ -17,11 +18,8 @@ from tabgrove.table.table import Layout
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Body, Encoder
 from tabgrove.tabnet.model import Network
+from tabgrove.tabnet.settings import TabNetSettings
 
-RESOLVED = (
-    "n_d", "n_a", "number_width", "momentum", "max_epochs", "patience", "batch_size",
-    "learning_rate",
-)  # fmt: skip
 EPOCHS_AVERAGED = 3
 _WAVES = 1.5
 _FIRST_ATTENTION = 0.1  # masks that start sparse hide columns before they can prove useful
@@ -44,7 +42,9 @@ class Recipe(Schedule):
     weight_decay: float
 
     @classmethod
-    def of(cls, settings: Any, n_rows: int, n_columns: int, *, validated: bool) -> Recipe:
+    def of(
+        cls, settings: TabNetSettings, n_rows: int, n_columns: int, *, validated: bool
+    ) -> Recipe:
         if settings.n_shared + settings.n_independent == 0:
             raise InputError("n_shared and n_independent are both 0. Raise one of them.")
         batch_size = 256 if n_rows < 30_000 else 512 if n_rows < 200_000 else 1024
@@ -94,7 +94,7 @@ class Recipe(Schedule):
         load_arrays(body, network.arrays, "body.")
         return body
 
-    def parameter_groups(self, network: Any) -> list[dict[str, Any]]:
+    def parameter_groups(self, network: nn.Module) -> list[dict[str, Any]]:
         decays = {name: name.endswith(_DECAYED) for name, _ in network.named_parameters()}
         return [
             {

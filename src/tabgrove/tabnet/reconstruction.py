@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,11 +13,12 @@ from torch import Tensor, nn
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.neural import loop
 from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.devices import resolve_device
+from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.fitting import load_arrays
 from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.progress import Record
 from tabgrove.table.table import MISSING_CODE, Table
 from tabgrove.tabnet.design import Stack
 from tabgrove.tabnet.layers import Body, Decoder
@@ -59,12 +59,12 @@ class Reconstructor(nn.Module):
         self.register_buffer("input_groups", torch.tensor(groups), persistent=False)
 
     def forward(self, inputs: Tensor, shown: Tensor) -> Tensor:
-        """`shown` is [rows, groups]."""
+        """Reconstruct the rows from the cells that `shown` [rows, groups] marks."""
         out: Tensor = self.decoder(self.body(inputs, shown.T)[0])
         return out
 
     def errors(self, out: Tensor, inputs: Tensor, counted: Tensor) -> Tensor:
-        """Each row's sum over the cells that `counted` [rows, inputs] marks."""
+        """Sum each row's errors over the cells that `counted` [rows, inputs] marks."""
         n = self.n_numbers
         numbers = (inputs[:, :n] - self.centres) / self.spreads
         total = ((out[:, :n] - numbers).square() * counted[:, :n]).sum(1)
@@ -82,12 +82,9 @@ class Pretraining:
     ratio: float
     seed: int
 
+    @serial_torch()
     def fit(
-        self,
-        train: Sample,
-        valid: Sample | None,
-        deadline: Deadline,
-        record: Callable[[str, int, float, float], None],
+        self, train: Sample, valid: Sample | None, deadline: Deadline, record: Record
     ) -> TabNetModel:
         recipe, rng = self.recipe, np.random.default_rng(self.seed)
         device = resolve_device(recipe.device)
@@ -136,22 +133,22 @@ class _Game(nn.Module):
 class Filler:
     """A pretrained encoder with its decoder, on the CPU."""
 
-    member: TabNetModel
+    model: TabNetModel
     recipe: Recipe
 
     @cached_property
     def network(self) -> Reconstructor:
         rng = np.random.default_rng(0)
-        body = self.recipe.body_of(self.member.network, rng)
-        network = Reconstructor(body, len(self.member.encoder.slots), self.recipe, rng)
-        load_arrays(network, self.member.network.arrays)
+        body = self.recipe.body_of(self.model.network, rng)
+        network = Reconstructor(body, len(self.model.encoder.slots), self.recipe, rng)
+        load_arrays(network, self.model.network.arrays)
         return network.eval()
 
     def filled(self, table: Table) -> Table:
-        """Cells stay missing where training had nothing to learn them from."""
-        encoder, network = self.member.encoder, self.network
+        """Fill the gaps. Cells stay missing where training had nothing to learn them from."""
+        encoder, network = self.model.encoder, self.network
         inputs, known = _inputs_of(encoder, table)
-        shown = np.ones((len(table), self.member.network.design.n_groups), np.float32)
+        shown = np.ones((len(table), self.model.network.design.n_groups), np.float32)
         rows, columns = np.nonzero(~known)
         shown[rows, network.input_groups.numpy()[columns]] = 0
         out = loop.forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
@@ -174,7 +171,7 @@ class Filler:
 
 
 def _inputs_of(encoder: InputEncoder, table: Table) -> tuple[Floats, Array]:
-    """And which of them are known."""
+    """Return the network's inputs, and which of them are known."""
     inputs = encoder.transform(table)
     known = np.ones(inputs.shape, bool)
     known[:, : len(encoder.slots)] = ~np.isnan(table.numbers[:, encoder.slots])

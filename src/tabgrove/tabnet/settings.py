@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
 from tabgrove.arrays import Ints
 from tabgrove.errors import InputError
+from tabgrove.neural.settings import TrainingSettings
 from tabgrove.settings import (
     AUTO,
     NONE,
@@ -19,6 +20,7 @@ from tabgrove.settings import (
     list_of,
     number,
     one_of,
+    setting,
     whole,
 )
 from tabgrove.table.schema import find_column
@@ -27,7 +29,7 @@ _COLUMN = Rule("a column", lambda x: isinstance(x, str | int | np.integer))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Architecture:
+class TabNetSettings(TrainingSettings):
     """TabNet's encoder.
 
     Parameters
@@ -57,44 +59,33 @@ class Architecture:
         Decoupled, on the linear weights.
     """
 
-    n_d: int | Literal["auto"] = "auto"
-    n_a: int | Literal["auto"] = "auto"
-    n_steps: int = 3
-    gamma: float = 1.3
-    n_shared: int = 1
-    n_independent: int = 1
-    mask_type: Literal["entmax", "sparsemax"] = "entmax"
-    column_groups: Sequence[Sequence[str | int]] | None = None
-    number_width: int | Literal["auto"] = "auto"
-    category_width: int = 4
-    virtual_batch_size: int = 128
-    momentum: float | Literal["auto"] = "auto"
-    weight_decay: float = 0.3
-
-    _rules: ClassVar[dict[str, Rule]] = {
-        "n_d": whole(1, 4096) | AUTO,
-        "n_a": whole(1, 4096) | AUTO,
-        "n_steps": whole(1, 1000),
-        "gamma": number("of 1 or more", lambda x: x >= 1),
-        "n_shared": whole(0, 1000),
-        "n_independent": whole(0, 1000),
-        "mask_type": one_of("entmax", "sparsemax"),
-        "column_groups": list_of("a list of lists of columns", list_of("", _COLUMN.accepts).accepts)
-        | NONE,
-        "number_width": whole(0, 1024) | AUTO,
-        "category_width": whole(1, 1024),
-        "virtual_batch_size": whole(2),
-        "momentum": UP_TO_ONE | AUTO,
-        "weight_decay": NOT_NEGATIVE,
-    }
+    n_d: int | Literal["auto"] = setting("auto", whole(1, 4096) | AUTO)
+    n_a: int | Literal["auto"] = setting("auto", whole(1, 4096) | AUTO)
+    n_steps: int = setting(3, whole(1, 1000))
+    gamma: float = setting(1.3, number("of 1 or more", lambda x: x >= 1))
+    n_shared: int = setting(1, whole(0, 1000))
+    n_independent: int = setting(1, whole(0, 1000))
+    mask_type: Literal["entmax", "sparsemax"] = setting("entmax", one_of("entmax", "sparsemax"))
+    column_groups: Sequence[Sequence[str | int]] | None = setting(
+        None, list_of("a list of lists of columns", list_of("", _COLUMN.accepts).accepts) | NONE
+    )
+    number_width: int | Literal["auto"] = setting("auto", whole(0, 1024) | AUTO)
+    category_width: int = setting(4, whole(1, 1024))
+    virtual_batch_size: int = setting(128, whole(2))
+    momentum: float | Literal["auto"] = setting("auto", UP_TO_ONE | AUTO)
+    weight_decay: float = setting(0.3, NOT_NEGATIVE)
 
 
-def mask_entries(groups: Any, names: Sequence[str], setting: str = "column_groups") -> Ints:
+def mask_entries(
+    groups: Sequence[Sequence[str | int]] | None,
+    names: Sequence[str],
+    setting: str = "column_groups",
+) -> Ints:
     """For each column, a number that it shares with those in its group alone."""
     entries = np.arange(len(names)) + len(groups or ())
     for number_, group in enumerate(groups or ()):
         for key in group:
-            if entries[column := find_column(key, names, setting)] < len(groups):
+            if entries[column := find_column(key, names, setting)] < len(groups or ()):
                 raise InputError(f"{setting} has the column {key!r} twice. Keep it in one group.")
             entries[column] = number_
     return entries

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from tabgrove.arrays import Ints
-from tabgrove.model.bags import BagJob
+from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.fitting import BagRows
@@ -24,11 +24,8 @@ class Trainer:
     lambda_sparse: float
     pretrained: TabNetModel | None
 
-    def __call__(self, job: BagJob) -> TabNetModel:
-        with serial_torch():
-            return self._fit(job)
-
-    def _fit(self, job: BagJob) -> TabNetModel:
+    @serial_torch()
+    def __call__(self, job: BagJob[TabNetModel]) -> TabNetModel:
         recipe, start, loss = self.recipe, job.previous or self.pretrained, loss_for(job.task)
         rows = BagRows.of(recipe, job, start)
         encoder, inputs, rng = rows.encoder, rows.inputs, rows.rng

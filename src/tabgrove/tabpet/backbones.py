@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tabgrove.neural.devices import runs_kernels
+from tabgrove.neural.backends import Implementations
 from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.lookup import Lookups
 from tabgrove.tabpet.blocks import (
@@ -126,7 +126,7 @@ class Transformer(nn.Module):
         """[rows, width]: CLS's output, or TabTransformer's last hidden layer."""
         first, n_rows = 0 if self.training else len(self.references), len(inputs)
         if run is None:
-            kind = Fused if self.fused and runs_kernels(inputs) else Plain
+            kind = Implementations(plain=Plain, cpu=Fused).choose(inputs, fused=self.fused)
             run = kind(self.rng if self.training else None)
         padding = inputs.new_zeros(-(first + n_rows) % LANES if n_rows else LANES, inputs.shape[1])
         inputs = torch.cat([self.references[:first], inputs, padding])

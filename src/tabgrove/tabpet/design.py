@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.storage.state import checked, require, require_indices
+from tabgrove.storage.state import State, checked, require, require_indices
 
 BACKBONES = ("ft-transformer", "saint", "tabtransformer")
 NUMBER_EMBEDDINGS = ("piecewise", "linear", "mlp")
@@ -49,11 +48,11 @@ class Design:
         cells = self.width * (4 * len(self.columns) + n_tokens * (8 + 22 * n_full))
         return 4 * (cells + (0 if fused else 5 * n_full * self.n_heads * n_tokens**2))
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_inputs: int, n_columns: int) -> Design:
+    def from_state(cls, state: State, n_inputs: int, n_columns: int) -> Design:
         design = cls(**state)
         known = design.backbone in BACKBONES and design.number_embedding in NUMBER_EMBEDDINGS
         sizes = (design.width, design.n_blocks, design.n_heads)

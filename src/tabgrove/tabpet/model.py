@@ -5,33 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tabgrove.arrays import Floats
-from tabgrove.neural import loop
-from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import load_arrays
+from tabgrove.storage.state import State
 from tabgrove.table.table import Layout, Table
-from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
-from tabgrove.tabpet.operations import Plain
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tabgrove.tabpet.backbones import Transformer
 
 _BYTES_AT_ONCE = 2**25
-
-
-class _Watcher(Plain):
-    def __init__(self) -> None:
-        super().__init__()
-        self.maps: list[Tensor] = []
-
-    def watch(self, weights: Tensor) -> Tensor:
-        self.maps.append(weights)
-        return weights
 
 
 def rows_at_once(design: Design, *, fused: bool) -> int:
@@ -40,6 +29,8 @@ def rows_at_once(design: Design, *, fused: bool) -> int:
 
 @dataclass(frozen=True)
 class TabPETModel:
+    """The transformer of one bag, with its encoding of the inputs."""
+
     encoder: InputEncoder
     design: Design
     arrays: dict[str, Floats]
@@ -47,6 +38,10 @@ class TabPETModel:
 
     @cached_property
     def network(self) -> Transformer:
+        from tabgrove.neural.devices import serial_torch
+        from tabgrove.neural.fitting import load_arrays
+        from tabgrove.tabpet.backbones import Transformer
+
         n_outputs = len(self.arrays["head.bias"])
         with serial_torch():  # in a forked child, torch's own threads would hang
             network = Transformer(self.design, n_outputs, np.random.default_rng(0))
@@ -60,10 +55,11 @@ class TabPETModel:
         return self._run(self.network.encode, table)
 
     def attention(self, table: Table, block: int) -> Floats:
-        """[rows, heads, queries, tokens]."""
+        """Return one block's attention weights, [rows, heads, queries, tokens]."""
+        from tabgrove.tabpet.operations import Watching
 
         def maps(inputs: Tensor) -> Tensor:
-            self.network.encode(inputs, watcher := _Watcher())
+            self.network.encode(inputs, watcher := Watching())
             return watcher.maps[block][len(self.network.references) :][: len(inputs)]
 
         return self._run(maps, table, fused=False)
@@ -71,8 +67,12 @@ class TabPETModel:
     def _run(
         self, function: Callable[[Tensor], Tensor], table: Table, *, fused: bool = True
     ) -> Floats:
+        import torch
+
+        from tabgrove.neural import devices, loop
+
         inputs = torch.from_numpy(self.encoder.transform(table).clip(-1e6, 1e6))
-        with serial_torch():
+        with devices.serial_torch():
             return loop.forward_in_chunks(
                 function, [inputs], rows_at_once(self.design, fused=fused)
             )
@@ -80,12 +80,12 @@ class TabPETModel:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         parts = {"encoder": self.encoder.to_state(), "design": self.design.to_state()}
         return parts | {"arrays": self.arrays, "effort": dict(self.effort)}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], layout: Layout, n_outputs: int) -> TabPETModel:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> TabPETModel:
         encoder = InputEncoder.from_state(state["encoder"], layout)
         design = Design.from_state(state["design"], encoder.n_inputs, layout.n_columns)
         # Before torch builds it: a forged width could ask for more memory than there is.
@@ -96,7 +96,7 @@ class TabPETModel:
         n_entries = int(design.n_levels.sum()) * (design.width - design.encodings.shape[1])
         if max(design.width**2 * (design.n_blocks if has_blocks else 1), n_entries) > n_stored:
             raise ValueError("the weights do not fit the network")
-        member = cls(encoder, design, state["arrays"], state["effort"])
-        if member.network.head.bias.shape != (n_outputs,):
+        model = cls(encoder, design, state["arrays"], state["effort"])
+        if model.network.head.bias.shape != (n_outputs,):
             raise ValueError("the outputs differ")
-        return member
+        return model

@@ -1,21 +1,26 @@
-"""The three transformers. Tokens here are [rows, tokens, width]."""
+"""The three transformers as ONNX graphs. Tokens here are [rows, tokens, width]."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import cast
 
 import numpy as np
+from torch import Tensor
 
-from tabgrove.export.columns import Rows, embedded
+from tabgrove.arrays import Floats
+from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
+from tabgrove.neural.onnx import embedded, encoded
+from tabgrove.tabpet.backbones import Tokens, Transformer
+from tabgrove.tabpet.blocks import Attention, FeedForward, Linear, Norm
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.kernels import NORM_EPSILON
 from tabgrove.tabpet.model import TabPETModel
 
 
-def raw_outputs(member: TabPETModel, rows: Rows) -> Value:
-    network, design = member.network, member.design
-    inputs, n_references = rows.encoded(member.encoder).clip(-1e6, 1e6), len(network.references)
+def raw_outputs(model: TabPETModel, rows: RowValues) -> Value:
+    network, design = model.network, model.design
+    inputs, n_references = encoded(rows, model.encoder).clip(-1e6, 1e6), len(network.references)
     graph, is_own, parts = inputs.graph, rows.zeros, []
     if n_references:
         inputs = graph.join([_array(network.references), inputs], 0)
@@ -33,12 +38,12 @@ def raw_outputs(member: TabPETModel, rows: Rows) -> Value:
             numbers,
         ]
     x = graph.join(parts)
-    for layer in network.mlp:
+    for layer in cast(list[Linear], network.mlp):
         x = _linear(x, layer)("Relu")
     return _linear(x, network.head)
 
 
-def _tokens(inputs: Value, tokens: Any, design: Design) -> Value:
+def _tokens(inputs: Value, tokens: Tokens, design: Design) -> Value:
     used, (width, n_tokens, _), n_mlps = _array(tokens.embedded), tokens.bias.shape, tokens.n_mlps
     parts = []
     if n_mlps:
@@ -58,27 +63,31 @@ def _tokens(inputs: Value, tokens: Any, design: Design) -> Value:
     return padded + np.c_[_array(tokens.bias)[..., 0].T, positions]
 
 
-def _blocks(x: Value, network: Any, design: Design, is_own: Value) -> Value:
+def _blocks(x: Value, network: Transformer, design: Design, is_own: Value) -> Value:
     width, n_tokens = design.width, len(design.token_columns) + design.has_cls
-    for block, (attention, feed) in enumerate(zip(network.attentions, network.feeds, strict=True)):
+    attentions, feeds = (
+        cast(list[Attention], network.attentions),
+        cast(list[FeedForward], network.feeds),
+    )
+    for block, (attention, feed) in enumerate(zip(attentions, feeds, strict=True)):
         is_last = block == design.n_blocks - 1 and design.backbone == "ft-transformer"
         x = _fed(_between_tokens(x, attention, design, n_tokens, 1 if is_last else n_tokens), feed)
         if len(network.row_attentions):
             flat = x.transpose(0, 2, 1).reshape(width * n_tokens)
-            flat = _between_rows(
-                flat, network.row_attentions[block], design, is_own, len(network.references)
-            )
-            x = _fed(flat, network.row_feeds[block]).reshape(width, n_tokens).transpose(0, 2, 1)
+            across = cast(Attention, network.row_attentions[block])
+            flat = _between_rows(flat, across, design, is_own, len(network.references))
+            flat = _fed(flat, cast(FeedForward, network.row_feeds[block]))
+            x = flat.reshape(width, n_tokens).transpose(0, 2, 1)
     return x
 
 
-def _between_tokens(x: Value, layer: Any, design: Design, n_tokens: int, n_asking: int) -> Value:
+def _between_tokens(
+    x: Value, layer: Attention, design: Design, n_tokens: int, n_asking: int
+) -> Value:
     width, heads = design.width, (design.n_heads, design.width // design.n_heads)
     normed = x if layer.norm is None else _norm(x, layer.norm)
-    queries, pairs = (
-        _linear(normed.part(0, n_asking, 1), layer.queries),
-        _linear(normed, layer.pairs),
-    )
+    queries = _linear(normed.part(0, n_asking, 1), layer.queries)
+    pairs = _linear(normed, layer.pairs)
     keys = pairs.part(0, width).reshape(n_tokens, *heads).transpose(0, 2, 3, 1)
     values = pairs.part(width, None).reshape(n_tokens, *heads).transpose(0, 2, 1, 3)
     logits = queries.reshape(n_asking, *heads).transpose(0, 2, 1, 3) @ keys * heads[1] ** -0.5
@@ -86,13 +95,10 @@ def _between_tokens(x: Value, layer: Any, design: Design, n_tokens: int, n_askin
     return x.part(0, n_asking, 1) + _linear(mixed, layer.out)
 
 
-def _between_rows(x: Value, layer: Any, design: Design, is_own: Value, n: int) -> Value:
-    """The first `n` rows are the references. `is_own` keeps those from meeting themselves twice."""
-    width, heads, normed = (
-        design.width,
-        (design.n_heads, design.width // design.n_heads),
-        _norm(x, layer.norm),
-    )
+def _between_rows(x: Value, layer: Attention, design: Design, is_own: Value, n: int) -> Value:
+    """Attend to the first `n` rows, the references. `is_own` keeps those from counting twice."""
+    width, heads = design.width, (design.n_heads, design.width // design.n_heads)
+    normed = x if layer.norm is None else _norm(x, layer.norm)
     pairs = _linear(normed, layer.pairs)
     queries, keys, values = (
         each.reshape(*heads).transpose(1, 0, 2)
@@ -105,18 +111,18 @@ def _between_rows(x: Value, layer: Any, design: Design, is_own: Value, n: int) -
     return x + _linear(mixed.transpose(1, 0, 2).reshape(width), layer.out)
 
 
-def _fed(x: Value, layer: Any) -> Value:
+def _fed(x: Value, layer: FeedForward) -> Value:
     up, hidden = _linear(_norm(x, layer.norm), layer.up), len(layer.up.bias) // 2
     return x + _linear(up.part(0, hidden) * up.part(hidden, None)("Relu"), layer.down)
 
 
-def _linear(x: Value, layer: Any) -> Value:
+def _linear(x: Value, layer: Linear) -> Value:
     return x @ _array(layer.weight).T + _array(layer.bias)
 
 
-def _norm(x: Value, layer: Any) -> Value:
+def _norm(x: Value, layer: Norm) -> Value:
     return x("LayerNormalization", _array(layer.scale), _array(layer.shift), epsilon=NORM_EPSILON)
 
 
-def _array(tensor: Any) -> Any:
+def _array(tensor: Tensor) -> Floats:
     return tensor.numpy(force=True)

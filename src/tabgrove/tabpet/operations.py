@@ -56,6 +56,18 @@ class Plain:
         return x * (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
 
 
+class Watching(Plain):
+    """The plain operations, which also keep every block's attention weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maps: list[Tensor] = []
+
+    def watch(self, weights: Tensor) -> Tensor:
+        self.maps.append(weights)
+        return weights
+
+
 class Fused(Plain):
     """For float32 on a CPU, and a multiple of `LANES` rows."""
 

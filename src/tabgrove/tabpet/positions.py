@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
-from tabgrove.model.bags import BagJob, predict_raw
+from tabgrove.fitting.jobs import BagJob
+from tabgrove.model.bags import predict_raw
 from tabgrove.runtime.threads import map_tasks
+from tabgrove.storage.state import State
 from tabgrove.table.schema import Schema
 from tabgrove.tabpet.graphs import ColumnGraph, learn_graph
+from tabgrove.tabpet.model import TabPETModel
+from tabgrove.tabpet.settings import USUAL_ALPHA, TabPETSettings
 from tabgrove.tabpet.spectral import graph_encodings
 
 ALPHAS = (0.0, 0.05, 0.1, 0.2, 0.5, 0.7, 1.0, 2.0, 5.0, 10.0)
-USUAL_ALPHA = 0.5
 _ROUNDS = ((10, 1), (4, 2), (2, 3))  # candidates, and their further epochs in units
 
 
@@ -26,9 +28,12 @@ _ROUNDS = ((10, 1), (4, 2), (2, 3))  # candidates, and their further epochs in u
 class Positions:
     graph: ColumnGraph | None
     encodings: Floats  # [original columns, 2k], before alpha
+    alpha_scores: dict[float, float] = field(default_factory=dict)
 
     @classmethod
-    def learn(cls, settings: Any, schema: Schema, pilot: BagJob) -> Positions:
+    def learn(
+        cls, settings: TabPETSettings, schema: Schema, pilot: BagJob[TabPETModel]
+    ) -> Positions:
         if settings.encoding is None:
             return cls(None, np.zeros((len(schema.columns), 0)))
         graph = settings.graph
@@ -52,32 +57,36 @@ class Positions:
             encodings = encodings.mean(axis=0) + encodings.std(axis=0) * noise
         return cls(graph, encodings)
 
-    def resolved(self) -> dict[str, Any]:
-        graph = None if self.graph is None else asdict(self.graph)
-        return {"graph": graph, "encodings": self.encodings, "k": self.encodings.shape[1] // 2}
+    def to_state(self) -> State:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: State) -> Positions:
+        graph = state["graph"] and ColumnGraph(**state["graph"])
+        return cls(graph, state["encodings"], state["alpha_scores"])
 
 
 def choose_alpha(
-    fit: Callable[[float, BagJob], Any], pilot: BagJob, unit: int
+    fit: Callable[[float, BagJob[TabPETModel]], TabPETModel], pilot: BagJob[TabPETModel], unit: int
 ) -> tuple[float, dict[float, float]]:
     """Successive halving on one bag's rows. Returns the winner, and each value's last score."""
-    valid = pilot.valid
-    assert valid is not None
-    members: dict[float, Any] = dict.fromkeys(sorted(ALPHAS, key=lambda a: abs(a - USUAL_ALPHA)))
+    if (valid := pilot.valid) is None:
+        raise InputError("alpha='auto' needs held-out rows. Give a number, or a validation.")
+    models: dict[float, TabPETModel] = {}
     scores: dict[float, float] = {}
 
     def train_on(alpha: float, epochs: int) -> None:
         job = replace(pilot, deadline=pilot.deadline.branch(f"{alpha} {epochs}"))
         if not job.deadline.passed:
-            members[alpha] = fit(
-                alpha, replace(job, previous=members[alpha], effort={"epochs": epochs})
+            models[alpha] = fit(
+                alpha, replace(job, previous=models.get(alpha), effort={"epochs": epochs})
             )
-            scores[alpha] = pilot.score(predict_raw([members[alpha]], valid.table, valid.rows))
+            scores[alpha] = pilot.score(predict_raw([models[alpha]], valid.table, valid.rows))
 
     def badness(alpha: float) -> float:
         return math.inf if math.isnan(score := scores.get(alpha, math.nan)) else -score
 
-    left = list(members)
+    left = sorted(ALPHAS, key=lambda alpha: abs(alpha - USUAL_ALPHA))
     for count, units in _ROUNDS:
         map_tasks(lambda alpha, n=unit * units: train_on(alpha, n), left[:count])  # type: ignore[misc]
         left = sorted(left[:count], key=badness)

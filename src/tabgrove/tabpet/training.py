@@ -10,7 +10,7 @@ import torch
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
-from tabgrove.model.bags import BagJob
+from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.fitting import BagRows, Schedule, arrays_of, load_arrays
@@ -19,8 +19,8 @@ from tabgrove.runtime.memory import keep_freed_memory, require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.model import TabPETModel, rows_at_once
+from tabgrove.tabpet.settings import TabPETSettings
 
-RESOLVED = ("n_blocks", "max_epochs", "patience", "batch_size", "learning_rate")
 _EPOCHS_AVERAGED = 3
 _TOKEN_RATE_MULTIPLE = 3
 _WIDE = 200  # columns
@@ -39,7 +39,7 @@ class Recipe(Schedule):
     weight_decay: float
 
     @classmethod
-    def of(cls, settings: Any, n_rows: int, n_columns: int, *, validated: bool) -> Recipe:
+    def of(cls, settings: TabPETSettings, n_rows: int, n_columns: int, validated: bool) -> Recipe:
         if settings.width % settings.n_heads:
             raise InputError(
                 f"width must be a multiple of n_heads, {settings.n_heads}; got {settings.width}."
@@ -56,15 +56,14 @@ class Recipe(Schedule):
         }
         return cls.resolve(settings, automatic)
 
-    def fit(self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob) -> TabPETModel:
+    @serial_torch()
+    def fit(
+        self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob[TabPETModel]
+    ) -> TabPETModel:
         keep_freed_memory()
-        with serial_torch():
-            return self._fit(alpha * encodings, side_by_side, job)
-
-    def _fit(self, encodings: Floats, side_by_side: int, job: BagJob) -> TabPETModel:
         start, loss, rows = job.previous, loss_for(job.task), BagRows.of(self, job, job.previous)
         encoder, inputs, device, rng = rows.encoder, rows.inputs, rows.device, rows.rng
-        design = start.design if start else self._design(encoder, inputs, encodings, job)
+        design = start.design if start else self._design(encoder, inputs, alpha * encodings, job)
         fused = self.fused and device.type == "cpu"
         if device.type == "cpu":
             needed = (
@@ -89,7 +88,7 @@ class Recipe(Schedule):
         return TabPETModel(encoder, design, arrays_of(network), {"epochs": epochs})
 
     def _design(
-        self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: BagJob
+        self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: BagJob[TabPETModel]
     ) -> Design:
         lookups = encoder.embedding_lookups(inputs, 1, 1)
         return Design(

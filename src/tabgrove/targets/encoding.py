@@ -10,7 +10,7 @@ _PRIOR_ROWS = 10.0
 
 
 def level_means(codes: Ints, n_codes: int, targets: Floats, weight: Floats) -> Floats:
-    """[codes, targets]: each level's mean target, less the overall mean, shrunk to zero if rare."""
+    """Return each level's mean target less the overall mean, shrunk if rare: [codes, targets]."""
     weighted = (targets - np.average(targets, axis=0, weights=weight)) * weight[:, None]
     sums = np.stack([np.bincount(codes, column, n_codes) for column in weighted.T], axis=1)
     return sums / (np.bincount(codes, weight, n_codes)[:, None] + _PRIOR_ROWS)
@@ -19,7 +19,7 @@ def level_means(codes: Ints, n_codes: int, targets: Floats, weight: Floats) -> F
 def cross_fitted_means(
     codes: Ints, n_codes: int, targets: Floats, sample: Sample, rng: np.random.Generator
 ) -> Floats:
-    """[rows, targets]: `level_means` for each row, from the other folds only."""
+    """Return `level_means` for each row, from the other folds only: [rows, targets]."""
     encoded, weight = np.zeros(targets.shape), sample.weight
     units = np.arange(len(codes)) if sample.group is None else sample.group
     folds = rng.permutation(units.max() + 1)[units] % _FOLDS
@@ -32,7 +32,7 @@ def cross_fitted_means(
 
 
 def main_targets(sample: Sample, most: int) -> Ints:
-    """The first target columns, or the commonest classes; of two classes, one says it all."""
+    """Choose the first target columns, or the commonest classes. Of two classes, one is enough."""
     if sample.y.ndim == 2:
         return np.arange(min(sample.y.shape[1], most), dtype=np.int64)
     classes = np.argsort(-np.bincount(sample.y), kind="stable").astype(np.int64)

@@ -8,7 +8,7 @@ PROBABILITY_FLOOR = 1e-15
 
 
 def log_losses(probabilities: Floats, y: Array) -> Floats:
-    """Per row. `y` holds class numbers, or for multi-label rows 0 and 1 per label."""
+    """Return each row's loss. `y` holds class numbers, or 0 and 1 for each of several labels."""
     if y.ndim == 2:
         of_truth = np.where(y == 1, probabilities, 1 - probabilities)
     else:
@@ -27,7 +27,7 @@ def poisson_deviances(predictions: Floats, y: Floats) -> Floats:
 
 
 def query_ndcgs(scores: Floats, relevance: Floats, query: Ints, top: int | None) -> Floats:
-    """NDCG of each query number, with gain 2**relevance - 1; NaN where no row is relevant.
+    """Return each query's NDCG with gain 2**relevance - 1, or NaN if no row is relevant.
 
     Rows with equal scores share their gains, so the order of the input cannot help.
     """
@@ -52,7 +52,7 @@ def query_ndcgs(scores: Floats, relevance: Floats, query: Ints, top: int | None)
 def ndcg(
     scores: Floats, relevance: Floats, query: Ints, top: int | None, weight: Floats | None = None
 ) -> float:
-    """The mean over queries that have a relevant row, each weighted by its rows' mean weight."""
+    """Average the NDCG of the queries that have a relevant row, by their rows' mean weight."""
     each = query_ndcgs(scores, relevance, query, top)
     ranked = ~np.isnan(each)
     if not ranked.any():

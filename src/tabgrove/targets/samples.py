@@ -34,23 +34,31 @@ class Sample:
         return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query, group)
 
     def thinned(self, most: int) -> Sample:
-        """At most that many rows, from all over, and always the same ones."""
+        """Return at most that many rows, drawn from all over and the same every time."""
         if len(self) <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
     def own_table(self) -> Table:
-        """These rows alone; a copy unless they are the whole table, in its order."""
+        """Return a table of these rows alone. It is a copy, unless they are the whole table."""
         is_whole = np.array_equal(self.rows, np.arange(len(self.table)))
         return self.table if is_whole else self.table.take(self.rows)
 
+    def arrays(self) -> list[Array]:
+        """Return everything that these rows consist of, for a checksum."""
+        table = self.own_table()
+        cells: Any = table.numbers
+        numbers = [cells.data, cells.indices, cells.indptr] if table.layout.sparse else [cells]
+        parts = (*numbers, table.codes, self.y, self.weight, self.group, self.query)
+        return [part for part in parts if part is not None]
+
     def weighted_rows(self) -> Sample:
-        """Without the rows whose weight is zero."""
+        """Leave out the rows whose weight is zero."""
         return self if self.weight.all() else self.take(self.weight > 0)
 
 
 def read_vector(values: Any, name: str, n_rows: int) -> RawColumn:
-    """One value per row, from any kind of series, array or list."""
+    """Read one value per row, from any kind of series, array or list."""
     values = to_pandas(values)
     if not hasattr(values, "iloc") or values.ndim != 1:
         values = np.asarray(values, object if isinstance(values, list | tuple) else None)

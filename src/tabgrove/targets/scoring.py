@@ -15,7 +15,7 @@ from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
 
 def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
-    """A function of the sample's raw outputs; higher is better, and NaN means undefined."""
+    """Return a function that scores the sample's raw outputs. Higher is better; NaN is none."""
     if isinstance(task, Ranking) and (scoring is None or str(scoring).startswith("ndcg")):
         top, query = _ndcg_cutoff(scoring), sample.query
         assert query is not None
@@ -32,7 +32,7 @@ def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], f
 
 
 def held_out_score(task: Task, raw: Floats, sample: Sample) -> dict[str, Any]:
-    """The task's own loss beside that of a constant, to keep with the model."""
+    """Describe the task's own loss beside that of a constant, to keep with the model."""
     if len(sample) == 0:
         return {}
     names = {"softmax": "log loss", "logistic": "log loss", "squared_error": "RMSE"}
@@ -52,7 +52,7 @@ def _with_scorer(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats],
 
     def score(raw: Floats) -> float:
         predictions = task.respond(raw)
-        stand_in: Any = _Regressor(predictions)
+        stand_in: BaseEstimator = _Regressor(predictions)
         if isinstance(task, Classification):
             stand_in = _Classifier(predictions, task)
         try:

@@ -1,6 +1,7 @@
 """Which rows each bag trains on, and which rows tell it when to stop."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Protocol, TypeGuard
 
 import numpy as np
 
@@ -12,7 +13,13 @@ Split = tuple[Ints, Ints]  # training rows, held-out rows
 SINGLE_BAG_FRACTION = 0.15
 
 
-def is_splitter(value: Any) -> bool:
+class Splitter(Protocol):
+    """One of scikit-learn's cross-validators, such as `KFold`."""
+
+    def split(self, X: Array, y: Array, groups: Ints | None, /) -> Iterable[Split]: ...
+
+
+def is_splitter(value: object) -> TypeGuard[Splitter]:
     return hasattr(value, "split") and not isinstance(value, str | bytes)
 
 
@@ -58,7 +65,7 @@ def time_split(times: Floats, fraction: float, column: str | int | None) -> Spli
 
 
 def rolling_splits(times: Floats, n_splits: int, column: str | int | None) -> list[Split]:
-    """Equal stretches of the later half, each with all that came before it."""
+    """Cut the later half into equal stretches, each trained on all that came before it."""
     shares = 0.5 - 0.5 * np.arange(n_splits) / n_splits
     found = [time_split(times, share, column) for share in shares]
     later = [late for _, late in found[1:]] + [np.empty(0, int)]
@@ -67,7 +74,7 @@ def rolling_splits(times: Floats, n_splits: int, column: str | int | None) -> li
     ]
 
 
-def splitter_splits(splitter: Any, y: Array, groups: Ints | None, kept: Ints) -> list[Split]:
+def splitter_splits(splitter: Splitter, y: Array, groups: Ints | None, kept: Ints) -> list[Split]:
     """Ask a scikit-learn splitter about all rows, then renumber for the `kept` ones."""
     labels = y[:, 0] if y.shape[1:] == (1,) else y
     try:
@@ -84,7 +91,7 @@ def splitter_splits(splitter: Any, y: Array, groups: Ints | None, kept: Ints) ->
 
 
 def _spread(strata: Ints, rng: np.random.Generator) -> Floats:
-    """Places in [0, 1), evenly spaced within each stratum."""
+    """Give each row a place in [0, 1), evenly spaced within its stratum."""
     sizes = np.bincount(strata)
     order = rng.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]

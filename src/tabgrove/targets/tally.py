@@ -32,7 +32,7 @@ class Score:
     baseline: float
 
 
-class Kept(NamedTuple):
+class ScoredRows(NamedTuple):
     """The rows themselves, or a random part of very many, for what needs their order."""
 
     predictions: Floats
@@ -40,14 +40,18 @@ class Kept(NamedTuple):
     weight: Floats
     buckets: Ints
 
-    def take(self, rows: Array) -> Kept:
-        return Kept(self.predictions[rows], self.y[rows], self.weight[rows], self.buckets[rows])
+    def take(self, rows: Array) -> ScoredRows:
+        return ScoredRows(
+            self.predictions[rows], self.y[rows], self.weight[rows], self.buckets[rows]
+        )
 
 
 class Tally:
+    """Running sums of predictions against their targets, from which the scores are computed."""
+
     def __init__(self, task: Task, most_kept: int = 500_000) -> None:
         self.task, self.n_rows = task, 0
-        self.kept: Kept | None = None
+        self.kept: ScoredRows | None = None
         self._sums: list[Sums] = [{}, {}]  # the model's and the baseline's, by bucket
         self._most_kept, self._chance = most_kept // max(2, task.n_outputs) * 2, 1.0
         self._rng = np.random.default_rng(0)
@@ -55,7 +59,7 @@ class Tally:
     def add(
         self, predictions: Floats, y: Array, weight: Floats, units: Ints | None, query: Ints | None
     ) -> None:
-        """`units` number the groups alike in every call. A query must come in one call."""
+        """Count more rows. `units` number the groups alike in all calls; a query comes whole."""
         if units is None:
             numbers = self.n_rows + np.arange(len(y))
             units = np.where(numbers < _BUCKETS, numbers, self._rng.integers(_BUCKETS, size=len(y)))
@@ -64,17 +68,15 @@ class Tally:
         for sums, found in zip(self._sums, (predictions, trivial), strict=True):
             for name, term in ({"weight": 1.0} | _terms(self.task, found, y, query)).items():
                 sums[name] = sums.get(name, 0) + np.bincount(buckets, weight * term, _BUCKETS)
-        new = Kept(predictions, y, weight, buckets).take(self._rng.random(len(y)) < self._chance)
-        self.kept = (
-            new
-            if self.kept is None
-            else Kept(*map(np.concatenate, zip(self.kept, new, strict=True)))
+        new = ScoredRows(predictions, y, weight, buckets).take(
+            self._rng.random(len(y)) < self._chance
         )
+        if self.kept is not None:
+            new = ScoredRows(*map(np.concatenate, zip(self.kept, new, strict=True)))
+        self.kept = new
         while len(self.kept.y) > self._most_kept:
-            self.kept, self._chance = (
-                self.kept.take(self._rng.random(len(self.kept.y)) < 0.5),
-                self._chance / 2,
-            )
+            self.kept = self.kept.take(self._rng.random(len(self.kept.y)) < 0.5)
+            self._chance /= 2
 
     def scores(self) -> dict[str, Score]:
         if self.kept is None:
@@ -93,10 +95,8 @@ class Tally:
             )
             if isinstance(self.task, Classification) and self.task.n_outputs == 1:
                 area, n = _roc_auc(self.kept), max(100, _RESAMPLED_CELLS // len(self.kept.y))
-                drawn["roc_auc"], trivial["roc_auc"] = (
-                    np.array([area(each) for each in times[: n + 1]]),
-                    0.5,
-                )
+                drawn["roc_auc"] = np.array([area(each) for each in times[: n + 1]])
+                trivial["roc_auc"] = 0.5
         return {
             name: _score(each, float(trivial[name]))
             for name, each in drawn.items()
@@ -104,25 +104,17 @@ class Tally:
         }
 
     def lift(self) -> list[dict[str, Any]]:
-        """By tenths of the rows, likeliest first, for the positive class or else the rarest."""
+        """Describe each tenth of the rows, likeliest first, for the positive or rarest class."""
         task, kept = self.task, self.kept
         if not isinstance(task, Classification) or kept is None:
             return []
-        about = (
-            task.positive
-            if task.positive is not None
-            else 1
-            if task.n_outputs == 1
-            else int(np.argmin(task.baseline))
-        )
+        usual = 1 if task.n_outputs == 1 else int(np.argmin(task.baseline))
+        about = usual if task.positive is None else task.positive
         is_hit = kept.y[:, about] == 1 if task.multilabel else kept.y == about
         order = np.argsort(-kept.predictions[:, about], kind="stable")
-        weights, hits = (
-            np.array(
-                [each[part].sum() for part in np.array_split(order, min(_LIFT_PARTS, len(order)))]
-            )
-            for each in (kept.weight, kept.weight * is_hit)
-        )
+        parts = np.array_split(order, min(_LIFT_PARTS, len(order)))
+        weights = np.array([kept.weight[part].sum() for part in parts])
+        hits = np.array([(kept.weight[part] * is_hit[part]).sum() for part in parts])
         if not hits.any():
             return []
         rates, overall = hits / weights, hits.sum() / weights.sum()
@@ -151,7 +143,7 @@ def describe_baseline(task: Task) -> str:
 
 
 def _terms(task: Task, predictions: Floats, y: Array, query: Ints | None) -> Sums:
-    """Per row, what the metrics need the weighted sums of."""
+    """Return the per-row terms whose weighted sums the metrics need."""
     if isinstance(task, Classification):
         decided = task.decide_encoded(predictions)
         found = {
@@ -201,8 +193,8 @@ def _metrics(task: Task, sums: Sums) -> Sums:
     return found
 
 
-def _roc_auc(kept: Kept) -> Callable[[Floats], float]:
-    """Of how often each bucket is drawn. The rows are sorted once for all the resamples."""
+def _roc_auc(kept: ScoredRows) -> Callable[[Floats], float]:
+    """Return the AUC as a function of how often each bucket is drawn, sorting the rows once."""
     ranks = np.unique(kept.predictions[:, 1], return_inverse=True)[1]
 
     def area(times: Floats) -> float:

@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
+from tabgrove.storage.state import State
 from tabgrove.table.cells import is_missing, to_level
 from tabgrove.table.columns import read_numbers
 from tabgrove.table.frames import as_cells, raw_column, to_pandas
@@ -73,7 +74,7 @@ class Targets:
 
 
 class Task(ABC):
-    """A family sees encoded targets, `loss` and `n_outputs`, and returns raw outputs."""
+    """What is predicted. A family sees only encoded targets, `loss` and `n_outputs`."""
 
     kind: ClassVar[str]
     names: list[str] | None  # of the target's columns
@@ -86,26 +87,34 @@ class Task(ABC):
 
     @property
     def output_names(self) -> list[Any]:
-        """One per column of the predictions."""
+        """The name of each column of the predictions."""
         if len(self.baseline) == 1:
             return ["prediction"]
         return self.names or list(range(len(self.baseline)))
 
     @abstractmethod
     def encode(self, targets: Targets) -> Array:
-        """Class numbers [rows], or floats [rows, outputs]."""
+        """Return class numbers [rows], or floats [rows, outputs]."""
 
     @abstractmethod
     def respond(self, raw: Floats) -> Floats:
-        """Probabilities or values, [rows, outputs], in float64."""
+        """Turn raw outputs into probabilities or values, [rows, outputs], in float64."""
 
     @abstractmethod
     def error(self, predictions: Floats, sample: Sample) -> float:
-        """The weighted loss in the user's units; lower is better."""
+        """Return the weighted loss in the user's units. Lower is better."""
 
     def strata(self, y: Array) -> Ints | None:
-        """Groups of rows that every fold should share evenly."""
+        """Number the groups of rows that every fold should share evenly, if there are any."""
         return None
+
+    def to_state(self) -> State:
+        return {"kind": self.kind, **vars(self)}
+
+    @staticmethod
+    def from_state(state: State) -> Task:
+        kinds = {each.kind: each for each in (Classification, Regression, Ranking)}
+        return kinds[state["kind"]](**{name: state[name] for name in state if name != "kind"})
 
 
 @dataclass(frozen=True)
@@ -274,11 +283,8 @@ class Ranking(Regression):
         return y if self.loss == "listwise" else super().decode(y).round(9)
 
 
-TASKS: dict[str, Any] = {task.kind: task for task in (Classification, Regression, Ranking)}
-
-
 def _robust_spread(deviations: Floats, weight: Floats) -> Floats:
-    """A typical deviation that a few wild targets cannot inflate."""
+    """Return a typical deviation, which a few wild targets cannot inflate."""
     sizes = np.abs(deviations)
     typical = np.quantile(sizes, 0.7, axis=0, weights=weight, method="inverted_cdf")
     return np.where(typical > 0, typical, weight @ sizes)
@@ -296,7 +302,7 @@ def _indicators(targets: Targets) -> Floats:
 
 
 def _classes(targets: Targets) -> tuple[Array, Ints]:
-    """The sorted labels, and each row's position among them."""
+    """Return the sorted labels, and each row's position among them."""
     values, label = targets.values[:, 0], targets.label(0)
     cells = as_cells(raw_column(values, label))
     if len(missing := np.flatnonzero(cells.map(is_missing, bool))):

@@ -1,86 +1,91 @@
-"""Outer folds of a table as the user gave it, for comparing whole estimators."""
+"""Outer folds of a table, for comparing whole estimators."""
 
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from tabgrove.arrays import Ints
 from tabgrove.errors import InputError, InputWarning
-from tabgrove.fitting.rows import RowArguments
-from tabgrove.model.bags import predict_raw
+from tabgrove.estimator.internals import family_of, options_of
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows
+from tabgrove.fitting.training import begin, train
+from tabgrove.model.bags import BagModel
+from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
-from tabgrove.table.frames import to_pandas
-from tabgrove.targets import splits
+from tabgrove.table.columns import Column
+from tabgrove.table.frames import Frame, to_pandas
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.splits import Split, Splitter, random_splits, rolling_splits, splitter_splits
+from tabgrove.targets.tasks import Classification
 
 
 @dataclass(frozen=True)
 class Folds:
-    X: Any
-    vectors: dict[str, Any]  # the other arguments of `fit`
-    splits: list[splits.Split]
+    """Each fold learns from its own rows, but the whole table settles the kinds and classes."""
+
+    given: RowArguments
+    whole: TrainingRows
+    splits: list[Split]
 
     is_shared = True  # a cluster gets it once
 
     @classmethod
     def of(
-        cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        weight: Any,
-        groups: Any,
-        qid: Any,
-        cv: Any,
-        seed: int = 0,
+        cls, model: AnyEstimator, given: RowArguments, cv: int | Splitter, seed: int = 0
     ) -> Folds:
-        """Stratified, with groups and queries whole, or by time if the estimator has a column."""
-        if isinstance(X, FileTable):
+        """Make stratified folds that keep groups and queries whole, or folds by time."""
+        if isinstance(given.X, FileTable):
             raise InputError("Cross-validation needs the table in memory. Give a sample of it.")
-        given = RowArguments(X, y, weight, qid, qid if groups is None else groups)
-        with warnings.catch_warnings(action="ignore", category=InputWarning):  # a fit repeats them
-            frame = estimator._as_frame(X)
-            schema = estimator._learn_schema(frame)
-        _, table, times = given.encoded(
-            frame, schema, type(estimator).__name__, estimator.time_column
-        )
-        task, rows = estimator._read(given, table, None)
-        if splits.is_splitter(cv):
-            chosen = splits.splitter_splits(cv, rows.y, rows.group, rows.rows)
-        elif times is not None:
-            chosen = splits.rolling_splits(times, cv, estimator.time_column)
+        given = replace(given, groups=given.query) if given.groups is None else given
+        whole = read_rows(given, family_of(model), options_of(model))
+        rows = whole.everything
+        if not isinstance(cv, int | np.integer):
+            chosen = splitter_splits(cv, rows.y, rows.group, rows.rows)
+        elif whole.times is not None:
+            chosen = rolling_splits(whole.times, int(cv), model.time_column)
         else:
-            rng, strata = np.random.default_rng(seed), task.strata(rows.y)
-            chosen = splits.random_splits(
-                len(rows), cv, 1 / cv, strata=strata, groups=rows.group, rng=rng
+            rng, strata = np.random.default_rng(seed), whole.task.strata(rows.y)
+            chosen = random_splits(
+                len(rows), int(cv), 1 / cv, strata=strata, groups=rows.group, rng=rng
             )
         if not all(len(held_out) for _, held_out in chosen):
             raise InputError(f"These rows or groups are too few for cv={cv!r}. Use fewer folds.")
-        vectors = {"y": y, "sample_weight": weight, "groups": groups, "qid": qid}
-        X = pd.DataFrame(X) if isinstance(X, dict) else to_pandas(X)
-        return cls(X, {k: to_pandas(v) for k, v in vectors.items() if v is not None}, chosen)
+        return cls(given, whole, chosen)
 
-    def __len__(self) -> int:
-        return len(self.splits)
-
-    def rows(self, index: Ints) -> tuple[Any, dict[str, Any]]:
-        vectors = {name: _safe_indexing(values, index) for name, values in self.vectors.items()}
-        return _safe_indexing(self.X, index), vectors
-
-    def fit(self, model: Any, fold: int) -> Any:
-        X, vectors = self.rows(self.splits[fold][0])
+    def read(self, model: AnyEstimator, fold: int) -> tuple[TrainingRows, Sample]:
+        """Read one fold's training rows and held-out rows, as that estimator would."""
+        family, options = family_of(model), options_of(model)
+        frame = family.as_frame(self.given.X)
+        kept, held_out = (self._arguments(frame, index) for index in self.splits[fold])
         with warnings.catch_warnings(action="ignore", category=InputWarning):
-            return model.fit(X, **vectors)
+            schema = family.learn_schema(kept.X, options.column_kinds)
+            columns = list(map(_read_alike, schema.columns, self.whole.schema.columns))
+            classes = self.whole.task if isinstance(self.whole.task, Classification) else None
+            rows = read_rows(kept, family, options, replace(schema, columns=columns), classes)
+            return rows, read_rows(held_out, family, options, rows.schema, rows.task).everything
 
-    def score(self, model: Any, fold: int) -> float:
-        """By the model's `scoring`; higher is better."""
-        X, vectors = self.rows(self.splits[fold][1])
-        given = RowArguments(X, vectors["y"], vectors.get("sample_weight"), vectors.get("qid"))
-        table, score = model._scorer_on(given)
-        with model._threads():
-            return float(score(predict_raw(model._model.members, table)))
+    def _arguments(self, frame: Frame, index: Ints) -> RowArguments:
+        vectors = (self.given.y, self.given.weight, self.given.query, self.given.groups)
+        y, weight, query, groups = (
+            None if each is None else _safe_indexing(to_pandas(each), index) for each in vectors
+        )
+        return RowArguments(frame.take(index), y, weight, query, groups)
+
+
+def fit_fold(model: AnyEstimator, rows: TrainingRows) -> Fitted[BagModel]:
+    """Train with the estimator's settings on one fold's rows. The estimator stays as it is."""
+    family, options = family_of(model), options_of(model)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        return train(rows, family, options, begin(family, options))[0]
+
+
+def _read_alike(own: Column, settled: Column) -> Column:
+    """Keep a fold's own column, unless the whole table has another kind or notation for it."""
+    ways = ("kind", "decimal", "text_format")
+    is_alike = all(getattr(own, way, None) == getattr(settled, way, None) for way in ways)
+    return own if is_alike else settled

@@ -4,36 +4,55 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.utils import check_random_state, get_tags
+from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from tabgrove import settings
-from tabgrove.errors import InputError
-from tabgrove.estimator import registry
-from tabgrove.estimator.supervised import Estimator
+from tabgrove.errors import InputError, InputWarning
+from tabgrove.estimator.internals import family_of
+from tabgrove.estimator.supervised import AnyEstimator, Estimator
+from tabgrove.fitting.rows import RowArguments
+from tabgrove.model.bags import predict_raw
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
-from tabgrove.runtime.threads import count_threads
-from tabgrove.settings import FLAG, MAPPING, NONE, POSITIVE, TEXT, Rule, whole
+from tabgrove.runtime.threads import count_threads, using_cores
+from tabgrove.settings import (
+    FLAG,
+    MAPPING,
+    NONE,
+    PATH,
+    POSITIVE,
+    SEED,
+    TEXT,
+    Rule,
+    check_names,
+    check_settings,
+    setting,
+    whole,
+)
 from tabgrove.targets import splits
-from tabgrove.tune.folds import Folds
-from tabgrove.tune.spaces import SPACES
+from tabgrove.targets.scoring import make_score
+from tabgrove.tune.folds import Folds, fit_fold
 from tabgrove.tune.trials import Study
 
+if TYPE_CHECKING:
+    from optuna.trial import FrozenTrial
+
+_ESTIMATOR = Rule("one of tabgrove's estimators", lambda x: isinstance(x, Estimator))
 _REFIT_SHARE = 0.25  # of a time limit
 
 
-def _best_has(name: str) -> Callable[[Any], bool]:
+def _best_has(name: str) -> Callable[[OptunaSearch], bool]:
     return lambda search: hasattr(search.estimator, name)
 
 
@@ -62,56 +81,39 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
     verbose : int, default=1
     """
 
-    estimator: Any
-    space: Mapping[str, Any] | None = None
-    n_trials: int | None = 30
-    time_limit: float | None = None
-    cv: Any = 3
-    study: str | os.PathLike[str] | None = None
-    refit: bool = True
-    cluster: str | None = None
-    random_state: Any = None
-    verbose: int = 1
-
-    _rules: ClassVar[dict[str, Rule]] = {
-        "estimator": Rule("one of tabgrove's estimators", lambda x: isinstance(x, Estimator)),
-        "space": MAPPING | NONE,
-        "n_trials": whole(1) | NONE,
-        "time_limit": POSITIVE | NONE,
-        "cv": whole(2) | Rule("a splitter", splits.is_splitter),
-        "study": settings.PATH | NONE,
-        "refit": FLAG,
-        "cluster": TEXT | NONE,
-        "random_state": settings.SEED,
-        "verbose": whole(0) | FLAG,
-    }
+    estimator: AnyEstimator = field(metadata={"rule": _ESTIMATOR})
+    space: Mapping[str, Any] | None = setting(None, MAPPING | NONE)
+    n_trials: int | None = setting(30, whole(1) | NONE)
+    time_limit: float | None = setting(None, POSITIVE | NONE)
+    cv: int | splits.Splitter = setting(3, whole(2) | Rule("a splitter", splits.is_splitter))
+    study: str | os.PathLike[str] | None = setting(None, PATH | NONE)
+    refit: bool = setting(True, FLAG)
+    cluster: str | None = setting(None, TEXT | NONE)
+    random_state: int | np.random.RandomState | None = setting(None, SEED)
+    verbose: int = setting(1, whole(0) | FLAG)
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, qid: Any = None
     ) -> Self:
         """Sets `best_params_`, `best_score_`, `best_estimator_`, `trials_` and `study_`."""
-        settings.check_settings(self)
-        settings.check_settings(self.estimator)
+        check_settings(self)
+        check_settings(self.estimator)
         space = self._space()
         if self.time_limit is not None:
-            self.estimator._compile()
-        deadline, seed = (
-            Deadline.after(self.time_limit),
-            check_random_state(self.random_state).randint(2**31),
-        )
-        folds = Folds.of(self.estimator, X, y, sample_weight, groups, qid, self.cv)
+            family_of(self.estimator).warm_up()
+        deadline = Deadline.after(self.time_limit)
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # a fit repeats them
+            folds = Folds.of(
+                self.estimator, RowArguments(X, y, sample_weight, qid, groups), self.cv
+            )
         own = self.estimator.get_params() | {"n_jobs": None, "verbose": 0}
-        name = joblib.hash([type(self.estimator).__name__, repr(own), repr(space), folds])
-        study = Study(self.study, name, space, seed)
+        described = [type(self.estimator).__name__, repr(own), repr(space)]
+        name = joblib.hash([described, folds.whole.everything.arrays(), folds.splits])
+        study = Study(self.study, name, space, check_random_state(self.random_state).randint(2**31))
         searching = deadline.share(1 - _REFIT_SHARE * self.refit)
         with cluster.connected(self.cluster, count_threads(self.estimator.n_jobs)):
-            self.study_ = study.run(
-                partial(_score_fold, self.estimator, folds),
-                len(folds),
-                self.n_trials,
-                searching,
-                self._tell,
-            )
+            score = partial(_score_fold, self.estimator, folds)
+            self.study_ = study.run(score, len(folds.splits), self.n_trials, searching, self._tell)
             self.best_score_ = self.study_.best_value
             self.best_params_ = study.settings_of(self.study_.best_trial)
             self.trials_ = pd.DataFrame(
@@ -152,32 +154,32 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         return int(self._best.n_features_in_)
 
     @property
-    def _best(self) -> Any:
+    def _best(self) -> AnyEstimator:
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
     def _space(self) -> Mapping[str, Any]:
         if self.n_trials is None and self.time_limit is None:
             raise InputError("The search would never end. Give n_trials or time_limit.")
-        space = self.space or SPACES.get(registry.family_of(self.estimator) or "")
-        if space is None:
+        space = self.space or family_of(self.estimator).search_space
+        if not space:
             raise InputError("A blend has no settings to tune. Tune one family, or give a space.")
-        settings.with_settings(type(self.estimator), dict.fromkeys(space), "space")
+        check_names(type(self.estimator), space, "space")
         return space
 
-    def _tell(self, trial: Any) -> None:
+    def _tell(self, trial: FrozenTrial) -> None:
         if self.verbose:
             result = (
                 trial.state.name.lower() if trial.state.name != "COMPLETE" else f"{trial.value:.5g}"
             )
             print(f"Trial {trial.number}: {result}", file=sys.stderr, flush=True)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
 
 def _score_fold(
-    estimator: Any, folds: Folds, changes: dict[str, Any], fold: int, deadline: Deadline
+    estimator: AnyEstimator, folds: Folds, changes: dict[str, Any], fold: int, deadline: Deadline
 ) -> float:
     model = clone(estimator).set_params(
         **changes | {"verbose": 0, "cluster": None, "checkpoint": None}
@@ -186,4 +188,11 @@ def _score_fold(
         model.set_params(n_bags=1)
     if (seconds := deadline.seconds_left()) < (model.time_limit or np.inf):
         model.set_params(time_limit=seconds)
-    return folds.score(folds.fit(model, fold), fold)
+    check_settings(model)
+    if "column_kinds" in changes:
+        folds = replace(folds, whole=Folds.of(model, folds.given, len(folds.splits)).whole)
+    rows, sample = folds.read(model, fold)
+    fitted = fit_fold(model, rows)
+    with using_cores(model.n_jobs):
+        raw = predict_raw(fitted.bags, sample.table) / fitted.temperature
+    return make_score(model.scoring, fitted.task, sample)(raw)

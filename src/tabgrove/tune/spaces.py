@@ -1,60 +1,26 @@
-"""What is worth trying, per family.
+"""Drawing a trial's settings from a search space.
 
 A list holds choices. A pair is a range, of whole numbers if both ends are, and a third item
 "log" spaces it logarithmically.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from tabgrove.errors import InputError
+from tabgrove.fitting.family import SearchSpace
+from tabgrove.storage.state import State
 
-Space = Mapping[str, Any]
-
-SPACES: dict[str, Space] = {
-    "node": {
-        "depth": (3, 8),
-        "n_trees": (100, 800, "log"),
-        "boosting_rate": (0.02, 0.3, "log"),
-        "learning_rate": (0.002, 0.03, "log"),
-        "input_dropout": [0.0, 0.1],
-    },
-    "deep-forest": {
-        "max_features": (0.1, 1.0, "log"),
-        "min_samples_leaf": (1, 20, "log"),
-        "n_bins": [63, 255],
-    },
-    "tabnet": {
-        "n_d": (8, 96, "log"),
-        "n_steps": (2, 5),
-        "number_width": [1, 4, 8],
-        "lambda_sparse": (1e-4, 0.05, "log"),
-        "learning_rate": (0.005, 0.04, "log"),
-        "weight_decay": (0.01, 1.0, "log"),
-    },
-    "tab-pet": {
-        "width": [16, 32, 64],
-        "n_blocks": (1, 3),
-        "alpha": (0.05, 2.0, "log"),
-        "dropout": (0.0, 0.3),
-        "learning_rate": (0.001, 0.01, "log"),
-    },
-    "mlp": {
-        "width": (32, 256, "log"),
-        "n_layers": (1, 4),
-        "number_width": [0, 2, 4, 8],
-        "dropout": (0.0, 0.4),
-        "learning_rate": (0.01, 0.2, "log"),
-        "weight_decay": (0.002, 0.2, "log"),
-    },
-}
+if TYPE_CHECKING:
+    from optuna import Trial
 
 
-def suggest(trial: Any, space: Space) -> dict[str, Any]:
+def suggest(trial: Trial, space: SearchSpace) -> State:
     return {name: _one(trial, name, span) for name, span in space.items()}
 
 
-def _one(trial: Any, name: str, span: Any) -> Any:
+def _one(trial: Trial, name: str, span: object) -> object:
     match span:
         case list() if span:
             return span[trial.suggest_categorical(name, range(len(span)))]  # any object may be one

@@ -9,14 +9,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tabgrove.errors import InputError, TrainingError, needing
+from tabgrove.fitting.family import SearchSpace
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
-from tabgrove.tune.spaces import Space, suggest
+from tabgrove.tune.spaces import suggest
+
+if TYPE_CHECKING:
+    import optuna
+    from optuna.trial import FrozenTrial
 
 _RANDOM_TRIALS = 6
 
@@ -25,7 +30,7 @@ _RANDOM_TRIALS = 6
 class Study:
     journal: str | os.PathLike[str] | None
     name: str
-    space: Space
+    space: SearchSpace
     seed: int
 
     def run(
@@ -34,8 +39,8 @@ class Study:
         n_folds: int,
         n_trials: int | None,
         deadline: Deadline,
-        tell: Callable[[Any], None],
-    ) -> Any:
+        tell: Callable[[FrozenTrial], None],
+    ) -> optuna.Study:
         """Until the study has that many trials, earlier ones included. The first has no changes."""
         study, lock = self._open(), threading.Lock()
         done = [each for each in study.trials if each.state.name in ("COMPLETE", "PRUNED")]
@@ -79,7 +84,7 @@ class Study:
             raise TrainingError("No trial gave a score. Narrow the space, or raise time_limit.")
         return study
 
-    def _open(self) -> Any:
+    def _open(self) -> optuna.Study:
         optuna, storage = _optuna(), None
         if self.journal is not None:
             journals = optuna.storages.journal
@@ -106,7 +111,7 @@ class Study:
         study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
         return study
 
-    def settings_of(self, trial: Any) -> dict[str, Any]:
+    def settings_of(self, trial: FrozenTrial) -> dict[str, Any]:
         return {
             name: self.space[name][value] if isinstance(self.space[name], list) else value
             for name, value in trial.params.items()

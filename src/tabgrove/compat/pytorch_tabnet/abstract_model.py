@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,12 +23,12 @@ from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.fitting import arrays_of, load_arrays
 from tabgrove.neural.lookup import Lookups
 from tabgrove.runtime.threads import count_threads, map_tasks, thread_budget
-from tabgrove.settings import Rule, whole
+from tabgrove.settings import UP_TO_ONE, one_of, setting, whole
 from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Body, Encoder
 from tabgrove.tabnet.recipe import frozen
-from tabgrove.tabnet.settings import Architecture, mask_entries
+from tabgrove.tabnet.settings import mask_entries
 
 _CHUNK = 2048
 _NAME = "pytorch_tabnet."
@@ -38,17 +38,17 @@ _NAME = "pytorch_tabnet."
 class TabModel(BaseEstimator, ABC):
     """The settings mean what they do in pytorch-tabnet. `network` is the torch module."""
 
-    n_d: int = 8
-    n_a: int = 8
-    n_steps: int = 3
+    n_d: int = setting(8, whole(1))
+    n_a: int = setting(8, whole(1))
+    n_steps: int = setting(3, whole(1, 1000))
     gamma: float = 1.3
     cat_idxs: list[int] = field(default_factory=list)
     cat_dims: list[int] = field(default_factory=list)
     cat_emb_dim: int | list[int] = 1
-    n_independent: int = 2
-    n_shared: int = 2
+    n_independent: int = setting(2, whole(0, 1000))
+    n_shared: int = setting(2, whole(0, 1000))
     epsilon: float = 1e-15
-    momentum: float = 0.02
+    momentum: float = setting(0.02, UP_TO_ONE)
     lambda_sparse: float = 1e-3
     seed: int = 0
     clip_value: float | None = 1
@@ -57,7 +57,7 @@ class TabModel(BaseEstimator, ABC):
     optimizer_params: dict[str, Any] = field(default_factory=lambda: {"lr": 0.02})
     scheduler_fn: Any = None
     scheduler_params: dict[str, Any] = field(default_factory=dict)
-    mask_type: str = "sparsemax"
+    mask_type: str = setting("sparsemax", one_of("entmax", "sparsemax"))
     input_dim: int | None = None
     output_dim: Any = None
     device_name: str = "auto"
@@ -65,10 +65,6 @@ class TabModel(BaseEstimator, ABC):
     n_indep_decoder: int = 1
     grouped_features: list[list[int]] = field(default_factory=list)
 
-    _rules: ClassVar[dict[str, Rule]] = {"n_d": whole(1), "n_a": whole(1)} | {
-        name: Architecture._rules[name]
-        for name in ("n_steps", "n_shared", "n_independent", "mask_type", "momentum")
-    }
     virtual_batch_size = 128
     preds_mapper = None
 

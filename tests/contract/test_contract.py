@@ -209,12 +209,19 @@ def test_help_describes_every_setting(classifier, regressor):
         assert set(", ".join(described).split(", ")) == set(model.get_params())
 
 
-def test_a_failed_fit_leaves_the_earlier_model_whole(classifier):
-    model = classifier().fit(X, LABELS)
-    before = model.predict_proba(X_NEW)
-    with pytest.raises(InputError):
-        model.fit(X[["size"]], ["same"] * 400)
+@pytest.mark.filterwarnings("ignore:.*It was left out")
+def test_a_fit_that_fails_in_training_leaves_the_earlier_model_whole(classifier):
+    model, scores = classifier(n_jobs=1).fit(X, LABELS), []
+    before, attributes = model.predict_proba(X_NEW), dict(vars(model))
+
+    def fail_after_a_score(*_, **__):
+        scores.append(0.0)
+        return scores[0] if len(scores) == 1 else 1 / 0
+
+    with pytest.raises(ZeroDivisionError):
+        model.set_params(scoring=fail_after_a_score).fit(X[["size"]], X["colour"])
     assert_array_equal(model.predict_proba(X_NEW), before)
+    assert [name for name in attributes if vars(model)[name] is not attributes[name]] == ["scoring"]
 
 
 def test_verbose_zero_is_silent_and_progress_goes_to_standard_error(classifier, capfd):

@@ -67,7 +67,7 @@ def test_each_kind_of_validation_holds_out_the_right_rows(regressor):
     assert held_out(regressor(n_bags=4).fit(X, SIGNAL)).all()
     assert held_out(regressor(n_bags=1, validation=0.25).fit(X, SIGNAL)).sum() == 100
     unvalidated = regressor(validation=None).fit(X, SIGNAL)
-    assert_array_equal(held_out(unvalidated), unvalidated._validates_itself)
+    assert_array_equal(held_out(unvalidated), unvalidated._family().validates_itself)
 
     late = regressor(n_bags="auto", validation=TimeSeriesSplit(3)).fit(X, SIGNAL)
     assert late.n_bags_ == 3

@@ -1,0 +1,161 @@
+"""The blend as a family, which is composed of the others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.auto.blend import Blend, BlendRecord
+from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
+from tabgrove.auto.search import Search
+from tabgrove.errors import InputError
+from tabgrove.estimator.internals import family_of
+from tabgrove.estimator.loading import estimator_for, family_named
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.fitting.family import Family, FitPlan, Fitter, View
+from tabgrove.fitting.options import FitOptions
+from tabgrove.fitting.validation import Validation
+from tabgrove.model.bags import BagModel
+from tabgrove.model.fitted import Fitted, parted
+from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import Deadline, Ledger
+from tabgrove.runtime.threads import count_threads
+from tabgrove.settings import check_names, check_settings
+from tabgrove.storage.state import State
+from tabgrove.table.schema import listing
+from tabgrove.table.table import Table
+
+if TYPE_CHECKING:
+    from tabgrove.export.columns import RowValues
+    from tabgrove.export.graph import Value
+
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 0.2  # for blending and calibration
+
+
+@dataclass
+class AutoFamily(Family[Blend]):
+    members: Sequence[str | Mapping[str, Any]] | Literal["auto"]
+    replay: Mapping[str, Any] | None
+    time_limit: float | None
+    task: str
+    shared: State  # the blend's settings that every member gets too
+
+    load_model = staticmethod(Blend.from_state)
+    load_findings = staticmethod(BlendRecord.from_state)
+
+    def prepare(self, options: FitOptions) -> None:
+        for candidate in self._portfolio(0, 1, 1.0).all:
+            check_settings(self._estimator(candidate.family, candidate.settings))
+
+    def warm_up(self) -> None:
+        for candidate in self._portfolio(0, 1, 1.0).all:
+            family_of(self._estimator(candidate.family, candidate.settings)).warm_up()
+
+    def start_clock(self, time_limit: float | None) -> Deadline:
+        if self.replay is not None:
+            return Deadline(ledger=Ledger(self.replay["clock"], int(self.replay["seed"])))
+        return Deadline.after(time_limit, Ledger({}))
+
+    def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
+        if not validation.bags_are_free:
+            return validation
+        if validation.times is not None:  # every bag has the same rows
+            return replace(validation, n_bags=2)
+        seconds, cores = self._budget()
+        n_folds, share = count_folds(n_rows, seconds * cores, cores)
+        is_short = validation.setting == "auto" and share is not None and share * n_rows < 50_000
+        return replace(
+            validation, n_bags=n_folds, setting=share if is_short else validation.setting
+        )
+
+    def fitter(self, plan: FitPlan[Blend]) -> Fitter[Blend]:
+        seconds, cores = self._budget()
+        deadline = plan.resources.deadline.share(1 - _CLOSING_SHARE)
+        deadline = deadline.earlier(min(_CLOSING_SECONDS, seconds / 10))
+
+        def family_for(candidate: Candidate, seconds_left: float) -> Family[Any]:
+            settings = candidate.sized(seconds_left * cores, plan)
+            return family_of(self._estimator(candidate.family, settings))
+
+        plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
+        search = Search(
+            plan, family_for, self.shared["scoring"], self.shared.get("calibrate", False)
+        )
+        search.train(self._portfolio(len(plan.train), len(plan.schema.columns), seconds * cores))
+        bags, fit_again = search.blend()
+        assert deadline.ledger is not None
+        limit = None if seconds == math.inf else seconds
+        work = {"time_limit": limit, "cores": cores, "clock": deadline.ledger.pages}
+        record = BlendRecord(search.leaderboard(), search.kept(), work)
+        return Fitter(fit_again, findings=record, finished=bags)
+
+    def attributes(self, fitted: Fitted[Blend]) -> State:
+        record = _record_of(fitted)
+        board = pd.DataFrame(record.leaderboard).set_index("member")
+        return fitted.resolved | {
+            "leaderboard": board,
+            "work": {"seed": fitted.seed, **record.work},
+        }
+
+    @staticmethod
+    def to_onnx(model: Blend, rows: RowValues) -> Value:
+        parts = [family_named(p.family).to_onnx(p.member, rows) * p.factor for p in model.parts]
+        return sum(parts[1:], parts[0])
+
+    def views(self, fitted: Fitted[Blend], table: Table) -> Iterator[View]:
+        """Yield the views of the member with the most weight, among those that have any."""
+        weights = self.attributes(fitted)["leaderboard"].query("weight > 0")["weight"]
+        for name in weights.sort_values(ascending=False, kind="stable").index:
+            estimator, own = self.member(fitted, name)
+            if found := list(family_of(estimator).views(own, table)):
+                return iter(found)
+        return iter(())
+
+    def member(self, fitted: Fitted[Blend], name: str) -> tuple[AnyEstimator, Fitted[BagModel]]:
+        """Return an unfitted estimator with one member's settings, and what that member learned."""
+        if name not in (kept := _record_of(fitted).kept):
+            raise InputError(f"The blend has no member {name!r}. It kept {listing(list(kept))}.")
+        about = kept[name]
+        bags = [part.member for blend in fitted.bags for part in blend.parts if part.name == name]
+        resolved, findings = parted(about.resolved, family_named(about.family))
+        lines = np.flatnonzero(np.array(fitted.history.get("member", [])) == name)
+        blend: Fitted[BagModel] = fitted
+        own = replace(
+            blend,
+            bags=bags,
+            temperature=about.temperature,
+            importances=about.importances,
+            history={k: [values[i] for i in lines] for k, values in fitted.history.items()},
+            resolved={"n_bags": len(bags), **resolved},
+            findings=findings,
+            intervals=[],
+            score={},
+        )
+        return self._estimator(about.family, about.settings), own
+
+    def _budget(self) -> tuple[float, int]:
+        """Return the seconds and the cores that the fit is planned for."""
+        if self.replay is not None:
+            return self.replay["time_limit"] or math.inf, self.replay["cores"]
+        remote = cluster.current()
+        cores = remote.n_cores if remote else count_threads(self.shared["n_jobs"])
+        return self.time_limit or math.inf, cores
+
+    def _portfolio(self, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:
+        if self.members == "auto":
+            return Portfolio.automatic(n_rows, n_columns, core_seconds)
+        return Portfolio.given(self.members)
+
+    def _estimator(self, family: str, settings: Mapping[str, Any]) -> AnyEstimator:
+        check_names(kind := estimator_for(family, self.task), settings, "members")
+        return kind(**self.shared | dict(settings))
+
+
+def _record_of(fitted: Fitted[Blend]) -> BlendRecord:
+    assert isinstance(fitted.findings, BlendRecord)
+    return fitted.findings

@@ -1,0 +1,104 @@
+"""What a family must provide, and what it is told in return."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol
+
+from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
+from tabgrove.fitting.options import FitOptions
+from tabgrove.fitting.rows import ColumnReader
+from tabgrove.fitting.validation import Validation
+from tabgrove.model.bags import Model
+from tabgrove.model.fitted import Findings, Fitted, Loader
+from tabgrove.runtime.clock import Deadline
+from tabgrove.storage.state import State
+from tabgrove.table.schema import Schema
+from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample
+
+if TYPE_CHECKING:  # these need optional packages
+    from tabgrove.export.columns import RowValues
+    from tabgrove.export.graph import Value
+
+# By setting: a list of choices, (low, high) or (low, high, "log").
+SearchSpace = Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class FitPlan(Generic[Model]):
+    """What a family knows before its bags are fitted."""
+
+    schema: Schema
+    train: Sample  # all rows with any weight
+    jobs: list[BagJob[Model]]
+    pilot: BagJob[Model]  # the first job with a deadline of its own, for work that all bags share
+    resources: Resources
+    previous: Fitted[Model] | None = None  # for a warm start
+
+    @property
+    def validated(self) -> bool:
+        return any(job.valid is not None for job in self.jobs)
+
+
+@dataclass(frozen=True)
+class Fitter(Generic[Model]):
+    """A family's answer to a plan: the function that fits one bag, from any thread or machine."""
+
+    fit_bag: FitBag[Model]
+    resolved: State = field(default_factory=dict)  # what each "auto" setting came to
+    findings: Findings | None = None
+    finished: list[BagResult[Model]] | None = None  # if the family has fitted the jobs itself
+
+
+class View(NamedTuple):
+    """A plot for the report, with words on how to read it."""
+
+    title: str
+    words: str
+    draw: Callable[..., object]  # takes matplotlib's axes as `ax`
+    height: float = 3.0  # inches
+
+
+class Family(ColumnReader, Loader[Model], Protocol[Model]):
+    """A method of learning, with its own settings. Only the abstract methods must be written."""
+
+    search_space: ClassVar[SearchSpace] = {}
+    validates_itself: ClassVar[bool] = False  # its bags come back `SelfValidated`
+
+    @abstractmethod
+    def fitter(self, plan: FitPlan[Model]) -> Fitter[Model]:
+        """Resolve the settings, and do any work that all bags share."""
+
+    @staticmethod
+    @abstractmethod
+    def to_onnx(model: Model, rows: RowValues) -> Value:
+        """Add the raw outputs of one bag to an ONNX graph."""
+
+    def prepare(self, options: FitOptions) -> None:
+        """Refuse settings that cannot work, and import what is slow, before the clock starts."""
+        return
+
+    def warm_up(self) -> None:
+        """Load or compile the kernels, so that this does not eat into a time limit."""
+        return
+
+    def start_clock(self, time_limit: float | None) -> Deadline:
+        return Deadline.after(time_limit)
+
+    def default_bags(self, n_rows: int) -> int:
+        return 1
+
+    def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
+        """Return the folds to use in place of those that the options ask for."""
+        return validation
+
+    def attributes(self, fitted: Fitted[Model]) -> State:
+        """Return what the estimator shows of a fit. Each name gets a trailing underscore."""
+        return fitted.resolved
+
+    def views(self, fitted: Fitted[Model], table: Table) -> Iterator[View]:
+        """Yield the family's own plots of a model at work on some rows."""
+        return iter(())

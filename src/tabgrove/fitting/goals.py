@@ -1,0 +1,150 @@
+"""What an estimator asks for: its kind of task, and the last step of a fit for that task."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats
+from tabgrove.errors import InputError
+from tabgrove.model.bags import Model
+from tabgrove.model.calibration import fit_temperature
+from tabgrove.model.decisions import tuned_threshold
+from tabgrove.model.fitted import Fitted
+from tabgrove.model.intervals import Intervals
+from tabgrove.settings import NOT_NEGATIVE
+from tabgrove.table.cells import to_level
+from tabgrove.table.schema import listing
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Classification, Ranking, Regression, Targets, Task
+
+
+class Goal(ABC):
+    """The settings of a task, before its targets have been seen."""
+
+    seconds_to_finish: ClassVar[float] = 0  # kept back from a time limit
+
+    @abstractmethod
+    def learn_task(self, targets: Targets, weight: Floats) -> Task: ...
+
+    def class_weights(self, task: Task, y: Array) -> Floats | float:
+        """Return the factor of each row's weight."""
+        return 1.0
+
+    def check(self, task: Task, *, holds_out: bool) -> None:
+        """Refuse, before any training, what `finish` could not do."""
+        return
+
+    def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
+        """Add to the model what is learned from the raw outputs for the held-out rows."""
+        return fitted
+
+
+@dataclass(frozen=True)
+class ClassificationGoal(Goal):
+    class_weight: Mapping[Hashable, float] | str | None
+    calibrate: bool
+    threshold: float | str | Mapping[str, float] | None
+    positive_class: Hashable
+
+    def learn_task(self, targets: Targets, weight: Floats) -> Task:
+        return Classification.learn(targets, weight)
+
+    def class_weights(self, task: Task, y: Array) -> Floats | float:
+        assert isinstance(task, Classification)
+        if self.class_weight is None:
+            return 1.0
+        if task.multilabel:
+            raise InputError(
+                "class_weight does not apply to multi-label targets. Use sample_weight."
+            )
+        if not isinstance(self.class_weight, Mapping):
+            return np.asarray(1 / np.where(task.baseline > 0, task.baseline, 1)[y])
+        labels = [to_level(label) for label in task.classes.tolist()]
+        given = {to_level(label): weight for label, weight in self.class_weight.items()}
+        for label, weight in given.items():
+            # A fold of an outer search may lack a rare class, so that alone is no mistake.
+            if label not in labels and not set(labels) <= set(given):
+                raise InputError(
+                    f"class_weight names {label!r}, but the classes are {listing(labels)}."
+                )
+            if not NOT_NEGATIVE.accepts(weight):
+                raise InputError(
+                    f"class_weight for {label!r} must be {NOT_NEGATIVE.wanted}; got {weight!r}."
+                )
+        return np.array([given.get(label, 1.0) for label in labels], float)[y]
+
+    def check(self, task: Task, *, holds_out: bool) -> None:
+        self._positive(task)
+        if isinstance(self.threshold, str | Mapping) and not holds_out:
+            raise InputError(
+                "A threshold is tuned on held-out rows. Give a number, or a validation."
+            )
+
+    def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
+        """Calibrate the probabilities, and then set the thresholds."""
+        task, positive, thresholds = fitted.task, self._positive(fitted.task), None
+        assert isinstance(task, Classification)
+        calibrates = self.calibrate and len(held_out) > 0
+        temperature = fit_temperature(task, raw, held_out) if calibrates else 1.0
+        if self.threshold is not None:
+            chances = task.respond(raw / temperature)
+            truth = held_out.y == 1 if task.multilabel else held_out.y[:, None] == positive
+            chances = chances if task.multilabel else chances[:, positive, None]
+            thresholds = [
+                tuned_threshold(self.threshold, own, is_positive, held_out.weight)
+                if isinstance(self.threshold, str | Mapping)
+                else float(self.threshold)
+                for own, is_positive in zip(chances.T, truth.T, strict=True)
+            ]
+        task = replace(task, positive=positive, thresholds=thresholds)
+        return replace(fitted, task=task, temperature=temperature)
+
+    def _positive(self, task: Task) -> int | None:
+        assert isinstance(task, Classification)
+        labels = [to_level(label) for label in task.classes.tolist()]
+        if task.multilabel and self.positive_class is not None:
+            raise InputError("positive_class does not apply to multi-label targets. Leave it out.")
+        if task.multilabel or (self.threshold is None and self.positive_class is None):
+            return None
+        if self.positive_class is None and len(labels) == 2:
+            return 1
+        if self.positive_class is None or to_level(self.positive_class) not in labels:
+            raise InputError(
+                f"positive_class must be one of {listing(labels)}; got {self.positive_class!r}."
+            )
+        return labels.index(to_level(self.positive_class))
+
+
+@dataclass(frozen=True)
+class RegressionGoal(Goal):
+    loss: str = "squared_error"
+    quantile: float = 0.5
+
+    seconds_to_finish: ClassVar[float] = 0.25
+
+    def learn_task(self, targets: Targets, weight: Floats) -> Task:
+        return Regression.learn(targets, weight, self.loss, self.quantile)
+
+    def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
+        """Fit the prediction intervals of each target."""
+        assert isinstance(fitted.task, Regression)
+        found = fitted.task.standardise(fitted.task.respond(raw))
+        intervals = [
+            Intervals.fit(held_out, own, y - own, fitted.importances, fitted.seed)
+            for own, y in zip(found.T, held_out.y.T, strict=True)
+            if len(held_out)
+        ]
+        return replace(fitted, intervals=intervals)
+
+
+@dataclass(frozen=True)
+class RankingGoal(Goal):
+    loss: str
+
+    def learn_task(self, targets: Targets, weight: Floats) -> Task:
+        return Ranking.learn(targets, weight, self.loss)

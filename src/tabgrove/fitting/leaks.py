@@ -1,0 +1,50 @@
+"""The warning about a column that gives the target away."""
+
+import warnings
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import LeakWarning
+from tabgrove.table.schema import Schema
+from tabgrove.targets.samples import Sample
+
+_FEWEST_ROWS, _MOST_ROWS = 60, 2000
+_UNEXPLAINED = 0.01  # a column that leaves less than this share of the target is suspect
+
+
+def warn_of_leaks(schema: Schema, sample: Sample) -> None:
+    """Warn of each column in whose order neighbouring rows nearly always share their target."""
+    layout = schema.layout
+    if len(sample) < _FEWEST_ROWS or layout.n_columns < 2 or layout.sparse:
+        return
+    rng = np.random.default_rng(0)
+    sample = sample.take(rng.choice(len(sample), min(len(sample), _MOST_ROWS), replace=False))
+    table, y = sample.table.take(sample.rows), sample.y.reshape(len(sample), -1)[:, 0]
+    has_classes, n_values = sample.y.ndim == 1, len(np.unique(y))
+    ranks = np.unique(y, return_inverse=True)[1]
+
+    def roughness(order: Ints) -> float:
+        steps = np.abs(np.diff(ranks[order]))
+        # Any order must pass each border between two classes once.
+        return float(np.count_nonzero(steps) - n_values + 1 if has_classes else np.mean(steps**2))
+
+    by_chance = roughness(np.arange(len(y)))
+    for position, slot in schema.slots.items():
+        kind = schema.columns[position].kind
+        if kind not in ("number", "category") or by_chance < 20 * has_classes or not by_chance:
+            continue
+        cells = table.numbers[:, slot] if kind == "number" else table.codes[:, slot]
+        order = np.lexsort((cells, _level_means(cells, ranks) if kind == "category" else cells))
+        has_many_levels = kind == "category" and len(np.unique(cells)) > len(cells) / 10
+        if roughness(order) < _UNEXPLAINED * by_chance and not has_many_levels:
+            warnings.warn(
+                f"Column {schema.names[position]!r} alone all but gives the target away. If it is "
+                "not known at the time of prediction, drop it.",
+                LeakWarning,
+                stacklevel=4,
+            )
+
+
+def _level_means(codes: Array, values: Ints) -> Floats:
+    return np.asarray(np.bincount(codes, values)[codes] / np.bincount(codes)[codes])

@@ -1,0 +1,32 @@
+"""The settings of a fit that belong to no family."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from tabgrove.fitting.goals import Goal, RegressionGoal
+from tabgrove.targets.splits import Splitter
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """A frozen copy of an estimator's shared settings. `Estimator` describes them."""
+
+    name: str = "the model"  # for messages
+    goal: Goal = field(default_factory=RegressionGoal)
+    column_kinds: Mapping[str | int, str] | None = None
+    time_column: str | int | None = None
+    n_bags: int | Literal["auto"] = "auto"
+    validation: Literal["auto"] | float | Splitter | None = "auto"
+    refit: bool = False
+    scoring: str | Callable[..., float] | None = None
+    time_limit: float | None = None
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
+    checkpoint: str | os.PathLike[str] | None = None
+    cluster: str | None = None
+    identity: Mapping[str, object] = field(default_factory=dict)  # names its checkpoint's folder

@@ -1,0 +1,61 @@
+"""What the families that train by gradient share. Importing this does not import torch."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from tabgrove.arrays import Floats
+from tabgrove.errors import InputError
+from tabgrove.fitting.family import Family
+from tabgrove.fitting.options import FitOptions
+from tabgrove.fitting.validation import Validation
+from tabgrove.model.bags import BagModel
+from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.settings import TrainingSettings
+from tabgrove.runtime.clock import Deadline
+from tabgrove.table.table import Table
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class NeuralModel(BagModel, Protocol):
+    @property
+    def encoder(self) -> InputEncoder: ...
+
+    def embed(self, table: Table) -> Floats: ...
+
+
+Net = TypeVar("Net", bound=NeuralModel)
+
+
+class NeuralFamily(Family[Net]):
+    settings: TrainingSettings
+
+    @abstractmethod
+    def torch_module(self, model: Net, n_columns: int) -> nn.Module:
+        """Return a copy of one bag as a torch network."""
+
+    def prepare(self, options: FitOptions) -> None:
+        from tabgrove.neural.devices import resolve_device
+
+        resolve_device(self.settings.device)
+        is_one = options.n_bags in ("auto", 1) and not (options.checkpoint or options.cluster)
+        if self.settings.data_parallel and not is_one:
+            raise InputError(
+                "data_parallel trains one network. Leave out n_bags, checkpoint and cluster."
+            )
+
+    def start_clock(self, time_limit: float | None) -> Deadline:
+        if not self.settings.data_parallel:
+            return super().start_clock(time_limit)
+        from tabgrove.neural import parallel
+
+        parallel.join()
+        return Deadline.after(time_limit, parallel.Agreement({}))
+
+    def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
+        one_bag = replace(validation, n_bags=1, bags_are_free=False)
+        return one_bag if self.settings.data_parallel else validation

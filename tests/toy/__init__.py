@@ -1,0 +1,1 @@
+"""A family that tabgrove does not know: ridge regression. It is one folder, as any family is."""
