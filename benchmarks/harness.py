@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from protocol import Problem, load_problem
 
-from tabgrove.estimator.registry import estimator_for
+from tabgrove.estimator.loading import estimator_for
 
 Row = dict[str, Any]
 

@@ -1,7 +1,5 @@
 """What the plots share: axes, colours, and labels that stay the user's text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

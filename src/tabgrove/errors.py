@@ -1,16 +1,8 @@
 """The errors and warnings that tabgrove raises on purpose."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-__all__ = [
-    "DriftWarning",
-    "InputError",
-    "InputWarning",
-    "LeakWarning",
-    "ModelFileError",
-    "TrainingError",
-]
 
 
 class InputError(ValueError):
@@ -55,3 +47,7 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs the package {error.name}. Install it, or tabgrove with the extra "
             f"'{extra}': pip install '.[{extra}]' in its folder."
         ) from error
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)

@@ -1,7 +1,5 @@
 """The methods' layers as torch modules, for your own networks. Tensors are [rows, features]."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

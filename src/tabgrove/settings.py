@@ -1,80 +1,22 @@
-"""Rules for settings. The constructor only stores; `fit` checks them against these."""
+"""Declaring and checking settings. A constructor only stores them, and `fit` checks them."""
 
 from __future__ import annotations
 
 import inspect
-import math
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Iterable
+from dataclasses import field, fields, is_dataclass
 from difflib import get_close_matches
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, TypeVar
 
 from tabgrove.errors import InputError
+from tabgrove.rules import Rule
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Value = TypeVar("Value")
 Settings = TypeVar("Settings", bound="DataclassInstance")
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A test of a setting's value, and the words for what it accepts."""
-
-    wanted: str
-    accepts: Callable[[Any], bool]
-
-    def __or__(self, other: Rule) -> Rule:
-        return Rule(
-            f"{self.wanted}, or {other.wanted}", lambda x: self.accepts(x) or other.accepts(x)
-        )
-
-
-def whole(low: int, high: float = math.inf) -> Rule:
-    wanted = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-    return Rule(f"a whole number {wanted}", lambda x: _is(x, Integral) and low <= x <= high)
-
-
-def number(wanted: str, accepts: Callable[[float], bool]) -> Rule:
-    return Rule(f"a number {wanted}", lambda x: _is(x, Real) and math.isfinite(x) and accepts(x))
-
-
-def one_of(*options: str | None) -> Rule:
-    return Rule(
-        " or ".join(map(repr, options)), lambda x: isinstance(x, str | None) and x in options
-    )
-
-
-def list_of(wanted: str, accepts: Callable[[Any], bool], most: float = math.inf) -> Rule:
-    return Rule(
-        wanted,
-        lambda x: isinstance(x, list | tuple) and 0 < len(x) <= most and all(map(accepts, x)),
-    )
-
-
-AUTO = one_of("auto")
-NONE = one_of(None)
-FLAG = Rule("True or False", lambda x: isinstance(x, bool | np.bool_))
-POSITIVE = number("above 0", lambda x: x > 0)
-NOT_NEGATIVE = number("of 0 or more", lambda x: x >= 0)
-BELOW_ONE = number("from 0 to below 1", lambda x: 0 <= x < 1)
-UP_TO_ONE = number("above 0, up to 1", lambda x: 0 < x <= 1)
-FRACTION = number("between 0 and 1", lambda x: 0 < x < 1)
-MAPPING = Rule("a dict", lambda x: isinstance(x, Mapping))
-TEXT = Rule("text", lambda x: isinstance(x, str))
-PATH = Rule("a path", lambda x: isinstance(x, str | os.PathLike))
-JOBS = whole(1) | whole(-1024, -1) | NONE
-SEED = (
-    whole(0, 2**32 - 1)
-    | Rule("a RandomState", lambda x: isinstance(x, np.random.RandomState))
-    | NONE
-)
 
 
 def setting(default: Value, rule: Rule) -> Value:
@@ -116,7 +58,3 @@ def document_inherited(kind: type) -> None:
     entries = re.findall(r"^\S.*(?:\n .*)*", "\n".join(text[2] for text in texts), re.MULTILINE)
     if kind.__doc__ and entries and kind.__module__.startswith("tabgrove."):
         kind.__doc__ = texts[0][0] + heading + "\n".join(dict.fromkeys(entries))
-
-
-def _is(value: Any, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)

@@ -15,10 +15,7 @@ QUICK = {"n_trees": 20, "max_layers": 2, "random_state": 1, "verbose": 0}
 
 @pytest.mark.parametrize(
     "settings",
-    [
-        {"partial_mode": True, "backend": "sklearn", "bin_type": "interval"},
-        {"use_predictor": True},
-    ],
+    [{"partial_mode": True, "backend": "sklearn", "bin_type": "interval"}, {"use_predictor": True}],
 )
 def test_a_df21_script_fits_saves_and_loads(settings, tmp_path):
     model = CascadeForestClassifier(**QUICK, **settings).fit(X, Y.astype(str))

@@ -18,7 +18,7 @@ from tabgrove import (
 )
 from tabgrove.neural.entmax import entmax
 from tabgrove.node import start
-from tabgrove.node.recipe import Recipe
+from tabgrove.node.settings import Recipe
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

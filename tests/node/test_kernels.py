@@ -39,7 +39,7 @@ def output_and_gradients(layer, rows, *, fused, summed):
 def assert_twins_agree(layer, rows, summed, tolerance):
     plain = output_and_gradients(layer, rows, fused=False, summed=summed)
     for walk in (False, True):  # the kernels have two routes, and either must do
-        with mock.patch("tabgrove.node.fused.walking_pays", return_value=walk):
+        with mock.patch("tabgrove.node.buffers.walking_pays", return_value=walk):
             fused = output_and_gradients(layer, rows, fused=True, summed=summed)
         for found, expected in zip(fused, plain, strict=True):
             assert_allclose(found, expected, atol=tolerance * max(1, np.abs(expected).max()))

@@ -31,18 +31,12 @@ def page():
     ("flags", "heading"),
     [
         (f"--target answer --drop y {SMALL_NODE}", "One of NODE's trees"),
-        (
-            "--target y --drop answer --model deep-forest --set n_trees=5",
-            "The cascade's growth",
-        ),
+        ("--target y --drop answer --model deep-forest --set n_trees=5", "The cascade's growth"),
         (
             "--target y --drop answer --model tabnet --set max_epochs=9 --set n_bags=1",
             "Where TabNet looks",
         ),
-        (
-            "--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1",
-            "Attention",
-        ),
+        ("--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1", "Attention"),
     ],
 )
 def test_a_report_fits_a_phone_needs_no_network_and_keeps_names_as_text(run, page, flags, heading):

@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.estimator.supervised import Estimator
-from tabgrove.settings import POSITIVE, setting
+from tabgrove.rules import POSITIVE
+from tabgrove.settings import setting
 from toy.family import ToyFamily
 
 

@@ -1,10 +1,8 @@
 """One fold's members, and the weighted sum of their raw outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,7 +46,7 @@ class Blend:
         return {"parts": [vars(part) | {"member": part.member.to_state()} for part in self.parts]}
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Blend:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         parts = []
         for each in state["parts"]:
             require(each["family"] != "auto" and np.isfinite(each["factor"]), "a member is wrong")
@@ -81,7 +79,7 @@ class BlendRecord:
         return vars(self) | {"kept": {name: vars(about) for name, about in self.kept.items()}}
 
     @classmethod
-    def from_state(cls, state: State) -> BlendRecord:
+    def from_state(cls, state: State) -> Self:
         kept = {name: KeptMember(**about) for name, about in state["kept"].items()}
         return cls(state["leaderboard"], kept, state["work"])
 

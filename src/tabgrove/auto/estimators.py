@@ -1,7 +1,5 @@
 """The blend's estimators."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,7 +10,8 @@ from tabgrove.estimator import registry
 from tabgrove.estimator.internals import adopt
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
-from tabgrove.settings import AUTO, NONE, Rule, list_of, setting
+from tabgrove.rules import AUTO, NONE, Rule, list_of
+from tabgrove.settings import setting
 
 _PASSED_ON = ("scoring", "calibrate", "loss", "quantile", "n_jobs", "verbose")
 

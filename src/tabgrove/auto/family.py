@@ -1,11 +1,9 @@
 """The blend as a family, which is composed of the others."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,6 +15,8 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.loading import estimator_for, family_named
 from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.export.columns import RowValues
+from tabgrove.export.graph import Value
 from tabgrove.fitting.family import Family, FitPlan, Fitter, View
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
@@ -29,10 +29,6 @@ from tabgrove.settings import check_names, check_settings
 from tabgrove.storage.state import State
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table
-
-if TYPE_CHECKING:
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
 
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 0.2  # for blending and calibration
 

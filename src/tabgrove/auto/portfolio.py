@@ -1,13 +1,11 @@
 """Which members a blend tries, in what order and at what size. `docs/auto.md` lists the rules."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import seed_of
@@ -55,14 +53,14 @@ class Portfolio:
         return [*self.first, *self.later]
 
     @classmethod
-    def given(cls, members: Sequence[str | Mapping[str, Any]]) -> Portfolio:
+    def given(cls, members: Sequence[str | Mapping[str, Any]]) -> Self:
         each = [
             {"family": member} if isinstance(member, str) else dict(member) for member in members
         ]
         return cls(_named([Candidate(own.pop("family"), own) for own in each]), [])
 
     @classmethod
-    def automatic(cls, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:
+    def automatic(cls, n_rows: int, n_columns: int, core_seconds: float) -> Self:
         later = list(_LATER)
         if core_seconds == math.inf:
             later = later[: 3 if n_rows * n_columns < 50_000 else 1 if n_rows < 10_000 else 0]

@@ -1,9 +1,6 @@
 """Training the portfolio on shared folds, one member after another, and blending the best."""
 
-from __future__ import annotations
-
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +12,7 @@ from tabgrove.arrays import Floats
 from tabgrove.auto.blend import Blend, KeptMember, Part, refit
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.selection import greedy_weights
-from tabgrove.errors import InputWarning, TrainingError
+from tabgrove.errors import TrainingError, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan, Fitter
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
@@ -61,9 +58,8 @@ class Search:
         self.plan, self.jobs, self.resources = plan, plan.jobs, plan.resources
         self.family_for, self.calibrate = family_for, calibrate
         self.task, self.entries = plan.pilot.task, list[Entry]()
-        self.judged = _held_out_rows(plan.jobs).thinned(
-            max(4000, _MOST_JUDGED_CELLS // self.task.n_outputs)
-        )
+        most_judged = max(4000, _MOST_JUDGED_CELLS // self.task.n_outputs)
+        self.judged = _held_out_rows(plan.jobs).thinned(most_judged)
         self._n_weighed = 0
         self.score = make_score(scoring, self.task, self.judged)
 
@@ -92,8 +88,7 @@ class Search:
             raise next(entry.error for entry in self.entries if entry.error is not None)
         for entry in self.entries:
             if entry.error is not None:
-                message = f"{entry.candidate.name} {entry.status} It was left out."
-                warnings.warn(message, InputWarning, stacklevel=2)
+                warn(f"{entry.candidate.name} {entry.status} It was left out.")
         kept = [entry for entry in self.entries if entry.weight]
         bags = [_blended(kept, fold) for fold in range(len(kept[0].bags))]
         fitters = [

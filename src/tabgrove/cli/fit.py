@@ -4,14 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import (
-    Cluster,
-    JsonFlag,
-    ModelOut,
-    Report,
-    asks_question,
-    default_model_path,
-)
+from tabgrove.cli import options
+from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, Report, asks_question
 from tabgrove.cli.output import print_json, print_scores, print_table
 from tabgrove.estimator.registry import FAMILIES
 
@@ -63,7 +57,7 @@ def fit(
     settings = {name: value for name, value in given.items() if value is not None}
     settings |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
     question = replace(question, settings=settings | question.settings)
-    out = out or default_model_path(question)
+    out = out or options.default_model_path(question)
     trained = train_file(Request(question, out, model, test, unlabelled, preset, report))
     if trained is None:
         return

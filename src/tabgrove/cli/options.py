@@ -72,11 +72,8 @@ def data_flags(
     from tabgrove.reading.options import ReadOptions
 
     row: Any = False if header.lower() == "none" else int(header) if header.isdecimal() else header
-    return Data(
-        data,
-        ReadOptions((), sheet, table, row, separator, encoding, decimal, dates, missing or []),
-        stream,
-    )
+    options = ReadOptions((), sheet, table, row, separator, encoding, decimal, dates, missing or [])
+    return Data(data, options, stream)
 
 
 def question_flags(

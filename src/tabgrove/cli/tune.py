@@ -47,11 +47,8 @@ def tune(
     if as_json:
         print_json(found)
         return
-    untuned = (
-        ""
-        if found.default_score is None
-        else f", against {show_number(found.default_score)} untuned"
-    )
+    start = found.default_score
+    untuned = "" if start is None else f", against {show_number(start)} untuned"
     print(
         f"Best of {found.trials} trials: {show_number(found.best_score)}{untuned}. Higher is "
         "better."

@@ -1,7 +1,5 @@
 """CatBoost, XGBoost and LightGBM at their defaults, on a table as it is, for `compare`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec

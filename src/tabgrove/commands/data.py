@@ -1,20 +1,17 @@
 """A file's rows, whole or in parts, and the part that each of its columns plays."""
 
-from __future__ import annotations
-
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow.parquet
 
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, warn
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.files import read_with
@@ -40,7 +37,7 @@ class Data:
     def __str__(self) -> str:
         return "standard input" if str(self.path) == "-" else str(self.path)
 
-    def with_options(self, **changes: Any) -> Data:
+    def with_options(self, **changes: Any) -> Self:
         return replace(self, options=replace(self.options, **changes))
 
     def whole(self) -> Reading:
@@ -119,7 +116,7 @@ class Roles:
             dict.fromkeys([*self.target, *filter(None, (self.weight, self.qid, self.group))])
         )
 
-    def found_in(self, frame: pd.DataFrame) -> Roles:
+    def found_in(self, frame: pd.DataFrame) -> Self:
         """Spell each name as the frame does."""
         single = {role: getattr(self, role) for role in ("weight", "qid", "group")}
         found: dict[str, Any] = {
@@ -162,5 +159,4 @@ def report_unlabelled(n_rows: int, n_labelled: int, roles: Roles, data: Data) ->
     if n_labelled == 0:
         raise InputError(f"no row has a value for {', '.join(map(repr, roles.target))}.")
     if n_labelled < n_rows:
-        message = f"{data}: left out {n_rows - n_labelled:,} row(s) that have no target."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{data}: left out {n_rows - n_labelled:,} row(s) that have no target.")

@@ -1,7 +1,5 @@
 """The `evaluate` command: scoring a model on labelled rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Array, Floats
 from tabgrove.commands.applying import load_predictor, predicted
 from tabgrove.commands.data import Data, Roles, blaming, column_named, report_unlabelled
 from tabgrove.errors import InputError
@@ -152,6 +150,6 @@ def _scored_columns(
     return [predictions, y, weight, units, query]
 
 
-def _add(tally: Tally, columns: list[Any], rows: Any) -> None:
+def _add(tally: Tally, columns: list[Any], rows: Array) -> None:
     if rows.any():
         tally.add(*(None if each is None else each[rows] for each in columns))  # type: ignore[arg-type]

@@ -5,13 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tabgrove.commands.applying import (
-    encoded,
-    inputs_of,
-    kept_columns,
-    load_predictor,
-    side_by_side,
-)
+from tabgrove.commands import applying
+from tabgrove.commands.applying import encoded, kept_columns, load_predictor, side_by_side
 from tabgrove.commands.data import Data, blaming
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of
@@ -37,7 +32,7 @@ def explain_file(
         output = outputs[positive]
     with blaming(data):
         for part, table in encoded(model, data.parts_for(fitted, copied=keep), keep):
-            X, kept = inputs_of(model, part.frame, keep), kept_columns(part, keep)
+            X, kept = applying.inputs_of(model, part.frame, keep), kept_columns(part, keep)
             for start in range(0, max(1, len(X)), _EXPLAINED_AT_ONCE):
                 rows = slice(start, start + _EXPLAINED_AT_ONCE)
                 with using_cores(model.n_jobs):

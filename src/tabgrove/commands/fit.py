@@ -1,7 +1,5 @@
 """The `fit` command: from a file to a saved model and its held-out score."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import time

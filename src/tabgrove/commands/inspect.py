@@ -1,7 +1,5 @@
 """The `inspect` command: how a file was understood, or what a model holds."""
 
-from __future__ import annotations
-
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path

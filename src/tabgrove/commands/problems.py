@@ -1,12 +1,10 @@
 """A file and some flags as something to learn: its inputs, its target and its task."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,14 +24,8 @@ from tabgrove.settings import check_names, check_settings
 from tabgrove.table.cells import is_missing_word, to_number
 from tabgrove.table.inference import all_readable, are_numbers
 
-TASKS = {
-    "classification": "classification",
-    "binary": "classification",
-    "multiclass": "classification",
-    "multilabel": "classification",
-    "regression": "regression",
-    "ranking": "ranking",
-}
+TASKS = dict.fromkeys(["classification", "binary", "multiclass", "multilabel"], "classification")
+TASKS |= {"regression": "regression", "ranking": "ranking"}
 _MOST_NUMBERED_CLASSES = 10
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -64,7 +56,7 @@ class Problem:
     settings: dict[str, Any]
 
     @classmethod
-    def read(cls, question: Question, *, may_stream: bool) -> Problem:
+    def read(cls, question: Question, *, may_stream: bool) -> Self:
         settings, kinds = dict(question.settings), question.settings.get("column_kinds")
         kinds = dict(kinds) if isinstance(kinds, Mapping) else {}
         words = [k for k, v in kinds.items() if isinstance(k, str) and v not in ("number", "date")]

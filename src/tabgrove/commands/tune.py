@@ -1,7 +1,5 @@
 """The `tune` command: from a file to the best settings of one family, and a model with them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

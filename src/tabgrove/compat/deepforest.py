@@ -1,7 +1,5 @@
 """The cascade forests of DF21 (`deep-forest` on PyPI). `docs/deep-forest.md` lists what differs."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from importlib import import_module
@@ -24,16 +22,8 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.base import storable_state
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.loading import load
-from tabgrove.settings import (
-    AUTO,
-    MAPPING,
-    NONE,
-    NOT_NEGATIVE,
-    check_settings,
-    one_of,
-    setting,
-    whole,
-)
+from tabgrove.rules import AUTO, MAPPING, NONE, NOT_NEGATIVE, one_of, whole
+from tabgrove.settings import check_settings, setting
 
 __all__ = ["CascadeForestClassifier", "CascadeForestRegressor"]
 

@@ -1,7 +1,5 @@
 """Generated tables whose truth is known."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,10 +1,8 @@
 """Numbers to bins of one byte. A bin stands for a value, and a number goes to the nearest."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
@@ -50,7 +48,7 @@ class Binner:
     centres: Floats  # float32
 
     @classmethod
-    def fit(cls, values: Floats, binning: Binning, *, mirror: bool = True) -> Binner:
+    def fit(cls, values: Floats, binning: Binning, *, mirror: bool = True) -> Self:
         """`values` is float32 [rows, columns]. Without `mirror`, a column is one feature."""
         if len(values) > _SAMPLE:
             rows = np.sort(np.random.default_rng(0).choice(len(values), _SAMPLE, replace=False))
@@ -111,7 +109,7 @@ class Binner:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, n_columns: int) -> Binner:
+    def from_state(cls, state: State, n_columns: int) -> Self:
         columns = checked(state["columns"], np.int32, None)
         binner = cls(
             columns,
@@ -138,7 +136,7 @@ class SparseBinner:
     steps: Floats
 
     @classmethod
-    def fit(cls, matrix: Any, binning: Binning) -> SparseBinner:
+    def fit(cls, matrix: Any, binning: Binning) -> Self:
         _, keys, logs = _entries(matrix)
         keys, features = np.unique(keys, return_inverse=True)
         lows, highs = (np.full(len(keys), bound, np.float32) for bound in (np.inf, -np.inf))
@@ -173,7 +171,7 @@ class SparseBinner:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, n_columns: int) -> SparseBinner:
+    def from_state(cls, state: State, n_columns: int) -> Self:
         keys = checked(state["keys"], np.int64, None)
         require_indices(keys, 3 * n_columns)
         return cls(

@@ -1,11 +1,9 @@
 """The fitted cascade, and how rows pass through its levels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -71,7 +69,7 @@ class Level:
         }
 
     @classmethod
-    def from_state(cls, state: State, width: int, n_before: int, size: int) -> Level:
+    def from_state(cls, state: State, width: int, n_before: int, size: int) -> Self:
         binner = Binner.from_state(state["binner"], n_before * size) if n_before else None
         width += 0 if binner is None else len(binner)
         forests = [
@@ -98,7 +96,7 @@ class Flow:
     n_levels: int = 0
 
     @classmethod
-    def start(cls, encoder: Encoder, grains: list[Columns], size: int) -> Flow:
+    def start(cls, encoder: Encoder, grains: list[Columns], size: int) -> Self:
         n_rows = len(grains[0])
         result, vectors = np.zeros((n_rows, size), np.float32), np.zeros((n_rows, 0, size))
         return cls(encoder, grains, result, np.arange(n_rows), vectors)
@@ -107,7 +105,7 @@ class Flow:
     def flat_vectors(self) -> Floats:
         return self.vectors.reshape(len(self.rows), self.vectors.shape[1] * self.vectors.shape[2])
 
-    def screened(self, confidence: float | None) -> Flow:
+    def screened(self, confidence: float | None) -> Self:
         if confidence is None:
             return self
         unsure = self.result[self.rows].max(axis=1) < confidence
@@ -128,14 +126,14 @@ class Flow:
         columns = grain if binner is None else grain.after(binner.transform(self.flat_vectors))
         return Inputs(columns, values)
 
-    def past(self, level: Level, vectors: Floats) -> Flow:
+    def past(self, level: Level, vectors: Floats) -> Self:
         if level.corrects:
             vectors = vectors + self.result[self.rows, None]
         result = self.result.copy()
         result[self.rows] = sum(weight * vectors[:, i] for i, weight in enumerate(level.weights))
         return replace(self, result=result, vectors=vectors, n_levels=self.n_levels + 1)
 
-    def through(self, level: Level) -> Flow:
+    def through(self, level: Level) -> Self:
         flow = self.screened(level.screen)
         return flow.past(level, level.vectors(flow.inputs(level.binner)))
 
@@ -182,7 +180,7 @@ class Cascade:
         }
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Cascade:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         size, link = state["vector_size"], state["link"]
         require(size == n_outputs or (size, n_outputs, link) == (2, 1, "logit"), "outputs differ")
         require(link in (None, "log", "logit") and state["floor"] > 0, "its link is unknown")

@@ -1,9 +1,7 @@
 """A table as binned features. A category's levels are put in order by their mean targets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +11,7 @@ from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
 from tabgrove.deepforest.instances import Columns
 from tabgrove.storage.state import State, checked
 from tabgrove.table.table import Layout, Table
-from tabgrove.targets.encoding import (
-    cross_fitted_means,
-    level_means,
-    main_targets,
-    target_columns,
-)
+from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
 from tabgrove.targets.samples import Sample
 
 _MOST_TARGETS = 32
@@ -37,7 +30,7 @@ class TableEncoder:
     n_grains = 1
 
     @classmethod
-    def fit(cls, sample: Sample, binning: Binning, seed: int) -> tuple[TableEncoder, list[Columns]]:
+    def fit(cls, sample: Sample, binning: Binning, seed: int) -> tuple[Self, list[Columns]]:
         table, rng = sample.own_table(), np.random.default_rng(seed)
         found = [_level_scores(sample, slot, rng) for slot in range(table.codes.shape[1])]
         row_scores = _side_by_side(len(table), [rows for _, rows in found])
@@ -88,7 +81,7 @@ class TableEncoder:
         }
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout) -> TableEncoder:
+    def from_state(cls, state: State, layout: Layout) -> Self:
         pairs = zip(state["scores"], layout.n_codes, strict=True)
         scores = [checked(each, np.float32, n_codes, None) for each, n_codes in pairs]
         kind = SparseBinner if layout.sparse else Binner

@@ -1,7 +1,5 @@
 """Deep Forest's estimators."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,12 +10,9 @@ from tabgrove.deepforest.recipe import LevelRules
 from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.estimator.supervised import Estimator
+from tabgrove.rules import FLAG
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import (
-    FLAG,
-    picked,
-    setting,
-)
+from tabgrove.settings import picked, setting
 
 _PAPER = {
     "forests": ["random", "random", "completely-random", "completely-random"],

@@ -1,17 +1,16 @@
 """Deep Forest as a family."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 from scipy import sparse
 
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.images import flattened, with_shared_scales
+from tabgrove.deepforest.onnx import raw_outputs
 from tabgrove.deepforest.recipe import LevelRules, Recipe
 from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.deepforest.training import fit_bag
@@ -23,10 +22,6 @@ from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 
-if TYPE_CHECKING:
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
-
 _MOST_FILLED = 0.1  # a sparse matrix with more of its cells filled is made dense
 
 
@@ -37,6 +32,7 @@ class DeepForestFamily(Family[Cascade]):
 
     validates_itself: ClassVar[bool] = True
     load_model = staticmethod(Cascade.from_state)
+    to_onnx = staticmethod(raw_outputs)
     search_space: ClassVar[SearchSpace] = {
         "max_features": (0.1, 1.0, "log"),
         "min_samples_leaf": (1, 20, "log"),
@@ -67,12 +63,6 @@ class DeepForestFamily(Family[Cascade]):
 
     def attributes(self, fitted: Fitted[Cascade]) -> State:
         return fitted.resolved | {"n_levels": max(bag.effort["levels"] for bag in fitted.bags)}
-
-    @staticmethod
-    def to_onnx(model: Cascade, rows: RowValues) -> Value:
-        from tabgrove.deepforest.onnx import raw_outputs
-
-        return raw_outputs(model, rows)
 
     def views(self, fitted: Fitted[Cascade], table: Table) -> Iterator[View]:
         from tabgrove.deepforest.plots import draw_growth

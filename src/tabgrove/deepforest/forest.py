@@ -1,12 +1,10 @@
 """One forest: growing it on all cores, and the class vectors that it gives."""
 
-from __future__ import annotations
-
 import math
 import threading
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -87,7 +85,7 @@ class Forest:
         holdout: Holdout,
         seed: int,
         deadline: Deadline,
-    ) -> Forest:
+    ) -> Self:
         """When time runs out, the forest has fewer trees."""
         batches = _grow_batches(plan, data, targets, holdout, seed, deadline)
         n_pure = 0 if len(targets.vectors) else targets.vectors.shape[1]
@@ -99,19 +97,8 @@ class Forest:
         roots, splits, values = map(np.concatenate, zip(*(t[:3] for t in batches), strict=True))
         gains = sum(trees.gains for trees in batches) / (len(roots) * len(data))
         gains = np.nan_to_num(gains, posinf=0).astype(np.float32)
-        prior = _mean_target(targets)
-        return cls(
-            plan.kind,
-            plan.draw(holdout),
-            roots,
-            splits,
-            values,
-            gains,
-            n_pure,
-            prior,
-            seed,
-            plan.quantile,
-        )
+        kind, draw, prior = plan.kind, plan.draw(holdout), _mean_target(targets)
+        return cls(kind, draw, roots, splits, values, gains, n_pure, prior, seed, plan.quantile)
 
     @property
     def shares(self) -> Floats:
@@ -158,7 +145,7 @@ class Forest:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_state(cls, state: State, width: int, n_outputs: int) -> Forest:
+    def from_state(cls, state: State, width: int, n_outputs: int) -> Self:
         forest = cls(**state)
         require(forest.draw in DRAWS, "a forest's rows are unknown")
         require(len(checked(forest.roots, np.int32, None)) > 0, "a forest has no trees")

@@ -1,11 +1,10 @@
 """Where the windows of a scan lie. A sequence is an image of one row; channels come last."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -67,7 +66,7 @@ class Grain:
         return Windows(images, self.offsets, self.positions, self.pools)
 
     @classmethod
-    def from_state(cls, state: State, n_cells: int) -> Grain:
+    def from_state(cls, state: State, n_cells: int) -> Self:
         grain = cls(**state)
         sizes = [*grain.shape, *grain.window, grain.n_channels, grain.stride, grain.pool]
         require(len(grain.shape) == len(grain.window) == 2, "a window is no rectangle")

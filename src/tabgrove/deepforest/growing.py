@@ -9,9 +9,7 @@ classes: only the bins that occur are swept and cleared, and classes are renumbe
 Bin 0 is never counted, as the totals imply it. That makes sparse and mostly blank features cheap.
 """
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -96,7 +94,7 @@ class Work(NamedTuple):
     random: Array
 
     @classmethod
-    def allocate(cls, features: Features, targets: TreeTargets, limits: Limits) -> Work:
+    def allocate(cls, features: Features, targets: TreeTargets, limits: Limits) -> Self:
         n, n_outputs = len(targets.order) * limits.positions_per_row + 1, targets.vectors.shape[1]
         width = -(-n_outputs // _WIDE) * _WIDE
         heads = np.zeros((n, 4), F)

@@ -4,10 +4,8 @@ Nothing is stored, so held-out class vectors are a replay. A unit is a row, with
 or a group of rows: it is drawn or left out whole.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -36,7 +34,7 @@ class Holdout:
     @classmethod
     def plan(
         cls, n_rows: int, strata: Ints | None, groups: Ints | None, n_folds: int | None, seed: int
-    ) -> Holdout:
+    ) -> Self:
         rng = np.random.default_rng(seed)
         if groups is not None:
             numbers = np.unique(groups, return_inverse=True)[1]

@@ -1,7 +1,5 @@
 """Each original column's share of the fall in impurity, through all levels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tabgrove.arrays import Floats

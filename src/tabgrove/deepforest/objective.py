@@ -1,7 +1,5 @@
 """Between a task and a forest: what the trees learn, and how their means become raw outputs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tabgrove.arrays import Floats

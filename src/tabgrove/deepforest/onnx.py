@@ -1,7 +1,5 @@
 """A cascade as an ONNX graph. Sums keep the kernels' order, as one bit can decide a later bin."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tabgrove.deepforest.binning import Binner
@@ -16,8 +14,8 @@ _BRANCH_IF_LESS = 1
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def raw_outputs(cascade: Cascade, rows: RowValues) -> Value:
-    graph, encoder = rows.numbers.graph, cascade.encoder
+def raw_outputs(model: Cascade, rows: RowValues) -> Value:
+    graph, encoder = rows.numbers.graph, model.encoder
     assert isinstance(encoder, TableEncoder)
     assert isinstance(encoder.numbers, Binner)
     scores = [
@@ -29,7 +27,7 @@ def raw_outputs(cascade: Cascade, rows: RowValues) -> Value:
         rows.numbers, encoder.numbers
     )
     result, vectors, is_done = rows.zeros, list[Value](), None
-    for level in cascade.levels:
+    for level in model.levels:
         before = [] if level.binner is None else _bins(graph.join(vectors), level.binner)
         features = graph.join([*before, *grain, rows.zeros])
         vectors = [_forest(each, features) for each in level.learners if isinstance(each, Forest)]
@@ -40,11 +38,11 @@ def raw_outputs(cascade: Cascade, rows: RowValues) -> Value:
             is_done = is_sure if is_done is None else is_done("Or", is_sure)
         found = sum(weighted[1:], weighted[0])
         result = found if is_done is None else found.unless(is_done, result)
-    if cascade.link == "log":
-        return (result.at_least(0) + cascade.floor)("Log")
-    if cascade.link == "logit":
-        of_true = result.part(-cascade.n_outputs, None).clip(0, 1)
-        return ((of_true + cascade.floor) / (1 - of_true + cascade.floor))("Log")
+    if model.link == "log":
+        return (result.at_least(0) + model.floor)("Log")
+    if model.link == "logit":
+        of_true = result.part(-model.n_outputs, None).clip(0, 1)
+        return ((of_true + model.floor) / (1 - of_true + model.floor))("Log")
     return result
 
 

@@ -1,9 +1,7 @@
 """A user's own scikit-learn estimator, in the place of a forest."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -26,7 +24,7 @@ class Outside:
     n_outputs: int
 
     @classmethod
-    def fit(cls, model: Any, X: Any, targets: TreeTargets, holdout: Holdout, seed: int) -> Outside:
+    def fit(cls, model: Any, X: Any, targets: TreeTargets, holdout: Holdout, seed: int) -> Self:
         y = targets.vectors if len(targets.vectors) else targets.labels.astype(np.int64)
         if y.shape[1:] == (1,):
             y = y[:, 0]
@@ -61,7 +59,7 @@ class Outside:
         return {"models": self.models}
 
     @classmethod
-    def from_state(cls, state: State, n_outputs: int) -> Outside:
+    def from_state(cls, state: State, n_outputs: int) -> Self:
         require(all(hasattr(model, "predict") for model in state["models"]), "a forest is wrong")
         return cls(state["models"], n_outputs)
 

@@ -1,7 +1,5 @@
 """The way of some rows through a cascade."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

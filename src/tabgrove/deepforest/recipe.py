@@ -1,9 +1,7 @@
 """A cascade's settings, with every "auto" resolved. `docs/deep-forest.md` lists the rules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from tabgrove.deepforest.binning import Binning
 from tabgrove.deepforest.forest import ForestPlan, Kind
@@ -51,9 +49,7 @@ class Recipe:
     scan: ScanPlan | None
 
     @classmethod
-    def resolve(
-        cls, settings: CascadeSettings, rules: LevelRules, task: Task, n_rows: int
-    ) -> Recipe:
+    def resolve(cls, settings: CascadeSettings, rules: LevelRules, task: Task, n_rows: int) -> Self:
         if rules.screening and not has_classes(task):
             raise InputError("screening needs one class per row. Set screening=False.")
         scan = None if settings.input_shape is None else ScanPlan.of(settings, n_rows)

@@ -1,10 +1,8 @@
 """Multi-grained scanning: forests learn from windows, and describe a row by their class vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +34,7 @@ class ScanPlan:
     binning: Binning
 
     @classmethod
-    def of(cls, settings: ScanSettings, n_rows: int) -> ScanPlan:
+    def of(cls, settings: ScanSettings, n_rows: int) -> Self:
         n_trees = 100 if n_rows < 2000 else 50
         n_trees = n_trees if settings.scan_trees == "auto" else settings.scan_trees
         forest = ForestPlan(n_trees=n_trees, most_instances=settings.max_windows)
@@ -73,7 +71,7 @@ class Scan:
     @classmethod
     def fit(
         cls, plan: ScanPlan, task: Task, sample: Sample, seed: int, deadline: Deadline
-    ) -> tuple[Scan, Holdout]:
+    ) -> tuple[Self, Holdout]:
         pixels = sample.own_table().numbers.reshape(-1, plan.grains[0].n_channels)
         scan = cls(Binner.fit(pixels, plan.binning, mirror=False), plan.grains, [], plan.n_folds)
         images, targets = scan.images(sample.own_table()), targets_of(task, sample)
@@ -115,7 +113,7 @@ class Scan:
         }
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Scan:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         grains = [Grain.from_state(each, len(layout.number_sources)) for each in state["grains"]]
         channels = Binner.from_state(state["channels"], grains[0].n_channels)
         require(len(channels) == grains[0].n_channels, "a channel is absent")
@@ -138,7 +136,7 @@ class ScanEncoder:
     @classmethod
     def fit(
         cls, plan: ScanPlan, task: Task, sample: Sample, seed: int, deadline: Deadline
-    ) -> tuple[ScanEncoder, list[Columns]]:
+    ) -> tuple[Self, list[Columns]]:
         plan.require_room(len(sample), vector_size(task), bytes_per_feature=3)
         scan, holdout = Scan.fit(plan, task, sample, seed, deadline)
         encoder, grains = cls(scan, []), []
@@ -182,7 +180,7 @@ class ScanEncoder:
         return self.scan.to_state() | {"binners": binners}
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> ScanEncoder:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         scan = Scan.from_state(state, layout, n_outputs)
         binners = [
             [Binner.from_state(each, grain.n_pools * n_outputs) for each in own]

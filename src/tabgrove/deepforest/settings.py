@@ -1,24 +1,13 @@
 """The settings of a cascade, and those of scanning, which the scanner shares."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
 from tabgrove.deepforest.forest import KINDS
-from tabgrove.settings import (
-    AUTO,
-    NONE,
-    NOT_NEGATIVE,
-    Rule,
-    list_of,
-    number,
-    one_of,
-    setting,
-    whole,
-)
+from tabgrove.rules import AUTO, NONE, NOT_NEGATIVE, Rule, list_of, number, one_of, whole
+from tabgrove.settings import setting
 
 _SIZE = whole(1)
 _LEARNER = one_of(*KINDS) | Rule("a scikit-learn estimator", lambda x: hasattr(x, "fit"))

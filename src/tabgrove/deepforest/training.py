@@ -1,7 +1,5 @@
 """Growing one cascade, level by level, for as long as its held-out score improves."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tabgrove.arrays import Floats
+from tabgrove.deepforest import objective
 from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.cascade import Cascade, Encoder, Flow, Inputs, Level, grain_of
 from tabgrove.deepforest.encoding import TableEncoder
@@ -20,14 +19,7 @@ from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.importances import column_importances
 from tabgrove.deepforest.instances import Columns
-from tabgrove.deepforest.objective import (
-    LINKS,
-    has_classes,
-    holdout_of,
-    quantile_of,
-    targets_of,
-    vector_size,
-)
+from tabgrove.deepforest.objective import has_classes, holdout_of, quantile_of, targets_of
 from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.recipe import Recipe
 from tabgrove.deepforest.scanning import ScanEncoder
@@ -67,7 +59,7 @@ def fit_bag(recipe: Recipe, job: BagJob[Cascade]) -> SelfValidated[Cascade]:
 class _Fit:
     def __init__(self, recipe: Recipe, job: BagJob[Cascade]) -> None:
         self.recipe, self.job, self.task = recipe, job, job.task
-        fingerprint, size = _fingerprint(job.train, recipe.n_folds), vector_size(job.task)
+        fingerprint, size = _fingerprint(job.train, recipe.n_folds), objective.vector_size(job.task)
         if job.previous is not None and job.previous.fingerprint != fingerprint:
             raise InputError(
                 "warm_start adds levels to a cascade, which needs the rows and n_folds that it "
@@ -76,7 +68,7 @@ class _Fit:
         _require_room(recipe, len(job.train), size, has_classes(job.task))
         encoder, grains = self._encode()
         floor = _COUNT_FLOOR if job.task.loss == "poisson" else _VOTE_FLOOR
-        link = LINKS.get(job.task.loss)
+        link = objective.LINKS.get(job.task.loss)
         self.empty = Cascade(encoder, [], False, size, job.task.n_outputs, link, floor, fingerprint)
         valid = None
         if job.valid is not None:

@@ -1,7 +1,5 @@
 """Multi-grained scanning as a scikit-learn transformer."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -22,9 +20,10 @@ from tabgrove.estimator.base import Learner
 from tabgrove.fitting.goals import Goal
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import ColumnReader, RowArguments, read_rows
+from tabgrove.rules import JOBS, SEED, one_of
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import JOBS, SEED, check_settings, one_of, picked, setting
+from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema

@@ -4,8 +4,6 @@ One row in one tree is a chain of dependent loads and unpredictable branches. So
 walks take a step each in turn, without a branch, and the finished ones drop out of the list.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

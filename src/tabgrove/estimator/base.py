@@ -1,7 +1,5 @@
 """What every estimator does with what it learned: show it, pickle it and save it."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -19,18 +17,9 @@ from sklearn.utils import Tags
 from tabgrove import legacy
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.estimator import registry
+from tabgrove.rules import FLAG, JOBS, MAPPING, NONE, POSITIVE, SEED, whole
 from tabgrove.runtime.progress import History
-from tabgrove.settings import (
-    FLAG,
-    JOBS,
-    MAPPING,
-    NONE,
-    POSITIVE,
-    SEED,
-    document_inherited,
-    setting,
-    whole,
-)
+from tabgrove.settings import document_inherited, setting
 from tabgrove.storage import modelfile
 from tabgrove.storage.state import State
 from tabgrove.table.schema import Schema

@@ -1,7 +1,5 @@
 """What makes an estimator a classifier, a regressor or a ranker."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,8 +17,9 @@ from tabgrove.fitting.rows import RowArguments
 from tabgrove.model.bags import Model
 from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
+from tabgrove.rules import FLAG, FRACTION, MAPPING, one_of
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import FLAG, FRACTION, MAPPING, one_of, picked, setting
+from tabgrove.settings import picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.frames import as_frame
 from tabgrove.targets import metrics

@@ -1,7 +1,5 @@
 """The contract of every estimator of a target. It stores the settings and starts the fit."""
 
-from __future__ import annotations
-
 import os
 import sys
 from abc import abstractmethod
@@ -15,6 +13,7 @@ from sklearn.utils import Tags
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.estimator.base import SavableLearner, training_attributes
+from tabgrove.export.model import write_onnx
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.goals import Goal
 from tabgrove.fitting.leaks import warn_of_leaks
@@ -25,21 +24,10 @@ from tabgrove.model.bags import Model
 from tabgrove.model.explanation import Explanation
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
+from tabgrove.rules import AUTO, FLAG, FRACTION, NONE, PATH, TEXT, Rule, whole
 from tabgrove.runtime.clock import winding_up_on_interrupt
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import (
-    AUTO,
-    FLAG,
-    FRACTION,
-    NONE,
-    PATH,
-    TEXT,
-    Rule,
-    check_settings,
-    picked,
-    setting,
-    whole,
-)
+from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.targets import splits
@@ -115,8 +103,6 @@ class Estimator(SavableLearner[Fitted[Model]]):
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its reading of the raw columns, for onnxruntime."""
-        from tabgrove.export.model import write_onnx
-
         write_onnx(self._learned, self._family().to_onnx, path)
 
     @abstractmethod

@@ -1,8 +1,7 @@
 """The part of an ONNX graph that turns the raw columns into what a `Table` holds."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class RowValues:
         return self.numbers.take([-1])
 
     @classmethod
-    def read(cls, graph: Graph, schema: Schema, names: list[str]) -> RowValues:
+    def read(cls, graph: Graph, schema: Schema, names: list[str]) -> Self:
         numbers, codes = [], []
         for column, name in zip(schema.columns, names, strict=True):
             if isinstance(column, NumberColumn):

@@ -13,9 +13,6 @@ from tabgrove.arrays import Array
 from tabgrove.errors import needing
 from tabgrove.version import __version__
 
-with needing("export", "Export"):
-    from onnx import helper, numpy_helper
-
 ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 21, ML: 5}, 10
 
@@ -24,17 +21,17 @@ class Graph:
     """The same constant, or the same operation on the same values, is written only once."""
 
     def __init__(self, taken_names: list[str]) -> None:
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
-        self._inputs: list[Any] = []
+        self._nodes: list[tuple[str, list[str], list[str], dict[str, Any]]] = []
+        self._constants: dict[str, Array] = {}
+        self._inputs: list[Value] = []
         self._known: dict[Any, Value] = {}
         self._prefix = "t"
         while any(name.startswith(self._prefix) for name in taken_names):  # the user's columns
             self._prefix += "_"
 
     def input(self, name: str, dtype: Any) -> Value:
-        self._inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), ["rows"]))
-        return Value(self, name, np.dtype(dtype))
+        self._inputs.append(Value(self, name, np.dtype(dtype)))
+        return self._inputs[-1]
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
         if isinstance(value, Value):
@@ -44,58 +41,51 @@ class Graph:
         key = (array.dtype.str, array.shape, hashlib.sha1(content).digest())
         if key not in self._known:
             self._known[key] = Value(self, self._new_name(), array.dtype)
-            self._constants.append(numpy_helper.from_array(array, self._known[key].name))
+            self._constants[self._known[key].name] = array
         return self._known[key]
 
     def op(
-        self,
-        kind: str,
-        *inputs: Any,
-        dtype: Any = None,
-        n_outputs: int = 1,
-        domain: str = "",
-        **attributes: Any,
+        self, kind: str, *inputs: Any, dtype: Any = None, n_outputs: int = 1, **attributes: Any
     ) -> Value:
-        """Its first output. That has the type of the first input, unless `dtype` says otherwise."""
+        """Add an operation and return its first output, by default in its first input's type."""
         values = [self.constant(each) for each in inputs]
-        key = (
-            kind,
-            *(each.name for each in values),
-            len(self._known) if domain else repr(attributes),
-        )
+        names = [each.name for each in values]
+        key = (kind, *names, len(self._known) if "domain" in attributes else repr(attributes))
         if key not in self._known:
-            self._known[key] = found = Value(
-                self, self._new_name(), np.dtype(dtype or values[0].dtype)
-            )
-            outputs = [found.name, *(f"{found.name}.{i}" for i in range(1, n_outputs))]
-            attributes = {
-                k: numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v
-                for k, v in attributes.items()
-            }
-            self._nodes.append(
-                helper.make_node(
-                    kind, [each.name for each in values], outputs, domain=domain, **attributes
-                )
-            )
+            name = self._new_name()
+            self._known[key] = Value(self, name, np.dtype(dtype or values[0].dtype))
+            outputs = [name, *(f"{name}.{i}" for i in range(1, n_outputs))]
+            self._nodes.append((kind, names, outputs, attributes))
         return self._known[key]
 
     def join(self, parts: list[Any], axis: int = 1) -> Value:
         return self.constant(parts[0]) if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
     def to_model(self, outputs: dict[str, tuple[Value, list[int]]], notes: dict[str, str]) -> Any:
-        """Each output comes with its shape after the rows."""
-        nodes = self._nodes + [
-            helper.make_node("Identity", [v.name], [k]) for k, (v, _) in outputs.items()
+        """Return the graph as ONNX's message. Each output comes with its shape after the rows."""
+        with needing("export", "Export"):
+            from onnx import helper, numpy_helper
+
+        def converted(value: Any) -> Any:
+            if isinstance(value, np.dtype):
+                return helper.np_dtype_to_tensor_dtype(value)
+            return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+
+        def described(name: str, value: Value, shape: list[int]) -> Any:
+            return helper.make_tensor_value_info(name, converted(value.dtype), ["rows", *shape])
+
+        nodes = [
+            helper.make_node(*node, **{name: converted(value) for name, value in own.items()})
+            for *node, own in self._nodes
         ]
-        described = [
-            helper.make_tensor_value_info(name, _onnx_type(value.dtype), ["rows", *shape])
-            for name, (value, shape) in outputs.items()
-        ]
-        model = helper.make_model(
-            helper.make_graph(nodes, "tabgrove", self._inputs, described, self._constants),
-            opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
-            ir_version=_IR_VERSION, producer_name="tabgrove", producer_version=__version__,
-        )  # fmt: skip
+        nodes += [helper.make_node("Identity", [v.name], [k]) for k, (v, _) in outputs.items()]
+        inputs = [described(value.name, value, []) for value in self._inputs]
+        results = [described(name, *each) for name, each in outputs.items()]
+        constants = [numpy_helper.from_array(array, k) for k, array in self._constants.items()]
+        graph = helper.make_graph(nodes, "tabgrove", inputs, results, constants)
+        opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        model.producer_name, model.producer_version = "tabgrove", __version__
         helper.set_model_props(model, notes)
         return model
 
@@ -137,7 +127,7 @@ class Value:
         return self.graph.op(kind, self, *others, **attributes)
 
     def to(self, dtype: Any) -> Value:
-        return self("Cast", to=_onnx_type(dtype), dtype=dtype)
+        return self("Cast", to=np.dtype(dtype), dtype=dtype)
 
     def clip(self, low: float, high: float) -> Value:
         return self("Clip", np.array(low, self.dtype), np.array(high, self.dtype))
@@ -180,7 +170,3 @@ class Value:
         return self(
             "TopK", np.array([size], np.int64), axis=axis, largest=int(falling), n_outputs=2
         )
-
-
-def _onnx_type(dtype: Any) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

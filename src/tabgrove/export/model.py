@@ -1,7 +1,5 @@
 """A whole model: its columns, its bags, and its task's predictions."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable

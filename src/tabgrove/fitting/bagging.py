@@ -1,7 +1,5 @@
 """One model per fold, trained side by side, with predictions for the rows that each held out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,12 +1,12 @@
 """What a family must provide, and what it is told in return."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol
 
+from tabgrove.export.columns import RowValues
+from tabgrove.export.graph import Value
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import ColumnReader
@@ -18,10 +18,6 @@ from tabgrove.storage.state import State
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
-
-if TYPE_CHECKING:  # these need optional packages
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
 
 # By setting: a list of choices, (low, high) or (low, high, "log").
 SearchSpace = Mapping[str, Sequence[Any]]

@@ -1,7 +1,5 @@
 """What an estimator asks for: its kind of task, and the last step of a fit for that task."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +14,7 @@ from tabgrove.model.calibration import fit_temperature
 from tabgrove.model.decisions import tuned_threshold
 from tabgrove.model.fitted import Fitted
 from tabgrove.model.intervals import Intervals
-from tabgrove.settings import NOT_NEGATIVE
+from tabgrove.rules import NOT_NEGATIVE
 from tabgrove.table.cells import to_level
 from tabgrove.table.schema import listing
 from tabgrove.targets.samples import Sample

@@ -1,10 +1,8 @@
 """What passes between a fit and its family: the job of one bag, and what comes of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, Self, TypeAlias
 
 import numpy as np
 
@@ -74,7 +72,7 @@ class Resources:
     def n_cores(self) -> int:
         return self.threads if (remote := cluster.current()) is None else remote.n_cores
 
-    def part(self, name: str, share: float = 1) -> Resources:
+    def part(self, name: str, share: float = 1) -> Self:
         """Return the resources of a named part of the work, which gets that share of the time."""
         deadline, checkpoint = self.deadline.share(share).branch(name), self.checkpoint.branch(name)
         return replace(self, deadline=deadline, checkpoint=checkpoint)

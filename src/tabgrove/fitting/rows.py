@@ -1,7 +1,5 @@
 """The one reading of rows: from the arguments of `fit` to a table that a family can train on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """The course of one fit, from its rows and a family to a `Fitted`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -107,12 +105,10 @@ def _plan_jobs(
         time_column=options.time_column,
     )
     folds = family.adjust_folds(validation, n_rows).folds(task, rows.everything, rows.valid, seed)
-    jobs: list[BagJob[Model]] = [
-        BagJob(
-            task, part, held, make_score(options.scoring, task, held or part), seed_of(seed, bag)
-        )
-        for bag, (part, held) in enumerate(folds)
-    ]
+    jobs: list[BagJob[Model]] = []
+    for number, (part, held_out) in enumerate(folds):
+        score = make_score(options.scoring, task, held_out or part)
+        jobs.append(BagJob(task, part, held_out, score, seed_of(seed, number)))
     if previous is None:
         return jobs
     return [replace(job, previous=bag) for job, bag in zip(jobs, previous.bags, strict=False)]

@@ -1,7 +1,5 @@
 """From the `validation`, `n_bags` and `time_column` settings to each bag's rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal

@@ -1,7 +1,5 @@
 """The MLP's estimators."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tabgrove.estimator.predictors import Classifier, Regressor

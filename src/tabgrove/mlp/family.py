@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, ClassVar
 from tabgrove.fitting.family import FitPlan, Fitter, SearchSpace
 from tabgrove.fitting.training import fit_tiny
 from tabgrove.mlp.model import MLPModel
+from tabgrove.mlp.onnx import raw_outputs
 from tabgrove.mlp.settings import MLPSettings
 from tabgrove.neural.family import NeuralFamily
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
 
 
 @dataclass
@@ -24,6 +22,7 @@ class MLPFamily(NeuralFamily[MLPModel]):
     settings: MLPSettings
 
     load_model = staticmethod(MLPModel.from_state)
+    to_onnx = staticmethod(raw_outputs)
     search_space: ClassVar[SearchSpace] = {
         "width": (32, 256, "log"),
         "n_layers": (1, 4),
@@ -51,9 +50,3 @@ class MLPFamily(NeuralFamily[MLPModel]):
         from tabgrove.mlp.layers import PackedMLP
 
         return PackedMLP.of(model)
-
-    @staticmethod
-    def to_onnx(model: MLPModel, rows: RowValues) -> Value:
-        from tabgrove.mlp.onnx import raw_outputs
-
-        return raw_outputs(model, rows)

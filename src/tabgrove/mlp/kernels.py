@@ -3,8 +3,6 @@
 Its twin is `PackedMLP.forward`.
 """
 
-from __future__ import annotations
-
 from tabgrove.arrays import Floats
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.lanes import after, exp, fma, splat, tiles

@@ -1,8 +1,7 @@
 """The packed ensemble in torch. Tensors inside are [members, units, rows]."""
 
-from __future__ import annotations
-
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
@@ -43,9 +42,7 @@ class PackedMLP(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(*shape[:2], 1) for shape in shapes)
 
     @classmethod
-    def of(
-        cls, model: MLPModel, rng: np.random.Generator | None = None, **options: float
-    ) -> PackedMLP:
+    def of(cls, model: MLPModel, rng: np.random.Generator | None = None, **options: float) -> Self:
         shapes = [weights.shape for weights, _ in model.layers]
         network = cls(
             model.lookups, shapes[0][0], [shape[1] for shape in shapes],

@@ -1,11 +1,9 @@
 """One fitted packed ensemble. It predicts on a kernel, without torch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -69,7 +67,7 @@ class MLPModel:
         return parts | {"table": self.table, "arrays": self.arrays, "effort": dict(self.effort)}
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> MLPModel:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         encoder, arrays = InputEncoder.from_state(state["encoder"], layout), state["arrays"]
         lookups = Lookups.from_state(state["lookups"], encoder.n_inputs)
         table = checked(state["table"], np.float32, lookups.n_entries)

@@ -1,12 +1,11 @@
 """The MLP's settings, and what each costs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 
 from tabgrove.neural.settings import TrainingSettings
-from tabgrove.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, setting, whole
+from tabgrove.rules import AUTO, BELOW_ONE, NOT_NEGATIVE, whole
+from tabgrove.settings import setting
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

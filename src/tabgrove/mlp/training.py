@@ -1,9 +1,7 @@
 """The MLP's settings with every "auto" resolved, and fitting one bag by them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -15,9 +13,9 @@ from tabgrove.mlp.model import MLPModel
 from tabgrove.mlp.settings import MLPSettings
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.fitting import BagRows, Schedule, arrays_of
+from tabgrove.neural.fitting import BagRows, arrays_of, train_bag
 from tabgrove.neural.losses import loss_for
-from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.settings import Schedule
 from tabgrove.runtime.memory import keep_freed_memory
 
 _EPOCHS_AVERAGED = 3
@@ -34,8 +32,10 @@ class Recipe(Schedule):
     dropout: float
     weight_decay: float
 
+    adam_betas = (0.9, 0.95)
+
     @classmethod
-    def of(cls, settings: MLPSettings, plan: FitPlan[MLPModel]) -> Recipe:
+    def of(cls, settings: MLPSettings, plan: FitPlan[MLPModel]) -> Self:
         n_rows, n_numbers = len(plan.train), len(plan.schema.layout.number_sources)
         automatic = {
             "n_members": 2 if n_rows < 10_000 else 1,
@@ -49,11 +49,6 @@ class Recipe(Schedule):
             "learning_rate": 0.06 if n_rows < 10_000 else 0.15,
         }
         return cls.resolve(settings, automatic)
-
-    def new_optimizer(self, groups: list[dict[str, Any]]) -> QHAdam:
-        if self.optimizer == "qhadam":
-            return super().new_optimizer(groups)
-        return QHAdam(groups, betas=(0.9, 0.95), fused=self.fused)
 
     @serial_torch()
     def fit(self, job: BagJob[MLPModel]) -> MLPModel:
@@ -76,8 +71,8 @@ class Recipe(Schedule):
             y = batch.y.repeat(times, *[1] * (batch.y.ndim - 1))
             return loss(raw, Batch((), y, batch.weight.repeat(times)))
 
-        epochs = self.train_bag(
-            network, rows, job, self._parameter_groups(network), loss=mean_loss,
+        epochs = train_bag(
+            self, network, rows, job, self._parameter_groups(network), loss=mean_loss,
             memory=_EPOCHS_AVERAGED,
         )  # fmt: skip
         table = np.array(network.embeddings.table().numpy(force=True))

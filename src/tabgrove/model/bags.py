@@ -1,7 +1,5 @@
 """The model of one bag, and predicting with several on all cores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 

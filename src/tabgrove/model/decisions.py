@@ -1,13 +1,11 @@
 """The probability from which a classifier says yes: given, or tuned on held-out rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.settings import FRACTION, NONE, POSITIVE, Rule, one_of
+from tabgrove.rules import FRACTION, NONE, POSITIVE, Rule, one_of
 
 # Each takes the weights of the true and false positives, and of the false and true negatives.
 _METRICS: dict[str, Callable[[Floats, Floats, Floats, Floats], Floats]] = {

@@ -1,9 +1,8 @@
 """Warnings about new rows that are unlike the training rows."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import asdict, dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import bdtrc
@@ -31,7 +30,7 @@ class Profile:
     novelty: Floats  # the share of new levels that rows like these would bring
 
     @classmethod
-    def of(cls, table: Table) -> Profile | None:
+    def of(cls, table: Table) -> Self | None:
         if table.layout.sparse:
             return None
         n_slots = table.numbers.shape[1]
@@ -85,7 +84,7 @@ class Profile:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout) -> Profile:
+    def from_state(cls, state: State, layout: Layout) -> Self:
         n_numbers, n_codes = len(layout.number_sources), len(layout.code_sources)
         return cls(
             max(1, int(state["n_rows"])),

@@ -1,7 +1,5 @@
 """Explanations with one meaning for every family: sampled Shapley values of the predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -16,8 +16,8 @@ from tabgrove.model.bags import BagModel, export_obstacles, in_chunks, predict_r
 from tabgrove.model.drift import Profile
 from tabgrove.model.explanation import Explanation, shapley_values
 from tabgrove.model.intervals import Intervals
+from tabgrove.rules import FRACTION
 from tabgrove.runtime.progress import History
-from tabgrove.settings import FRACTION
 from tabgrove.storage.state import State, checked, require
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
@@ -112,11 +112,8 @@ class Fitted(Generic[Bag]):
         """The parts of this model that ONNX cannot hold."""
         texts = [each.name for each in self.schema.columns if each.kind == "text"]
         found = [f"the text column {name!r}" for name in texts]
-        return (
-            found
-            + (["sparse input"] if self.schema.sparse else [])
-            + export_obstacles(self.bags[0])
-        )
+        found += ["sparse input"] if self.schema.sparse else []
+        return found + export_obstacles(self.bags[0])
 
     def to_state(self) -> State:
         return {

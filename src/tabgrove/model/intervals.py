@@ -5,11 +5,9 @@ columns. Each error is divided by that forest's out-of-bag guess for it, and the
 ratios turn the guess for a new row into its interval.
 """
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,7 +39,7 @@ class Intervals:
     @classmethod
     def fit(
         cls, held_out: Sample, predictions: Floats, errors: Floats, importances: Floats, seed: int
-    ) -> Intervals:
+    ) -> Self:
         """Learn from the held-out rows' predictions and errors, in the task's encoded units."""
         from sklearn.ensemble import ExtraTreesRegressor
 
@@ -84,7 +82,7 @@ class Intervals:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, n_slots: int) -> Intervals:
+    def from_state(cls, state: State, n_slots: int) -> Self:
         found = cls(**state)
         n_nodes = len(checked(found.children, np.int64, None, 2))
         require_indices(checked(found.slots, np.int64, None), n_slots)

@@ -29,12 +29,8 @@ class Batch:
         y = sample.y.astype(np.float32 if sample.y.ndim == 2 else np.int64, copy=False)
         query = None if sample.query is None else torch.from_numpy(sample.query).to(device)
         tensors = tuple(torch.from_numpy(array).to(device) for array in inputs)
-        return cls(
-            tensors,
-            torch.from_numpy(y).to(device),
-            torch.from_numpy(sample.weight).to(device),
-            query,
-        )
+        weight = torch.from_numpy(sample.weight).to(device)
+        return cls(tensors, torch.from_numpy(y).to(device), weight, query)
 
     def __len__(self) -> int:
         return len(self.y)

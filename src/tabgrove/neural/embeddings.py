@@ -1,7 +1,5 @@
 """Learned embeddings of numbers and categories. `lookup.py` has their layout and kernels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,9 +1,8 @@
 """A table as one dense matrix of inputs, with every statistic taken from training rows only."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -14,12 +13,7 @@ from tabgrove.runtime.kernels import kernel
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
-from tabgrove.targets.encoding import (
-    cross_fitted_means,
-    level_means,
-    main_targets,
-    target_columns,
-)
+from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
 from tabgrove.targets.samples import Sample
 
 _KNOTS = 256  # a power of two, for the kernel's search
@@ -55,7 +49,7 @@ class InputEncoder:
         return max(1, len(self.slots) + len(self.flagged) + int(self.widths.sum()))
 
     @classmethod
-    def fit(cls, sample: Sample, scaling: str | None, *, as_codes: bool = False) -> InputEncoder:
+    def fit(cls, sample: Sample, scaling: str | None, *, as_codes: bool = False) -> Self:
         """With `as_codes` a category is one input, the number of its level, for an embedding."""
         slots, curves, flagged = [], [], []
         if len(sample) > _FITTED_ROWS:  # one pass over a table on disk, not one per column
@@ -108,10 +102,8 @@ class InputEncoder:
         ends = len(self.slots) + len(self.flagged) + np.cumsum(self.widths)
         for slot, (end, scales) in enumerate(zip(ends, self.mean_scales, strict=True)):
             if len(scales):
-                codes, n_codes = (
-                    sample.table.codes[sample.rows, slot],
-                    sample.table.layout.n_codes[slot],
-                )
+                codes = sample.table.codes[sample.rows, slot]
+                n_codes = sample.table.layout.n_codes[slot]
                 targets = target_columns(sample, self.mean_targets)
                 means = cross_fitted_means(codes, n_codes, targets, sample, rng)
                 inputs[:, end - len(scales) : end] = (means * scales).clip(
@@ -138,7 +130,7 @@ class InputEncoder:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout) -> InputEncoder:
+    def from_state(cls, state: State, layout: Layout) -> Self:
         slots = checked(state["slots"], np.int32, None)
         encoder = cls(
             slots=slots,
@@ -196,12 +188,8 @@ def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
     table = (np.arange(n_codes)[:, None] == seen[:_MOST_ONE_HOT]) * 1.0
     if len(seen) <= _MOST_ONE_HOT:
         return table, np.empty(0)
-    means = level_means(
-        codes,
-        n_codes,
-        target_columns(sample, main_targets(sample, _MOST_MEAN_TARGETS)),
-        sample.weight,
-    )
+    targets = target_columns(sample, main_targets(sample, _MOST_MEAN_TARGETS))
+    means = level_means(codes, n_codes, targets, sample.weight)
     spread = np.sqrt(counts @ means**2 / len(codes))
     scales = 1 / np.where(spread > 1e-9, spread, np.inf)
     return np.c_[table, (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)], scales

@@ -151,11 +151,9 @@ def _backward_15(p: Floats, d_p: Floats, first: int, last: int, d_logits: Floats
         sums[:] = 0
         means[:] = 0
         for option in range(len(p)):
-            share, d, s = (
-                p[option, start:stop],
-                d_p[option, start:stop],
-                d_logits[option, start:stop],
-            )
+            share = p[option, start:stop]
+            d = d_p[option, start:stop]
+            s = d_logits[option, start:stop]
             for i in range(stop - start):
                 root = np.sqrt(share[i])
                 s[i] = root

@@ -4,11 +4,9 @@ A category's code picks an entry. A number falls between two of `KNOTS` evenly s
 mixes them, which is the piecewise-linear embedding of Gorishniy et al. (2022).
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -83,7 +81,7 @@ class Lookups:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, n_inputs: int) -> Lookups:
+    def from_state(cls, state: State, n_inputs: int) -> Self:
         n_levels, widths = (checked(state[k], np.int64, n_inputs) for k in ("n_levels", "widths"))
         require(((n_levels >= 0) & (n_levels <= 2**24)).all(), "a category has too many levels")
         require(((widths >= (n_levels > 0)) & (widths < 2**16)).all(), "a width is out of range")

@@ -1,6 +1,7 @@
 """QHAdam (Ma and Yarats, 2019), of which Adam is a special case."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from tabgrove.runtime.threads import split_range
 
 _CELLS_PER_THREAD = 65_536
 
+Update = Callable[[Tensor, Sequence[float]], None]  # takes the gradient and the step's constants
+
 
 class QHAdam:
     """Steps by ((1 - nu1) g + nu1 m) / (sqrt((1 - nu2) g^2 + nu2 v) + eps); Adam at nus (1, 1).
@@ -22,6 +25,8 @@ class QHAdam:
     subclass of torch's `Optimizer`, whose first use imports torch's compiler, which takes longer
     than a small fit.
     """
+
+    fused = True
 
     def __init__(
         self,
@@ -42,6 +47,18 @@ class QHAdam:
         }
         self.fused = fused
 
+    @cached_property
+    def _updates(self) -> dict[Tensor, Update]:
+        """Each tensor's update, bound to its moments once, as that costs more than a small step."""
+        forms = Implementations(plain=_plain_update, cpu=_fused_update)
+        return {
+            each: forms.choose(each, fused=self.fused and each.is_contiguous())(each.detach(), *own)
+            for each, own in self._moments.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_updates"}
+
     @property
     def moments(self) -> list[Tensor]:
         return [moment for pair in self._moments.values() for moment in pair]
@@ -59,34 +76,36 @@ class QHAdam:
         for group in self.param_groups:
             kept = 1 - group["lr"] * group["weight_decay"]
             constants = (group["lr"], kept, group["eps"], beta1, beta2, *mix)
-            for weights in (each for each in group["params"] if each.grad is not None):
-                update = _UPDATE.choose(weights, fused=self.fused and weights.is_contiguous())
-                update(weights, weights.grad, *self._moments[weights], constants)
+            for weights in group["params"]:
+                if weights.grad is not None:
+                    self._updates[weights](weights.grad, constants)
 
 
-def _update_plain(
-    weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Sequence[float]
-) -> None:
-    lr, kept, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
-    m.lerp_(g, 1 - beta1)
-    v.lerp_(g * g, 1 - beta2)
-    weights *= kept
-    weights -= lr * (of_g * g + of_m * m) / ((of_square * g * g + of_v * v).sqrt() + eps)
+def _plain_update(weights: Tensor, m: Tensor, v: Tensor) -> Update:
+    def update(g: Tensor, constants: Sequence[float]) -> None:
+        lr, kept, eps, beta1, beta2, of_g, of_m, of_square, of_v = constants
+        m.lerp_(g, 1 - beta1)
+        v.lerp_(g * g, 1 - beta2)
+        step = lr * (of_g * g + of_m * m) / ((of_square * g * g + of_v * v).sqrt() + eps)
+        weights.mul_(kept).sub_(step)
+
+    return update
 
 
-def _update_fused(
-    weights: Tensor, g: Tensor, m: Tensor, v: Tensor, constants: Sequence[float]
-) -> None:
-    w, d, first, second = (each.numpy().ravel() for each in (weights, g, m, v))
-    packed = np.array(constants, np.float32)
+def _fused_update(weights: Tensor, m: Tensor, v: Tensor) -> Update:
+    w, first, second = (each.view(-1).numpy() for each in (weights, m, v))
 
-    def update(a: int, b: int) -> None:
-        _update(w[a:b], d[a:b], first[a:b], second[a:b], packed)
+    def update(gradient: Tensor, constants: Sequence[float]) -> None:
+        g, packed = gradient.numpy().ravel(), np.array(constants, np.float32)
+        if len(w) < 2 * _CELLS_PER_THREAD:
+            return _update(w, g, first, second, packed)
+        return split_range(
+            lambda a, b: _update(w[a:b], g[a:b], first[a:b], second[a:b], packed),
+            len(w),
+            grain=_CELLS_PER_THREAD,
+        )
 
-    split_range(update, len(w), grain=_CELLS_PER_THREAD)
-
-
-_UPDATE = Implementations(plain=_update_plain, cpu=_update_fused)
+    return update
 
 
 @kernel

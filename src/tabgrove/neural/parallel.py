@@ -1,12 +1,10 @@
 """One network in several processes under `torchrun`. All must take every decision alike."""
 
-from __future__ import annotations
-
 import atexit
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import distributed, nn
@@ -70,5 +68,5 @@ class Agreement(Ledger):
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return int(shared)
 
-    def branch(self, name: object) -> Ledger:
+    def branch(self, name: object) -> Self:
         return self

@@ -1,7 +1,5 @@
 """The whole state of the training loop between two epochs, to and from a checkpoint."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import astuple, dataclass
 from typing import Any

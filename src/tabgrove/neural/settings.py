@@ -1,11 +1,11 @@
 """The settings that all neural families share. Importing this does not import torch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
-from tabgrove.settings import AUTO, FLAG, NONE, POSITIVE, TEXT, one_of, setting, whole
+from tabgrove.rules import AUTO, FLAG, NONE, POSITIVE, TEXT, one_of, whole
+from tabgrove.settings import picked, setting
+from tabgrove.storage.state import State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -49,3 +49,30 @@ class TrainingSettings:
     fused: bool = setting(True, FLAG)
     mixed_precision: bool = setting(False, FLAG)
     data_parallel: bool = setting(False, FLAG)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`TrainingSettings`, with every "auto" resolved. A family's recipe extends it."""
+
+    max_epochs: int
+    patience: int | None
+    batch_size: int
+    learning_rate: float
+    optimizer: str
+    averaging: str | None
+    scaling: str | None
+    device: str
+    fused: bool
+    mixed_precision: bool
+    data_parallel: bool
+    resolved: State  # the settings that may be "auto", with what they came to
+
+    adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.999)
+
+    @classmethod
+    def resolve(cls, settings: TrainingSettings, automatic: State) -> Self:
+        given = {name: getattr(settings, name) for name in automatic}
+        resolved = {name: automatic[name] if own == "auto" else own for name, own in given.items()}
+        fused = settings.fused and not settings.mixed_precision  # the kernels are float32
+        return picked(cls, settings, **resolved, fused=fused, resolved=resolved)

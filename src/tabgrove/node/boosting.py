@@ -1,11 +1,9 @@
 """Greedily boosted hard oblivious trees: the start that `init="boosted"` trains from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -54,7 +52,7 @@ class Bins:
     gaps: list[Floats]
 
     @classmethod
-    def fit(cls, x: Floats, most: int) -> Bins:
+    def fit(cls, x: Floats, most: int) -> Self:
         cuts, gaps = [], []
         for column in x[:: 1 + len(x) // _BINNED_ROWS].T:
             distinct, counts = np.unique(column, return_counts=True)

@@ -1,7 +1,5 @@
 """NODE's estimators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,9 +19,7 @@ from tabgrove.node.family import NODEFamily
 from tabgrove.node.settings import NODESettings
 from tabgrove.node.sparse import SparseNODE
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import (
-    picked,
-)
+from tabgrove.settings import picked
 from tabgrove.table.table import Table
 from tabgrove.targets.scoring import make_score
 

@@ -12,15 +12,13 @@ from tabgrove.fitting.training import fit_tiny
 from tabgrove.model.fitted import Fitted
 from tabgrove.neural.family import NeuralFamily
 from tabgrove.node import analysis, views
-from tabgrove.node.settings import NODESettings
+from tabgrove.node.onnx import raw_outputs
+from tabgrove.node.settings import NODESettings, Recipe
 from tabgrove.node.sparse import SparseNODE
 from tabgrove.table.table import Table
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
 
 
 @dataclass
@@ -28,6 +26,7 @@ class NODEFamily(NeuralFamily[SparseNODE]):
     settings: NODESettings
 
     load_model = staticmethod(SparseNODE.from_state)
+    to_onnx = staticmethod(raw_outputs)
     search_space: ClassVar[SearchSpace] = {
         "depth": (3, 8),
         "n_trees": (100, 800, "log"),
@@ -45,23 +44,15 @@ class NODEFamily(NeuralFamily[SparseNODE]):
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2  # even, for two cores
 
     def fitter(self, plan: FitPlan[SparseNODE]) -> Fitter[SparseNODE]:
-        from tabgrove.node.recipe import Recipe
         from tabgrove.node.training import fit_bag
 
         recipe = Recipe.of(self.settings, len(plan.train), len(plan.schema.names), plan.validated)
         return Fitter(partial(fit_bag, recipe), recipe.resolved)
 
     def torch_module(self, model: SparseNODE, n_columns: int) -> nn.Module:
-        from tabgrove.node.recipe import Recipe
         from tabgrove.node.start import warm_start
 
         return warm_start(Recipe.of(self.settings, 1, n_columns, validated=False), model)
-
-    @staticmethod
-    def to_onnx(model: SparseNODE, rows: RowValues) -> Value:
-        from tabgrove.node.onnx import raw_outputs
-
-        return raw_outputs(model, rows)
 
     def views(self, fitted: Fitted[SparseNODE], table: Table) -> Iterator[View]:
         from tabgrove.node.plots import draw_layers, draw_tree

@@ -8,15 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tabgrove.arrays import Floats, aligned_empty
-from tabgrove.node import kernels
-from tabgrove.node.buffers import (
-    NOTHING,
-    packed_rows,
-    padded_for_walking,
-    scratch_for,
-    unpacked_rows,
-    walking_pays,
-)
+from tabgrove.node import buffers, kernels
+from tabgrove.node.buffers import packed_rows, scratch_for, unpacked_rows
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Gradients, Trees
 from tabgrove.runtime.threads import split_range
@@ -66,7 +59,9 @@ class _FusedTrees(torch.autograd.Function):
         if noise is not None:
             saved = _pack(noise)
         else:
-            saved = aligned_empty(len(packed), len(thresholds), TILE) if learning else NOTHING
+            saved = (
+                aligned_empty(len(packed), len(thresholds), TILE) if learning else buffers.NOTHING
+            )
 
         def run(first: int, last: int) -> None:
             kernels.list_support(dense, trees, first * depth, last * depth)
@@ -134,19 +129,10 @@ def _unlisted_trees(
     room = len(thresholds) * n_columns
     starts = np.arange(0, room, n_columns, dtype=np.int32)
     sharpness, (table, reach) = _array((-log_temperatures).exp()), gate_table(alpha)
-    walk = walking_pays(sharpness, reach, _array(leaves))
-    return Trees(
-        starts,
-        np.empty_like(starts),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-        _array(thresholds),
-        sharpness,
-        padded_for_walking(_array(leaves)) if walk else _array(leaves),
-        walk,
-        table,
-        reach,
-    )
+    walk = buffers.walking_pays(sharpness, reach, _array(leaves))
+    lists = starts, np.empty_like(starts), np.empty(room, np.int32), np.empty(room, np.float32)
+    values = buffers.padded_for_walking(_array(leaves)) if walk else _array(leaves)
+    return Trees(*lists, _array(thresholds), sharpness, values, walk, table, reach)
 
 
 def _array(tensor: Tensor) -> Floats:

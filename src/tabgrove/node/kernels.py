@@ -17,21 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.runtime import lanes
 from tabgrove.runtime.kernels import helper, kernel
-from tabgrove.runtime.lanes import (
-    Tiles,
-    after,
-    any_set,
-    at_least,
-    clip,
-    dot,
-    fma,
-    lowest_bit,
-    splat,
-    sqrt,
-    tiles,
-    width_of,
-)
+from tabgrove.runtime.lanes import Tiles, after, clip, dot, fma, splat, sqrt, tiles, width_of
 
 TILE = 64
 OCTET = 8  # a walk handles this many outputs at once
@@ -122,7 +110,7 @@ def spread_support(values: Floats, trees: Trees, first: int, last: int, dense: F
 
 @helper
 def _depth(trees: Trees) -> int:
-    return lowest_bit(trees.leaves.shape[1])
+    return lanes.lowest_bit(trees.leaves.shape[1])
 
 
 @helper
@@ -175,7 +163,7 @@ def _expand(gates: Tiles, levels: int, paths: Tiles, reached: Ints, at: int) -> 
     count = 0
     for path in range(1 << levels):
         reached[np.uintp(at + count)] = path
-        count += any_set(paths[path])
+        count += lanes.any_set(paths[path])
     return count
 
 
@@ -264,7 +252,7 @@ def _mark_gates(gates: Tiles, depth: int) -> None:
     for bound, offset in ((1.0, 0), (1e-30, 1)):
         bits = splat(gates, 0.0)
         for level in range(depth):
-            bits = fma(at_least(gates[level], bound), 1 << level, bits)
+            bits = fma(lanes.at_least(gates[level], bound), 1 << level, bits)
         gates[3 * depth + offset] = bits
 
 
@@ -282,7 +270,7 @@ def _reach_leaves(work: Scratch, width: int, lane: int, first: int, ajar: int) -
     reached, shares, count = work.reached, work.shares, 1
     reached[0], shares[0] = first, 1.0
     while ajar:
-        level = lowest_bit(ajar)
+        level = lanes.lowest_bit(ajar)
         gate = work.cells[np.uintp(level * width + lane)]
         for path in range(count):
             twin = np.uintp(count + path)
@@ -302,7 +290,7 @@ def _walk(work: Scratch, gates: Tiles, depth: int, leaves: Tiles, span: int, out
         work.forked[np.uintp(n_forked)] = lane
         n_forked += forks
         second = first | ajar * (not forks)
-        gate = cells[np.uintp(lowest_bit(ajar | 1 << depth - 1) * width + lane)]
+        gate = cells[np.uintp(lanes.lowest_bit(ajar | 1 << depth - 1) * width + lane)]
         for part in range(span):
             low = leaves[first * span + part]
             out[lane * span + part] += fma(gate, leaves[second * span + part] - low, low)
@@ -333,7 +321,7 @@ def _walk_back(
         work.forked[np.uintp(n_forked)] = lane
         n_forked += forks
         second = first | ajar * (not forks)
-        cell = lowest_bit(ajar | 1 << depth - 1) * TILE + lane
+        cell = lanes.lowest_bit(ajar | 1 << depth - 1) * TILE + lane
         gate, d_gate = cells[np.uintp(cell)], np.float32(0)
         for part in range(span):
             low, high, d = first * span + part, second * span + part, d_out[lane * span + part]
@@ -354,7 +342,7 @@ def _walk_back(
             shares[np.uintp(d_shares_at + path)] = dot(products, splat(d_out, 1.0))
         while count > 1:  # as `_fold_back`, for one row
             count //= 2
-            cell = lowest_bit(work.reached[np.uintp(count)] ^ first) * TILE + lane
+            cell = lanes.lowest_bit(work.reached[np.uintp(count)] ^ first) * TILE + lane
             gate, d_gate = cells[np.uintp(cell)], np.float32(0)
             for path in range(count):
                 d_path = np.uintp(d_shares_at + path)
@@ -473,12 +461,10 @@ def backward(
     gradients: Gradients,
 ) -> None:
     """Add the gradients of trees `first` to `last`, recomputing their gates and leaf weights."""
-    columns, weights, leaves, d_weights = (
-        trees.columns,
-        trees.weights,
-        trees.leaves,
-        gradients.weights,
-    )
+    columns = trees.columns
+    weights = trees.weights
+    leaves = trees.leaves
+    d_weights = gradients.weights
     (n_tiles, n_columns, _), (_, n_slices, outputs, _) = x.shape, d_out.shape
     depth, padded, by_row = _depth(trees), leaves.shape[2], work.by_row
     gates = tiles(work.cells, TILE)

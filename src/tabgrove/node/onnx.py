@@ -1,7 +1,5 @@
 """NODE's trees as an ONNX graph."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tabgrove.export.columns import RowValues

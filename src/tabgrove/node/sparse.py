@@ -1,12 +1,10 @@
 """A trained NODE as plain arrays with precomputed sparse selectors. It predicts without torch."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,7 +61,7 @@ class SparseLayer:
         return Trees(*lists, self.thresholds, self.sharpness, leaves, walk, table, reach)
 
     def _row_scratch(self) -> Scratch:
-        """ScoredRows per thread, as making it takes longer than predicting a row."""
+        """Return this thread's own, as making one takes longer than predicting a row."""
         if not hasattr(self._kept, "scratch"):
             self._kept.scratch = buffers.scratch_for(self._trees, 1)
         return self._kept.scratch
@@ -76,7 +74,7 @@ class SparseLayer:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_state(cls, state: State) -> SparseLayer:
+    def from_state(cls, state: State) -> Self:
         leaves = checked(state["leaves"], np.float32, None, None, None)
         depth = leaves.shape[1].bit_length() - 1
         is_tree = 1 <= depth <= MAX_DEPTH and leaves.shape[1] == 2**depth
@@ -153,7 +151,7 @@ class SparseNODE:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> SparseNODE:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         model = cls(
             encoder=InputEncoder.from_state(state["encoder"], layout),
             layers=[SparseLayer.from_state(layer) for layer in state["layers"]],

@@ -10,7 +10,7 @@ from tabgrove.neural.entmax import entmax
 from tabgrove.node.boosting import HardTrees
 from tabgrove.node.gates import gate_input, gate_table
 from tabgrove.node.layers import ObliviousTrees, TreeStack
-from tabgrove.node.recipe import Recipe
+from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 _NEVER_DROPPED = 0.02

@@ -9,7 +9,7 @@ import torch
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.neural import loop
+from tabgrove.neural import fitting, loop
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.encoding import InputEncoder
@@ -17,7 +17,7 @@ from tabgrove.neural.losses import loss_for
 from tabgrove.node import start
 from tabgrove.node.boosting import Boosting, boost
 from tabgrove.node.layers import TreeStack
-from tabgrove.node.recipe import Recipe
+from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseNODE
 
 _BOOSTING_TIME_SHARE = 0.5
@@ -118,8 +118,8 @@ class _Fit:
     def _train(self, stack: TreeStack) -> None:
         stack.to(self.device)
         stack.generator = torch.Generator(self.device).manual_seed(self.job.seed)
-        self.effort["epochs"] = self.recipe.train(
-            stack, self.batches, _parameter_groups(stack, self.recipe), loss=self.loss,
+        self.effort["epochs"] = fitting.train(
+            self.recipe, stack, self.batches, _parameter_groups(stack, self.recipe), loss=self.loss,
             validate=self._validation(stack), deadline=self.job.deadline, record=self.job.record,
             epochs=self.effort.get("epochs"), checkpoint=self.job.checkpoint,
         )  # fmt: skip

@@ -1,7 +1,5 @@
 """A trained NODE's selectors and trees, in the user's own columns and units."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Plots for any family."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -30,14 +28,8 @@ def learning_curves(model: AnyEstimator, *, ax: Axes | None = None) -> Axes:
     for number, (name, own) in enumerate(by_member):
         for bag, (_, lines) in enumerate(own.groupby("bag")):
             marker, shown = "." if len(lines) < 9 else "", None if bag else name
-            ax.plot(
-                lines["step"],
-                lines[column],
-                f"{marker}-C{number % 10}",
-                alpha=0.6,
-                lw=1,
-                label=shown,
-            )
+            style = f"{marker}-C{number % 10}"
+            ax.plot(lines["step"], lines[column], style, alpha=0.6, linewidth=1, label=shown)
     if "member" in history:
         ax.legend(frameon=False, fontsize="small", ncols=2)
     if column == "val_score" and history[column].nunique() > 20:  # the start would hide the rest
@@ -51,11 +43,9 @@ def learning_curves(model: AnyEstimator, *, ax: Axes | None = None) -> Axes:
 
 def importances(model: AnyEstimator, n: int = MOST_LABELS, *, ax: Axes | None = None) -> Axes:
     """The `n` largest of `feature_importances_`."""
-    ax, names, order = (
-        axes(ax),
-        fitted_of(model).schema.names,
-        largest(model.feature_importances_, n),
-    )
+    ax = axes(ax)
+    names = fitted_of(model).schema.names
+    order = largest(model.feature_importances_, n)
     bars(ax, [names[i] for i in order], 100 * model.feature_importances_[order])
     ax.set_xlabel("share of the importance, %")
     return ax
@@ -95,10 +85,8 @@ def partial_dependence(
     """The mean prediction for some rows of `X`, as one column takes each of its usual values."""
     ax, fitted = axes(ax), fitted_of(model)
     schema, names = fitted.schema, fitted.task.output_names
-    position, table = (
-        find_column(column, schema.names, "column"),
-        schema.encode(family_of(model).as_frame(X)),
-    )
+    position = find_column(column, schema.names, "column")
+    table = schema.encode(family_of(model).as_frame(X))
     if output is not None and output not in names:
         raise InputError(f"output must be one of {names}; got {output!r}.")
     rows = table.take(np.random.default_rng(0).permutation(len(table))[:_ROWS])

@@ -1,7 +1,5 @@
 """Predictions against the truth. Give rows that the model has not seen, or its out-of-fold ones."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -28,11 +26,8 @@ def calibration(
     weight = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
     parts = np.array_split(np.argsort(chances), int(np.clip(len(y) // 20, 1, 10)))
     ax.plot([0, 1], [0, 1], ":", color=GREY)
-    ax.plot(
-        *([np.average(each[p], weights=weight[p]) for p in parts] for each in (chances, is_right)),
-        "o-",
-        color=BLUE,
-    )
+    means = ([np.average(x[p], weights=weight[p]) for p in parts] for x in (chances, is_right))
+    ax.plot(*means, "o-", color=BLUE)
     about = label(classes[1], 18) if len(classes) == 2 else "the likeliest class"
     ax.set(xlabel=f"predicted probability of {about}", ylabel="how often it was true")
     return ax
@@ -65,12 +60,8 @@ def residuals(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
     parts = np.array_split(np.argsort(predicted), int(np.clip(len(errors) // 30, 1, 12)))
     middles = [predicted[part].mean() for part in parts]
     ax.plot(predicted[some], errors[some], ".", color=GREY, alpha=0.4, markersize=4)
-    ax.fill_between(
-        middles,
-        *np.transpose([np.quantile(errors[p], [0.1, 0.9]) for p in parts]),
-        color=BLUE,
-        alpha=0.2,
-    )
+    low, high = np.transpose([np.quantile(errors[p], [0.1, 0.9]) for p in parts])
+    ax.fill_between(middles, low, high, color=BLUE, alpha=0.2)
     ax.plot(middles, [errors[part].mean() for part in parts], color=BLUE)
     ax.axhline(0, color="black", linewidth=0.6)
     ax.locator_params(nbins=5)

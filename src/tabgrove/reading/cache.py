@@ -1,15 +1,12 @@
 """One pass over a file, into a table that is mapped from disk."""
 
-from __future__ import annotations
-
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, warn
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target, with_labels_merged
 from tabgrove.table.frames import as_frame
@@ -46,8 +43,7 @@ def cache_rows(
             n_rows += len(part)
         table = Table(numbers.mapped(), codes.mapped(), layout)
     if len(table) < n_rows:
-        message = f"{source.path}: left out {n_rows - len(table):,} row(s) that have no target."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{source.path}: left out {n_rows - len(table):,} row(s) that have no target.")
     vectors = pd.DataFrame({name: _joined(found) for name, found in parts.items()})
     return table, with_labels_merged(vectors, target)
 

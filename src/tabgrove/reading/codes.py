@@ -1,7 +1,5 @@
 """Numbers that stand for "missing", such as -200 or 9999."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 
@@ -36,11 +34,8 @@ def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
     """Such a number repeats at one end of a column, far from all the others or below zero alone."""
     found = defaultdict(list)
     for name, cells in frame.items():
-        if not (
-            isinstance(cells.dtype, np.dtype)
-            and cells.dtype.kind in "if"
-            and len(cells) > _FEWEST_OTHERS
-        ):
+        are_numbers = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "if"
+        if not are_numbers or len(cells) <= _FEWEST_OTHERS:
             continue
         values = cells.to_numpy()
         for end in set(_ends_of(values)):

@@ -1,7 +1,5 @@
 """Delimited text, from its bytes to typed columns."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """`read_table`: any file to a frame. The format is told from the content, not from the suffix."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace

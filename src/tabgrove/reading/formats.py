@@ -1,7 +1,5 @@
 """The formats that describe themselves: Parquet, Arrow, JSON, ARFF and LibSVM."""
 
-from __future__ import annotations
-
 import io
 import json
 import re
@@ -107,11 +105,8 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str |
 
 def read_arff(content: bytes, path: str, options: ReadOptions) -> Reading:
     """Nominal columns become categories. In sparse rows, an absent cell is 0 or the first level."""
-    lines = [
-        (n, s)
-        for n, line in enumerate(content.decode().splitlines(), 1)
-        if (s := line.strip()) and s[0] != "%"
-    ]
+    numbered = enumerate(map(str.strip, content.decode().splitlines()), 1)
+    lines = [(number, line) for number, line in numbered if line and line[0] != "%"]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower().startswith("@data")), None)
     declared = [found for _, line in lines[:start] if (found := _ATTRIBUTE.match(line))]
     if start is None or not declared:
@@ -188,15 +183,9 @@ def read_libsvm(content: bytes, path: str, options: ReadOptions) -> Reading:
     names = [f"feature_{i}" for i in range(0 if 0 in matrix.indices else 1, width)]
     features = pd.DataFrame(matrix[:, width - len(names) :].toarray(), columns=names)
     # A later file may never mention the last features.
-    later = [
-        name
-        for name in options.expected
-        if re.fullmatch(r"feature_\d+", name) and name not in features
-    ]
+    absent = [name for name in options.expected if name not in features]
+    later = [name for name in absent if re.fullmatch(r"feature_\d+", name)]
     first = {"label": labels.astype(np.int64) if (labels % 1 == 0).all() else labels}
-    parts = (
-        pd.DataFrame(first | ({"qid": queries} if len(queries) else {})),
-        features,
-        pd.DataFrame(0.0, features.index, later),
-    )
+    first |= {"qid": queries} if len(queries) else {}
+    parts = pd.DataFrame(first), features, pd.DataFrame(0.0, features.index, later)
     return Reading(pd.concat(parts, axis=1))

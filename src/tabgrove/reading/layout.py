@@ -1,7 +1,5 @@
 """The top of a delimited file: its separator, its titles and its header."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -151,17 +149,11 @@ def _is_scale(cells: list[str]) -> bool:
     try:
         steps = [b - a for a, b in pairwise(map(float, cells))]
     except ValueError:  # one column per date
-        return (
-            len(cells) > 3
-            and len(set(map(len, cells))) < 4
-            and all(re.search(r"\d[-/.]\d+[-/.]\d", c) for c in cells)
-        )
+        are_dates = all(re.search(r"\d[-/.]\d+[-/.]\d", cell) for cell in cells)
+        return are_dates and len(cells) > 3 and len(set(map(len, cells))) < 4
     are_years = all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
-    is_even = (
-        len(set(steps)) == 1
-        and steps[0] != 0
-        and (are_years or (steps[0] == 1 and cells[0] == "0") or len(cells) > 4)
-    )
+    is_even = len(set(steps)) == 1 and steps[0] != 0
+    is_even = is_even and (are_years or (steps[0] == 1 and cells[0] == "0") or len(cells) > 4)
     return is_even or (len(cells) > (2 if are_years else 8) and min(steps) > 0)
 
 

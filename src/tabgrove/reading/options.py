@@ -1,12 +1,10 @@
 """What settles an ambiguous file, and the notes on how a file was understood."""
 
-from __future__ import annotations
-
 import codecs
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.table.columns import DateColumn, NumberColumn
@@ -55,7 +53,7 @@ class ReadOptions:
             if not is_right:
                 raise InputError(f"{name} must be {wanted}; got {getattr(self, name)!r}.")
 
-    def by(self, schema: Schema) -> ReadOptions:
+    def by(self, schema: Schema) -> Self:
         """Add a model's kinds, so that one row of a later file reads as it would among many."""
         columns = schema.columns
         words = [each.name for each in columns if each.kind not in ("number", "date")]
@@ -75,18 +73,14 @@ class ReadOptions:
 class Notes(dict[str, Any]):
     """What `read_table` leaves in a frame's `attrs`. pandas would copy a dict for every column."""
 
-    def __deepcopy__(self, _: Any) -> Notes:
+    def __deepcopy__(self, _: Any) -> Self:
         return self
 
 
 def option(name: str, value: Any) -> str:
     """Show how to give an option, in Python and on the command line."""
-    flag = (
-        "--header none"
-        if value is False
-        else f"--{name} {value[0] if isinstance(value, list) else value}"
-    )
-    return f"{name}={value!r} ({flag})"
+    word = "none" if value is False else value[0] if isinstance(value, list) else value
+    return f"{name}={value!r} (--{name} {word})"
 
 
 def notify(path: str, message: str) -> None:

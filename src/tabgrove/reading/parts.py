@@ -1,7 +1,5 @@
 """Large files, some rows at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import chain
 
@@ -86,11 +84,8 @@ def _last_row_end(content: bytes, layout: TextLayout) -> int:
     quote, end = layout.quote.encode(), max(0, len(content) - min(2**12, PART_BYTES // 4))
     newline = b"\n" if b"\n" in content else b"\r"
     end = content.rfind(newline, 0, end) + 1
-    if (
-        layout.separator.encode() + quote not in content
-        and newline + quote not in content
-        and not content.startswith(quote)
-    ):
+    openings = layout.separator.encode() + quote, newline + quote
+    if not (content.startswith(quote) or any(each in content for each in openings)):
         return end  # any quote is part of a cell, such as 5"
     is_open = content.count(quote, 0, end) % 2
     while is_open and end:

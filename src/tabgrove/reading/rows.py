@@ -1,7 +1,5 @@
 """The body of a delimited file as columns of text, without the rows that are no data."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
@@ -82,26 +80,24 @@ class _Rows:
             self.ragged[row.number - 1] = _cells_of(row.text, layout)
             return "skip"
 
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(content),
-                pyarrow.csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=2 * limits.MOST_CELL_BYTES
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator,
-                    quote_char=layout.quote,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=on_ragged,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
+        def parse(*, threaded: bool) -> pa.Table:
+            size = 2**20 if threaded else 2 * limits.MOST_CELL_BYTES
+            reading = pyarrow.csv.ReadOptions(
+                use_threads=threaded, block_size=size, column_names=names
             )
+            parsing = pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=layout.quote)
+            parsing.ignore_empty_lines = False
+            parsing.newlines_in_values = layout.quote.encode() in content
+            parsing.invalid_row_handler = None if threaded else on_ragged
+            texts = pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
+            texts.column_types, texts.check_utf8 = dict.fromkeys(names, pa.string()), False
+            return pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, texts)
+
+        try:
+            try:
+                table = parse(threaded=True)
+            except pa.ArrowInvalid:  # only on one thread does Arrow know a ragged row's number
+                table = parse(threaded=False)
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.path} cannot be read as CSV: a quote never closes, or a cell has over "
@@ -137,11 +133,8 @@ class _Rows:
                 "it."
             )
         for name, column in zip(self.layout.names, table.columns, strict=True):
-            if (
-                column.nbytes
-                > limits.MOST_CELL_BYTES
-                < (pc.max(pc.binary_length(column)).as_py() or 0)
-            ):
+            most = limits.MOST_CELL_BYTES
+            if column.nbytes > most and (pc.max(pc.binary_length(column)).as_py() or 0) > most:
                 raise InputError(
                     f"{self.path}: a cell of column {name!r} has over "
                     f"{limits.MOST_CELL_BYTES // 2**20} MB. Shorten it."
@@ -179,11 +172,8 @@ class _Rows:
         same = pc.equal(pc.utf8_trim_whitespace(self.table.columns[at]), header[at]).fill_null(
             False
         )
-        rows = [
-            row
-            for row in np.flatnonzero(same.to_numpy(zero_copy_only=False)).tolist()
-            if self._cells(row) == header
-        ]
+        alike = np.flatnonzero(same.to_numpy(zero_copy_only=False)).tolist()
+        rows = [row for row in alike if self._cells(row) == header]
         for start, row in pairwise([0, *rows]):
             self.kept[row] = False
             self._drop_tail(start, row)
@@ -236,11 +226,8 @@ class _Rows:
         if len(words) == 1 and _TOTAL.fullmatch(words[0][1]):
             column = self.table.columns[words[0][0]]
             return bool(pc.sum(pc.equal(column, column[row])).as_py() <= 3 and self._values(cells))
-        numbers = {
-            i: x
-            for i, cell in enumerate(cells[: self.width])
-            if np.isfinite(x := number_or_nan(cell))
-        }
+        values = map(number_or_nan, cells[: self.width])
+        numbers = {i: value for i, value in enumerate(values) if np.isfinite(value)}
         if words or not numbers or all(cells) or not 3 <= len(above) <= _SUMMED_ROWS:
             return False
         for i, total in numbers.items():
@@ -282,12 +269,8 @@ class _Rows:
 
 def _cells_of(text: str, layout: TextLayout) -> list[str]:
     try:
-        return next(
-            csv.reader(
-                io.StringIO(text, newline=""), delimiter=layout.separator, quotechar=layout.quote
-            ),
-            [""],
-        )
+        lines = io.StringIO(text, newline="")
+        return next(csv.reader(lines, delimiter=layout.separator, quotechar=layout.quote), [""])
     except csv.Error:  # a huge cell
         return [text[:1000]]
 
@@ -295,9 +278,6 @@ def _cells_of(text: str, layout: TextLayout) -> list[str]:
 def _without_padding(content: bytes, layout: TextLayout) -> bytes:
     """Arrow takes a quote for one only at the very start of a cell."""
     quote, separator = re.escape(layout.quote.encode()), re.escape(layout.separator.encode())
-    quoted = b"(?m)(^|%s) *(%s(?:[^%s]|%s%s)*%s) *(?=%s|\r?$)" % (
-        separator,
-        *[quote] * 5,
-        separator,
-    )
+    cell = b"%s(?:[^%s]|%s%s)*%s" % ((quote,) * 5)
+    quoted = b"(?m)(^|%s) *(%s) *(?=%s|\r?$)" % (separator, cell, separator)
     return re.sub(quoted, rb"\1\2", content)

@@ -1,7 +1,5 @@
 """What parts the cells of a text file, and its first rows when they are split so."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """A file's target column: which rows have one, and which spellings are one label."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From columns of text to numbers, booleans and dates, where every cell is one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,13 +19,7 @@ from tabgrove.table.cells import (
     looks_like_code,
 )
 from tabgrove.table.inference import all_readable
-from tabgrove.table.notation import (
-    DATE_ORDERS,
-    DECIMAL_MARKS,
-    readings,
-    written_date,
-    written_number,
-)
+from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
 
 _EXACT_INTEGERS = 2**53
 _PEEKED_ROWS = 200
@@ -52,11 +44,8 @@ def typed_columns(
     found = {name: typer.typed(name, cells) for name, cells in columns.items()}
     for name, (index, choices) in typer.open_dates.items():  # another column may have settled them
         shown = set(typer.notations.values()) & set(DATE_ORDERS)
-        if (
-            order := options.dates
-            or typer.learned(name, DATE_ORDERS)
-            or (len(shown) == 1 and shown.pop())
-        ):
+        known = options.dates or typer.learned(name, DATE_ORDERS)
+        if order := known or (len(shown) == 1 and shown.pop()):
             found[name], typer.notations[name] = _dates(choices[order], index), order
     return found, typer.notations
 
@@ -102,11 +91,8 @@ class _Typer:
     def converted(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
         """Arrow's own conversions, which are far quicker."""
         start = cells[:_PEEKED_ROWS]
-        mark = (
-            self.mark
-            or self.learned(name, DECIMAL_MARKS)
-            or ("," if self.separator == ";" else ".")
-        )
+        usual = "," if self.separator == ";" else "."
+        mark = self.mark or self.learned(name, DECIMAL_MARKS) or usual
         for kind in (pa.int64(), *[pa.float64()] * (mark == "."), pa.timestamp("us")):
             try:
                 start.cast(kind)
@@ -163,10 +149,10 @@ class _Typer:
                 cell for cell, a, b in zip(known, *numbers.values(), strict=True) if a != b
             )
             mark = "," if self.separator == ";" and "," in example else "."
-            other = DECIMAL_MARKS[mark == "."]
+            other, value = DECIMAL_MARKS[mark == "."], notation.written_number(example, mark)
             notify(
                 self.path,
-                f"in column {name!r}, {example!r} is read as {written_number(example, mark):g}. If "
+                f"in column {name!r}, {example!r} is read as {value:g}. If "
                 f"the decimal mark is {other!r}, give {option('decimal', other)}.",
             )
         if written := mark or self.mark:
@@ -181,23 +167,17 @@ def _numbers(texts: list[str]) -> dict[str, list[float]]:
 
 
 def _number(text: str, mark: str) -> float:
-    return (
-        float(text)
-        if text.lstrip("+-").lower() in ("inf", "infinity")
-        else written_number(text, mark)
-    )
+    is_infinite = text.lstrip("+-").lower() in ("inf", "infinity")
+    return float(text) if is_infinite else notation.written_number(text, mark)
 
 
 def _shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     """The decimal mark that the file's first rows show, if they agree."""
     shown: list[str] = []
     for column in columns[:500]:
-        cells = [
-            cell
-            for cell in column[:_PEEKED_ROWS].unique().to_pylist()
-            if cell and ("," in cell or "." in cell)
-        ]
-        if len(marks := readings(cells[:20], written_number, DECIMAL_MARKS)) == 1:
+        first = column[:_PEEKED_ROWS].unique().to_pylist()
+        cells = [cell for cell in first if cell and ("," in cell or "." in cell)]
+        if len(marks := readings(cells[:20], notation.written_number, DECIMAL_MARKS)) == 1:
             shown += marks
     counts = {mark: shown.count(mark) for mark in DECIMAL_MARKS}
     return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)

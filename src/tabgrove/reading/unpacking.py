@@ -1,7 +1,5 @@
 """A file's bytes: from disk or standard input, out of any compression, and within the limits."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io
@@ -26,20 +24,11 @@ _PIECE = 2**24
 _BYTES_PER_BYTE = 4  # of memory, to read a text file
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
 }
-_OPENERS |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 9)}
-_DAMAGE = (
-    EOFError,
-    OSError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    RuntimeError,
-)
+_OPENERS |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
+_DAMAGE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -89,7 +78,7 @@ def check_swelling(path: str, packed: int, unpacked: int) -> None:
 def _blaming_damage(path: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except (*_DAMAGE, EOFError, OSError, RuntimeError) as error:
         raise InputError(
             f"{path} is damaged, locked or cut short ({error}). Get it again."
         ) from error

@@ -1,7 +1,5 @@
 """Excel and OpenDocument workbooks. A sheet is read as the CSV file that it would be saved as."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

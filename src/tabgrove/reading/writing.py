@@ -1,7 +1,5 @@
 """Writing results, part by part, as CSV, JSON or Parquet."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The plots that suit a model, each with words on how to read it."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings
@@ -42,9 +40,8 @@ def drawn(title: str, words: str, draw: Callable[..., Any], height: float = 3.0)
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, out = Figure((_WIDTH, height), layout="constrained"), io.StringIO()
         draw(ax=figure.add_subplot())
-        figure.savefig(
-            out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
+        no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        figure.savefig(out, format="svg", metadata=no_metadata)
     svg = out.getvalue()
     # Names that are unique in one drawing would clash on a page of several.
     svg = re.sub(r'(<g) id="[^"]*"', r"\1", svg[svg.index("<svg") :])

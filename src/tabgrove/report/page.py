@@ -1,7 +1,5 @@
 """Filling the page."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -53,10 +53,8 @@ def write_fit(
         scores, meanings = tables.scores(held_out), _meanings(held_out.scores)
         sections.append(Section("How good it is", words, scores, meanings, drawings))
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        reasons, inside = (
-            list(figures.of_reasons(model, X)),
-            list(figures.of_inner_workings(model, X)),
-        )
+        reasons = list(figures.of_reasons(model, X))
+        inside = list(figures.of_inner_workings(model, X))
     sections.append(Section("Why it predicts what it does", drawings=reasons))
     if held_out.lift:
         words = (

@@ -1,7 +1,5 @@
 """Results as small tables of text, for the terminal and for reports."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Time limits, the signal that stops every thread of a fit, and the record of both."""
 
-from __future__ import annotations
-
 import math
 import signal
 import threading
@@ -9,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 Pages = dict[str, dict[str, int]]  # by a ledger's name, and then by the number of the question
 
@@ -45,7 +43,7 @@ class Ledger:
         names = [name for name in list(self.pages) if f"{name}/".startswith(f"{self.name}/")]
         return {name: self.pages[name] for name in names}
 
-    def branch(self, name: object) -> Ledger:
+    def branch(self, name: object) -> Self:
         return replace(self, name=f"{self.name}/{name}")
 
 
@@ -58,7 +56,7 @@ class Deadline:
     ledger: Ledger | None = None
 
     @classmethod
-    def after(cls, seconds: float | None, ledger: Ledger | None = None) -> Deadline:
+    def after(cls, seconds: float | None, ledger: Ledger | None = None) -> Self:
         return cls(math.inf if seconds is None else now() + seconds, ledger=ledger)
 
     @property
@@ -89,18 +87,18 @@ class Deadline:
     def cancel(self) -> None:
         self.stops[-1].set()
 
-    def share(self, fraction: float) -> Deadline:
+    def share(self, fraction: float) -> Self:
         """Return the deadline that lies that share of the way from now to this one."""
         start = now()
         return replace(self, end=start + fraction * (self.end - start))
 
-    def earlier(self, seconds: float) -> Deadline:
+    def earlier(self, seconds: float) -> Self:
         return replace(self, end=self.end - seconds)
 
-    def branch(self, name: object) -> Deadline:
+    def branch(self, name: object) -> Self:
         return replace(self, ledger=self.ledger and self.ledger.branch(name))
 
-    def apart(self) -> Deadline:
+    def apart(self) -> Self:
         """Return the same deadline, as one that can be cancelled without cancelling this one."""
         return replace(self, stops=(*self.stops, threading.Event()))
 

@@ -1,7 +1,5 @@
 """Running tasks on Ray. Outside `connected`, the same calls run on this machine's threads."""
 
-from __future__ import annotations
-
 import contextvars
 import io
 import logging

@@ -5,8 +5,7 @@ These have arithmetic and live in registers, which Numba's loop vectoriser canno
 accumulator. LLVM splits them into whatever the processor has: SSE, AVX2, AVX-512 or NEON.
 
 A view is a bare pointer with no bounds, so take it only of a kernel's arguments, which the caller
-keeps alive. Element-wise results do not depend on the width. Numba's cache does not see edits to
-this file: delete the `__pycache__` folders after one.
+keeps alive. Element-wise results do not depend on the width.
 """
 
 import math

@@ -1,12 +1,10 @@
 """The record of a fit, and the bar that shows it on standard error."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -27,7 +25,7 @@ class Monitor:
         if bar is not None:
             self._row = bar.add_task(title, total=n_jobs, status="starting")
 
-    def of_member(self, name: str) -> Monitor:
+    def of_member(self, name: str) -> Self:
         """Return a monitor for one member of a blend, whose bags count as one job together."""
         own = copy.copy(self)
         own.member = name

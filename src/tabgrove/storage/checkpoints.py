@@ -1,14 +1,12 @@
 """What a fit has done so far, on disk, so that a killed one can go on."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,7 +29,7 @@ class Checkpoint:
     @classmethod
     def open(
         cls, root: str | os.PathLike[str], settings: Mapping[str, Any], rows: Iterable[Array]
-    ) -> Checkpoint:
+    ) -> Self:
         """Make a folder named after the rows and settings, so that fits can share a root."""
         folder = Path(root) / f"fit-{_fingerprint(settings, rows)}"
         try:
@@ -47,7 +45,7 @@ class Checkpoint:
     def __bool__(self) -> bool:
         return self.folder is not None
 
-    def branch(self, name: object) -> Checkpoint:
+    def branch(self, name: object) -> Self:
         return replace(self, name=f"{self.name}.{name}")
 
     def load(self) -> State | None:

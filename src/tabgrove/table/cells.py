@@ -16,39 +16,23 @@ from tabgrove.table import notation
 
 # These mean "missing" among numbers and dates only. Among categories, "NA" may be Namibia.
 MISSING_WORDS = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "nan",
-        "nat",
-        "<na>",
-        "null",
-        "(null)",
-        "none",
-        "nil",
-        "missing",
-    }
-    | {"?", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", "\\n"}
+    {"", "na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "none", "nil"}
+    | {"missing", "?", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", "\\n"}
     | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 # In a file, these are missing among categories too.
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!")
 NEVER_A_LEVEL = (
     "?",
     "N/A",
     "n/a",
-    "#N/A",
     "NaN",
     "nan",
     "NULL",
     "null",
     "<NA>",
     "\\N",
-    "#DIV/0!",
-    "#VALUE!",
-    "#REF!",
+    *_SPREADSHEET_ERRORS,
 )
 TRUTH_WORDS = dict.fromkeys(
     ["true", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"], 1.0

@@ -1,12 +1,10 @@
 """The kinds of column: what each learns at fit, and how it turns cells into numbers or codes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -42,7 +40,7 @@ class NumberColumn:
     width: ClassVar[int] = 1
 
     @classmethod
-    def learn(cls, name: str, raw: RawColumn, decimal: str | None = None) -> NumberColumn:
+    def learn(cls, name: str, raw: RawColumn, decimal: str | None = None) -> Self:
         values = read_numbers(raw, f"Column {name!r}", decimal)
         values = values[np.isfinite(values)]
         if len(values) == 0:
@@ -77,7 +75,7 @@ class DateColumn:
     width: ClassVar[int] = len(parts)
 
     @classmethod
-    def learn(cls, name: str, raw: RawColumn, text_format: str | None = None) -> DateColumn:
+    def learn(cls, name: str, raw: RawColumn, text_format: str | None = None) -> Self:
         seconds = read_seconds(raw, f"Column {name!r}", text_format)
         known = seconds[~np.isnan(seconds)]
         return cls(name, float(np.median(known)) if len(known) else 0.0, text_format)
@@ -106,7 +104,7 @@ class CategoryColumn:
     kind: ClassVar[str] = "category"
 
     @classmethod
-    def learn(cls, name: str, raw: RawColumn) -> CategoryColumn:
+    def learn(cls, name: str, raw: RawColumn) -> Self:
         cells = as_cells(raw)
         spellings = Counter[str]()
         for cell, count in zip(cells.distinct, np.bincount(cells.index).tolist(), strict=False):

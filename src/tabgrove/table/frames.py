@@ -1,12 +1,10 @@
 """The door: whatever the user passes as X becomes columns of NumPy values or of distinct cells."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -53,7 +51,7 @@ class Frame:
     def column(self, position: int) -> RawColumn:
         return raw_column(self.values(position), f"Column {self.name(position)!r}")
 
-    def take(self, rows: Ints) -> Frame:
+    def take(self, rows: Ints) -> Self:
         matrix = None if self.matrix is None else self.matrix[rows]
         return replace(
             self, n_rows=len(rows), values=lambda i: self.values(i).take(rows), matrix=matrix

@@ -1,13 +1,13 @@
 """Deciding what kind of column some cells make."""
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, warn
+from tabgrove.table import notation
 from tabgrove.table.cells import is_missing_word, looks_like_code, to_number, to_seconds
 from tabgrove.table.columns import (
     CategoryColumn,
@@ -18,15 +18,7 @@ from tabgrove.table.columns import (
     number_or_nan,
 )
 from tabgrove.table.frames import Cells, Frame, RawColumn
-from tabgrove.table.notation import (
-    DATE_ORDERS,
-    DECIMAL_MARKS,
-    clock_seconds,
-    has_one_unit,
-    readings,
-    written_date,
-    written_number,
-)
+from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
 from tabgrove.table.text import TextColumn
 
 _MANY_DISTINCT = 20
@@ -43,11 +35,8 @@ def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
     if kind == "ignore":
         return IgnoredColumn(name)
     raw, written = frame.column(position), frame.notations.get(name)
-    known = (
-        [cell for cell in raw.distinct if not is_missing_word(cell)]
-        if isinstance(raw, Cells)
-        else []
-    )
+    distinct = raw.distinct if isinstance(raw, Cells) else []
+    known = [cell for cell in distinct if not is_missing_word(cell)]
     if kind is None:
         kind = _guess_kind(name, raw, known)
     if kind == "identifier":
@@ -87,13 +76,9 @@ def are_numbers(cells: Sequence[Any]) -> bool:
 
 def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
     if not isinstance(raw, Cells):
-        return (
-            "date"
-            if raw.dtype.kind == "M"
-            else "identifier"
-            if _numbers_rows(name, raw)
-            else "number"
-        )
+        if raw.dtype.kind == "M":
+            return "date"
+        return "identifier" if _numbers_rows(name, raw) else "number"
     if raw.declared_category or not known:
         return "category"
     if are_numbers(known):
@@ -103,18 +88,18 @@ def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
         return "identifier" if is_identifier else "number"
     texts, others = _texts(known), [cell for cell in known if not isinstance(cell, str)]
     if all_readable(others, to_number) and not any(map(looks_like_code, texts)):
-        is_written = readings(texts, written_number, DECIMAL_MARKS) and has_one_unit(texts)
-        if is_written or (len(known) > _MANY_DISTINCT and all_readable(texts, clock_seconds)):
+        is_written = readings(
+            texts, notation.written_number, DECIMAL_MARKS
+        ) and notation.has_one_unit(texts)
+        if is_written or (
+            len(known) > _MANY_DISTINCT and all_readable(texts, notation.clock_seconds)
+        ):
             return "number"
     if all_readable(others, to_seconds) and (orders := readings(texts, written_date, DATE_ORDERS)):
         if len(orders) == 1:
             return "date"
-        _warn(
-            name,
-            f"could be dates with the day or the month first, as in {texts[0]!r}",
-            "'dmy'",
-            " or --dates dmy",
-        )
+        finding = f"could be dates with the day or the month first, as in {texts[0]!r}"
+        _warn(name, finding, "'dmy'", " or --dates dmy")
         return "category"
     if len(known) > _MANY_DISTINCT and _warn_of_near_misses(
         name, known[:: 1 + len(known) // 1000], known
@@ -125,12 +110,7 @@ def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
 
 def _kind_of_words(raw: Cells, known: list[Any]) -> str:
     """Cells that hardly repeat are text if they have words, and otherwise name their rows."""
-    counts = np.bincount(raw.index)[: len(raw.distinct)]
-    n_known = sum(
-        count
-        for cell, count in zip(raw.distinct, counts.tolist(), strict=False)
-        if not is_missing_word(cell)
-    )
+    n_known = np.count_nonzero(~raw.map(is_missing_word, bool))
     if len(known) < _FEWEST_IDENTIFIERS or len(known) < n_known / 2:
         return "category"
     some = _texts(known[:: 1 + len(known) // 500])
@@ -141,11 +121,8 @@ def _kind_of_words(raw: Cells, known: list[Any]) -> str:
 
 def _numbers_rows(name: str, values: Any) -> bool:
     """Whole numbers that all differ may well be prices, so the name must say so too."""
-    if (
-        len(values) < _FEWEST_IDENTIFIERS
-        or values.dtype.kind not in "iuf"
-        or not _IDENTIFIER_NAME.search(name)
-    ):
+    are_many_numbers = len(values) >= _FEWEST_IDENTIFIERS and values.dtype.kind in "iuf"
+    if not (are_many_numbers and _IDENTIFIER_NAME.search(name)):
         return False
     return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
 
@@ -157,13 +134,11 @@ def _texts(cells: list[Any]) -> list[str]:
 def _decimal_mark(name: str, known: list[Any]) -> str | None:
     if all_readable(known, to_number):
         return None
-    marks = list(readings(_texts(known), written_number, DECIMAL_MARKS))
+    marks = list(readings(_texts(known), notation.written_number, DECIMAL_MARKS))
     if len(marks) > 1:
-        warnings.warn(
+        warn(
             f"In column {name!r}, the comma or point of {known[0]!r} is read as in English. If "
-            "that is wrong, convert the column, or read the file with decimal=','.",
-            InputWarning,
-            stacklevel=2,
+            "that is wrong, convert the column, or read the file with decimal=','."
         )
     return (marks[0] or None) if marks else None
 
@@ -194,9 +169,7 @@ def _warn_of_near_misses(name: str, sample: list[Any], cells: list[Any]) -> bool
 
 
 def _warn(name: str, finding: str, kind: str, more: str = "") -> None:
-    warnings.warn(
+    warn(
         f"Column {name!r} {finding}, so it is read as categories. Correct the cells, or settle "
-        f"it with column_kinds={{{name!r}: {kind}}}{more}.",
-        InputWarning,
-        stacklevel=2,
+        f"it with column_kinds={{{name!r}: {kind}}}{more}."
     )

@@ -1,7 +1,5 @@
 """Numbers and dates as people write them. Each reader raises ValueError for anything else."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable, Sequence

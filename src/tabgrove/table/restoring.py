@@ -1,14 +1,13 @@
 """From an encoded table back to the user's cells."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tabgrove.arrays import Floats
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.columns import CategoryColumn, Column, DateColumn, NumberColumn
 from tabgrove.table.frames import as_frame, to_pandas
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, Table
@@ -43,7 +42,7 @@ def with_gaps_filled(X: Any, schema: Schema, table: Table, filled: Table) -> pd.
     return result
 
 
-def _restored(column: Any, numbers: Any, like: pd.Series) -> Any:
+def _restored(column: Column, numbers: Floats, like: pd.Series) -> Any:
     if isinstance(column, DateColumn):
         times = pd.to_datetime(np.round(column.centre + numbers * 86_400), unit="s")
         if like.dtype.kind != "M":

@@ -1,21 +1,18 @@
 """The kinds learned at fit, which decide how every later table is read."""
 
-from __future__ import annotations
-
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, warn
 from tabgrove.storage.state import State
 from tabgrove.table.cells import level_key
 from tabgrove.table.columns import (
@@ -48,7 +45,7 @@ class Schema:
     sparse: bool = False
 
     @classmethod
-    def of_sparse(cls, frame: Frame) -> Schema:
+    def of_sparse(cls, frame: Frame) -> Self:
         """Plain numbers that stay sparse, for a family that can read them so."""
         return cls([NumberColumn(frame.name(i)) for i in range(frame.n_columns)], False, True)
 
@@ -59,7 +56,7 @@ class Schema:
         kinds: Mapping[str | int, str] | None = None,
         *,
         needs_inputs: bool = True,
-    ) -> Schema:
+    ) -> Self:
         shape = (frame.n_rows, frame.n_columns)
         if frame.n_columns == 0 or frame.n_rows == 0:
             lacking = "sample" if frame.n_rows == 0 else "feature"
@@ -85,11 +82,9 @@ class Schema:
                     f"Only {listing(found)} is left to learn from, and it differs in every row. "
                     f"Add columns, or set column_kinds={{{found[0]!r}: 'text'}}."
                 )
-            warnings.warn(
+            warn(
                 f"Left out {listing(found)}: an identifier, as it differs in every row. To use "
-                f"one, set column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'.",
-                InputWarning,
-                stacklevel=2,
+                f"one, set column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'."
             )
         if is_empty:
             raise InputError("column_kinds ignores every column. Leave at least one to learn from.")
@@ -109,13 +104,8 @@ class Schema:
                 code_sources.append(position)
                 n_codes.append(FIRST_LEVEL_CODE + len(column.levels))
         as_array = partial(np.array, dtype=np.int32)
-        return Layout(
-            len(self.columns),
-            as_array(number_sources),
-            as_array(code_sources),
-            as_array(n_codes),
-            self.sparse,
-        )
+        numbers, codes, sizes = map(as_array, (number_sources, code_sources, n_codes))
+        return Layout(len(self.columns), numbers, codes, sizes, self.sparse)
 
     def encode(self, frame: Frame, owner: str = "the model") -> Table:
         if not self.sparse:
@@ -204,11 +194,9 @@ class Schema:
                 f"{len(self.columns)} features as input."
             )
         if self.named != (frame.names is not None):
-            warnings.warn(
+            warn(
                 f"Columns are read by position, as {'X has' if self.named else 'the fit had'} "
-                "no column names. Use names in both to match by name.",
-                InputWarning,
-                stacklevel=2,
+                "no column names. Use names in both to match by name."
             )
         return range(len(self.columns))
 
@@ -217,16 +205,13 @@ class Schema:
         return {"named": self.named, "sparse": self.sparse, "columns": columns}
 
     @classmethod
-    def from_state(cls, state: State) -> Schema:
+    def from_state(cls, state: State) -> Self:
         fields = [dict(column) for column in state["columns"]]
         columns = [KINDS[column.pop("kind")](**column) for column in fields]
         for column in columns:
             numbers = [getattr(column, name, 1.0) for name in ("centre", "scale")]
-            words = [
-                column.name,
-                *getattr(column, "levels", []),
-                getattr(column, "text_format", "") or "",
-            ]
+            text_format = getattr(column, "text_format", "") or ""
+            words = [column.name, text_format, *getattr(column, "levels", [])]
             if not (
                 np.isfinite(numbers).all() and numbers[1] and all(type(x) is str for x in words)
             ):

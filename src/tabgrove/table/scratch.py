@@ -1,10 +1,8 @@
 """Room on disk for the arrays of a table that is larger than memory."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -20,7 +18,7 @@ class GrowingArray:
         self.width, self.dtype, self.n_rows = width, np.dtype(dtype), 0
         self._file: IO[bytes] = tempfile.TemporaryFile(prefix="tabgrove-")  # noqa: SIM115
 
-    def __enter__(self) -> GrowingArray:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,10 +1,8 @@
 """Free text as a few numbers: tf-idf of hashed character n-grams, on its main axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -37,7 +35,7 @@ class TextColumn:
         return self.axes.shape[1]
 
     @classmethod
-    def learn(cls, name: str, raw: RawColumn) -> TextColumn:
+    def learn(cls, name: str, raw: RawColumn) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
         distinct = as_cells(raw).distinct

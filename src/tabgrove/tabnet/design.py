@@ -1,10 +1,8 @@
 """The shape of an encoder, and running it on the kernels. Nothing here imports torch."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -84,14 +82,8 @@ class Design:
     def weight_shapes(self) -> list[tuple[int, ...]]:
         """In the order of `Weights`."""
         units, masks = self.stack.units, (self.n_steps, self.n_groups)
-        return [
-            (self.stack.n_weights,),
-            units,
-            units,
-            (masks[0], masks[1] * self.n_a),
-            masks,
-            masks,
-        ]
+        attention = (self.n_steps, self.n_groups * self.n_a)
+        return [(self.stack.n_weights,), units, units, attention, masks, masks]
 
     def new_saved(self, n_rows: int) -> Saved:
         rows, stack = _padded(n_rows), self.stack
@@ -129,7 +121,7 @@ class Design:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, n_features: int) -> Design:
+    def from_state(cls, state: State, n_features: int) -> Self:
         design = cls(**state)
         require_indices(checked(design.groups, np.int64, n_features), n_features)
         checked(design.shares, np.float32, n_features)

@@ -1,15 +1,14 @@
 """TabNet's estimators: their settings, and what each costs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.neural.estimator import NeuralEstimator
+from tabgrove.rules import NONE, NOT_NEGATIVE, Rule
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import NONE, NOT_NEGATIVE, Rule, picked, setting
+from tabgrove.settings import picked, setting
 from tabgrove.tabnet.family import TabNetFamily
 from tabgrove.tabnet.model import TabNetModel
 from tabgrove.tabnet.pretraining import TabNetPretrainer

@@ -18,14 +18,12 @@ from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 from tabgrove.tabnet.model import Pretrained, TabNetModel
+from tabgrove.tabnet.onnx import raw_outputs
 from tabgrove.tabnet.settings import TabNetSettings, mask_entries
 from tabgrove.tabnet.views import mean_masks
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
 
 
 @dataclass
@@ -36,6 +34,7 @@ class TabNetFamily(NeuralFamily[TabNetModel]):
     pretrained_kinds: Mapping[str | int, str] | None = None  # the pretrainer's column_kinds
 
     load_model = staticmethod(TabNetModel.from_state)
+    to_onnx = staticmethod(raw_outputs)
     search_space: ClassVar[SearchSpace] = {
         "n_d": (8, 96, "log"),
         "n_steps": (2, 5),
@@ -78,12 +77,6 @@ class TabNetFamily(NeuralFamily[TabNetModel]):
         recipe = Recipe.of(self.settings, 10_000, n_columns, validated=False)
         body = recipe.body_of(model.network, np.random.default_rng(0))
         return TabNet(body, model.network.arrays["head"], model.network.arrays["bias"])
-
-    @staticmethod
-    def to_onnx(model: TabNetModel, rows: RowValues) -> Value:
-        from tabgrove.tabnet.onnx import raw_outputs
-
-        return raw_outputs(model, rows)
 
     def views(self, fitted: Fitted[TabNetModel], table: Table) -> Iterator[View]:
         from tabgrove.tabnet.plots import draw_masks

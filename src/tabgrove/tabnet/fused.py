@@ -1,10 +1,8 @@
 """The kernels as one differentiable function, with ghost batches spread over the idle cores."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -42,7 +40,7 @@ class Pass:
     returns_to: list[Workspace]
 
     @classmethod
-    def begin(cls, design: Design, ghosts: list[tuple[int, int]], idle: list[Workspace]) -> Pass:
+    def begin(cls, design: Design, ghosts: list[tuple[int, int]], idle: list[Workspace]) -> Self:
         rows, space = max(stop - start for start, stop in ghosts), idle.pop() if idle else None
         if space is None or space.capacity < rows:
             space = Workspace(rows, [], [])

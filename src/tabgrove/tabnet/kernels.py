@@ -7,27 +7,14 @@ sums along a line, and sparsemax solves sixteen rows at once without sorting.
 A transformer is numbered 0 for the unmasked inputs, and `step + 1` after that.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.runtime import lanes
 from tabgrove.runtime.kernels import bare_kernel, helper, kernel
-from tabgrove.runtime.lanes import (
-    Lanes,
-    after,
-    any_set,
-    at_least,
-    clip,
-    dot,
-    exp,
-    fma,
-    splat,
-    sqrt,
-    tiles,
-)
+from tabgrove.runtime.lanes import Lanes, after, clip, dot, exp, fma, splat, sqrt, tiles
 
 LANES = 16
 NORM_EPSILON = 1e-5
@@ -175,7 +162,7 @@ def backward(
         out, mask = tiles(saved.outputs[step + 1, -1], LANES), tiles(saved.masks[step], LANES)
         for unit in range(n_d):
             for at in range(unit * stride, unit * stride + _n_tiles(n)):
-                d_out[at] *= at_least(out[at], 1e-30)
+                d_out[at] *= lanes.at_least(out[at], 1e-30)
         _transform_back(wiring, weights, saved, step + 1, n, d, d_weights)
         if len(d_masks):
             _load(d_masks[step], start, n, d.masks)
@@ -219,11 +206,9 @@ def _transform(
         if training:
             _normalise(normed, saved.live, n, saved.moments[number, block])
         scale, shift = weights.scale[number, block], weights.shift[number, block]
-        z, before, out = (
-            tiles(normed, LANES),
-            tiles(x, LANES),
-            tiles(saved.outputs[number, block], LANES),
-        )
+        z = tiles(normed, LANES)
+        before = tiles(x, LANES)
+        out = tiles(saved.outputs[number, block], LANES)
         for unit in range(width):
             gate_unit = width + unit
             for t in range(_n_tiles(n)):
@@ -325,10 +310,8 @@ def _attend(wiring: Wiring, weights: Weights, saved: Saved, step: int, n: int) -
     scale, shift = weights.attention_scale[step], weights.attention_shift[step]
     goal = F(2 if wiring.entmax else 1)
     for t in range(_n_tiles(n)):
-        z, mask = (
-            after(tiles(saved.logits[step], LANES), t),
-            after(tiles(saved.masks[step], LANES), t),
-        )
+        z = after(tiles(saved.logits[step], LANES), t)
+        mask = after(tiles(saved.masks[step], LANES), t)
         prior, top = after(tiles(saved.priors[step], LANES), t), splat(z, -np.inf)
         for g in range(n_groups):
             mask[g * stride] = logit = fma(z[g * stride], scale[g], shift[g]) * prior[g * stride]
@@ -339,10 +322,10 @@ def _attend(wiring: Wiring, weights: Weights, saved: Saved, step: int, n: int) -
             for g in range(n_groups):
                 excess = clip(mask[g * stride] - top - threshold, 0, _HUGE)
                 sums += excess
-                others += excess * excess if wiring.entmax else at_least(excess, 1e-30)
+                others += excess * excess if wiring.entmax else lanes.at_least(excess, 1e-30)
             size = sqrt(others) if wiring.entmax else sums
-            unsolved = at_least(size, goal * F(1.000002))
-            if not any_set(unsolved):
+            unsolved = lanes.at_least(size, goal * F(1.000002))
+            if not lanes.any_set(unsolved):
                 break
             threshold += (
                 unsolved * (size - goal) * (size / sums if wiring.entmax else F(1) / others)
@@ -363,11 +346,9 @@ def _attend_back(
     n_groups, stride = saved.masks.shape[1], len(saved.live) // LANES
     scale, shift = weights.attention_scale[step], weights.attention_shift[step]
     z, mask = tiles(saved.logits[step], LANES), tiles(saved.masks[step], LANES)
-    prior, d_mask, d_prior = (
-        tiles(saved.priors[step], LANES),
-        tiles(d.masks, LANES),
-        tiles(d.priors, LANES),
-    )
+    prior = tiles(saved.priors[step], LANES)
+    d_mask = tiles(d.masks, LANES)
+    d_prior = tiles(d.priors, LANES)
     for t in range(_n_tiles(n)):
         total = mean = splat(z, 0)
         for at in range(t, n_groups * stride, stride):
@@ -385,7 +366,7 @@ def _attend_back(
 
 @helper
 def _slope(share: Lanes, entmax: bool) -> Lanes:
-    return sqrt(share) if entmax else at_least(share, 1e-30)
+    return sqrt(share) if entmax else lanes.at_least(share, 1e-30)
 
 
 @bare_kernel

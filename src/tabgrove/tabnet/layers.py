@@ -3,8 +3,6 @@
 Tensors inside are [features, rows], as the kernels have them.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,11 +1,9 @@
 """One fitted TabNet. It predicts on the kernels, with its norms folded and without torch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,7 +72,7 @@ class Network:
         return parts | {"arrays": self.arrays, "table": self.table}
 
     @classmethod
-    def from_state(cls, state: State, n_inputs: int, n_outputs: int | None) -> Network:
+    def from_state(cls, state: State, n_inputs: int, n_outputs: int | None) -> Self:
         """Rebuild a network. Without `n_outputs` it has a decoder, which torch checks."""
         lookups = Lookups.from_state(state["lookups"], n_inputs)
         table = checked(state["table"], np.float32, lookups.n_entries)
@@ -117,7 +115,7 @@ class TabNetModel:
         return parts | {"effort": dict(self.effort)}
 
     @classmethod
-    def from_state(cls, state: State, layout: Layout, n_outputs: int | None) -> TabNetModel:
+    def from_state(cls, state: State, layout: Layout, n_outputs: int | None) -> Self:
         encoder = InputEncoder.from_state(state["encoder"], layout)
         network = Network.from_state(state["network"], encoder.n_inputs, n_outputs)
         return cls(encoder, network, state["effort"])
@@ -137,7 +135,7 @@ class Pretrained:
         return parts | {"resolved": self.resolved, "history": self.history}
 
     @classmethod
-    def from_state(cls, state: State) -> Pretrained:
+    def from_state(cls, state: State) -> Self:
         schema = Schema.from_state(state["schema"])
         model = TabNetModel.from_state(state["member"], schema.layout, None)
         return cls(schema, model, state["resolved"], state["history"])

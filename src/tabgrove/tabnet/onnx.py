@@ -1,7 +1,5 @@
 """TabNet as an ONNX graph, with its norms folded."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tabgrove.export.columns import RowValues

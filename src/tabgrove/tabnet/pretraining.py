@@ -1,7 +1,5 @@
 """Self-supervised pretraining as an estimator."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import dataclass
 from functools import partial
@@ -19,12 +17,14 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments, read_inputs
 from tabgrove.fitting.training import begin
 from tabgrove.model.bags import in_chunks
+from tabgrove.rules import FRACTION, NONE
 from tabgrove.runtime.clock import winding_up_on_interrupt
 from tabgrove.runtime.progress import monitoring
 from tabgrove.runtime.threads import using_cores
-from tabgrove.settings import FRACTION, NONE, check_settings, picked, setting
+from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.frames import as_frame
+from tabgrove.table.restoring import with_gaps_filled
 from tabgrove.tabnet.family import TabNetFamily
 from tabgrove.tabnet.model import Pretrained
 from tabgrove.tabnet.settings import TabNetSettings, mask_entries
@@ -63,14 +63,10 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
         schema, table, _, _ = read_inputs(RowArguments(X), family, options)
         n_rows, seed = len(table), check_random_state(self.random_state).randint(2**31)
         rows = Sample(table, np.arange(n_rows), np.zeros((n_rows, 0)), np.ones(n_rows, np.float32))
-        kept, held_out = splits.random_splits(
-            n_rows,
-            1,
-            self.validation or 0,
-            strata=None,
-            groups=None,
-            rng=np.random.default_rng(seed),
-        )[0]
+        rng, share = np.random.default_rng(seed), self.validation or 0
+        kept, held_out = splits.random_splits(n_rows, 1, share, strata=None, groups=None, rng=rng)[
+            0
+        ]
         valid = rows.take(held_out) if len(held_out) else None
         recipe = Recipe.of(family.settings, n_rows, len(schema.names), validated=valid is not None)
         entries = mask_entries(self.column_groups, schema.names)
@@ -105,17 +101,13 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
 
         A column that was constant or empty at fit, or has over 255 levels, keeps its gaps.
         """
-        from tabgrove.neural.devices import serial_torch
-        from tabgrove.table.restoring import with_gaps_filled
         from tabgrove.tabnet.recipe import Recipe
-        from tabgrove.tabnet.reconstruction import Filler
+        from tabgrove.tabnet.reconstruction import filled
 
         learned, frame = self._learned, as_frame(X)
         table = learned.schema.encode(frame, type(self).__name__)
         recipe = Recipe.of(self, len(table), frame.n_columns, validated=False)
-        with serial_torch():
-            filled = Filler(learned.model, recipe).filled(table)
-        return with_gaps_filled(X, learned.schema, table, filled)
+        return with_gaps_filled(X, learned.schema, table, filled(learned.model, recipe, table))
 
     def _load(self, state: State) -> Pretrained:
         return Pretrained.from_state(state)

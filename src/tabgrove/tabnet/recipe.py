@@ -1,9 +1,7 @@
 """TabNet's settings with every "auto" resolved, and the networks that they describe."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 from torch import nn
@@ -12,8 +10,9 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import Schedule, arrays_of, load_arrays
+from tabgrove.neural.fitting import arrays_of, load_arrays
 from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.settings import Schedule
 from tabgrove.table.table import Layout
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Body, Encoder
@@ -42,9 +41,7 @@ class Recipe(Schedule):
     weight_decay: float
 
     @classmethod
-    def of(
-        cls, settings: TabNetSettings, n_rows: int, n_columns: int, *, validated: bool
-    ) -> Recipe:
+    def of(cls, settings: TabNetSettings, n_rows: int, n_columns: int, *, validated: bool) -> Self:
         if settings.n_shared + settings.n_independent == 0:
             raise InputError("n_shared and n_independent are both 0. Raise one of them.")
         batch_size = 256 if n_rows < 30_000 else 512 if n_rows < 200_000 else 1024
@@ -78,13 +75,8 @@ class Recipe(Schedule):
         )
 
     def new_body(self, lookups: Lookups, design: Design, rng: np.random.Generator) -> Body:
-        encoder = Encoder(
-            design,
-            rng,
-            ghost_size=self.virtual_batch_size,
-            momentum=self.momentum,
-            fused=self.fused,
-        )
+        size = self.virtual_batch_size
+        encoder = Encoder(design, rng, ghost_size=size, momentum=self.momentum, fused=self.fused)
         encoder.attention_norms.scale.data *= _FIRST_ATTENTION
         embeddings = Embeddings(lookups, rng, waves=_WAVES, fused=self.fused)
         return Body(embeddings, encoder, self.momentum)
@@ -106,8 +98,8 @@ class Recipe(Schedule):
         ]
 
 
-def frozen(network: Any) -> Network:
+def frozen(network: nn.Module) -> Network:
     """The arrays of a torch network that has a `body`."""
-    embeddings = network.body.embeddings
-    table = embeddings.table().numpy(force=True).copy()
-    return Network(embeddings.lookups, network.body.encoder.design, arrays_of(network), table)
+    body = cast(Body, network.body)
+    table = body.embeddings.table().numpy(force=True).copy()
+    return Network(body.embeddings.lookups, body.encoder.design, arrays_of(network), table)

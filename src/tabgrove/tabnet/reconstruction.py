@@ -1,9 +1,6 @@
 """Masked reconstruction: hide cells, and learn to tell them from the rest of their row."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.neural import loop
+from tabgrove.neural import fitting, loop
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
@@ -106,8 +103,8 @@ class Pretraining:
                 same_cells = _Game(network, self.ratio, torch.Generator(device).manual_seed(0))
                 return -float(loop.forward_in_chunks(same_cells, held_out, 4096).mean())
 
-        epochs = recipe.train(
-            game, Batches(Batch.of((inputs, known), train, device), recipe.batch_size, rng),
+        epochs = fitting.train(
+            recipe, game, Batches(Batch.of((inputs, known), train, device), recipe.batch_size, rng),
             recipe.parameter_groups(network), loss=lambda errors, _: errors.mean(),
             validate=validate, deadline=deadline, record=record,
         )  # fmt: skip
@@ -129,45 +126,33 @@ class _Game(nn.Module):
         return errors / (self.ratio * inputs.shape[1])
 
 
-@dataclass(frozen=True)
-class Filler:
-    """A pretrained encoder with its decoder, on the CPU."""
-
-    model: TabNetModel
-    recipe: Recipe
-
-    @cached_property
-    def network(self) -> Reconstructor:
-        rng = np.random.default_rng(0)
-        body = self.recipe.body_of(self.model.network, rng)
-        network = Reconstructor(body, len(self.model.encoder.slots), self.recipe, rng)
-        load_arrays(network, self.model.network.arrays)
-        return network.eval()
-
-    def filled(self, table: Table) -> Table:
-        """Fill the gaps. Cells stay missing where training had nothing to learn them from."""
-        encoder, network = self.model.encoder, self.network
-        inputs, known = _inputs_of(encoder, table)
-        shown = np.ones((len(table), self.model.network.design.n_groups), np.float32)
-        rows, columns = np.nonzero(~known)
-        shown[rows, network.input_groups.numpy()[columns]] = 0
-        out = loop.forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
-        numbers, codes = table.numbers.copy(), table.codes.copy()
-        guesses = out[:, : network.n_numbers] * network.spreads.numpy() + network.centres.numpy()
-        for curve, slot in enumerate(encoder.slots):
-            gaps, knots = ~known[:, curve], encoder.knots[curve]
-            heights = encoder.heights[curve] if len(encoder.heights) else knots
-            numbers[gaps, slot] = np.interp(guesses[gaps, curve], heights, knots)
-        first = encoder.n_inputs - codes.shape[1]
-        for column, logits in network.logits.items():
-            slot, gaps = column - first, ~known[:, column]
-            levels = encoder.lookups[encoder.offsets[slot] :][: table.layout.n_codes[slot]].astype(
-                int
-            )
-            options = np.flatnonzero((levels > 0) & (np.arange(len(levels)) > MISSING_CODE))
-            if len(options):
-                codes[gaps, slot] = options[out[gaps, logits][:, levels[options]].argmax(axis=1)]
-        return Table(numbers, codes, table.layout)
+@serial_torch()
+def filled(model: TabNetModel, recipe: Recipe, table: Table) -> Table:
+    """Fill the gaps. Cells stay missing where training had nothing to learn them from."""
+    encoder, rng = model.encoder, np.random.default_rng(0)
+    network = Reconstructor(
+        recipe.body_of(model.network, rng), len(encoder.slots), recipe, rng
+    ).eval()
+    load_arrays(network, model.network.arrays)
+    inputs, known = _inputs_of(encoder, table)
+    shown = np.ones((len(table), model.network.design.n_groups), np.float32)
+    rows, columns = np.nonzero(~known)
+    shown[rows, network.input_groups.numpy()[columns]] = 0
+    out = loop.forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
+    numbers, codes = table.numbers.copy(), table.codes.copy()
+    guesses = out[:, : network.n_numbers] * network.spreads.numpy() + network.centres.numpy()
+    for curve, slot in enumerate(encoder.slots):
+        gaps, knots = ~known[:, curve], encoder.knots[curve]
+        heights = encoder.heights[curve] if len(encoder.heights) else knots
+        numbers[gaps, slot] = np.interp(guesses[gaps, curve], heights, knots)
+    first = encoder.n_inputs - codes.shape[1]
+    for column, logits in network.logits.items():
+        slot, gaps = column - first, ~known[:, column]
+        levels = encoder.lookups[encoder.offsets[slot] :][: table.layout.n_codes[slot]].astype(int)
+        options = np.flatnonzero((levels > 0) & (np.arange(len(levels)) > MISSING_CODE))
+        if len(options):
+            codes[gaps, slot] = options[out[gaps, logits][:, levels[options]].argmax(axis=1)]
+    return Table(numbers, codes, table.layout)
 
 
 def _inputs_of(encoder: InputEncoder, table: Table) -> tuple[Floats, Array]:

@@ -1,7 +1,5 @@
 """The settings that TabNet's estimators and its pretrainer share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,18 +9,8 @@ import numpy as np
 from tabgrove.arrays import Ints
 from tabgrove.errors import InputError
 from tabgrove.neural.settings import TrainingSettings
-from tabgrove.settings import (
-    AUTO,
-    NONE,
-    NOT_NEGATIVE,
-    UP_TO_ONE,
-    Rule,
-    list_of,
-    number,
-    one_of,
-    setting,
-    whole,
-)
+from tabgrove.rules import AUTO, NONE, NOT_NEGATIVE, UP_TO_ONE, Rule, list_of, number, one_of, whole
+from tabgrove.settings import setting
 from tabgrove.table.schema import find_column
 
 _COLUMN = Rule("a column", lambda x: isinstance(x, str | int | np.integer))

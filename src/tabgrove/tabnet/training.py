@@ -1,7 +1,5 @@
 """Fitting one bag."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -10,7 +8,7 @@ from tabgrove.arrays import Ints
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.fitting import BagRows, train_bag
 from tabgrove.neural.losses import loss_for
 from tabgrove.tabnet.layers import TabNet, mask_entropy
 from tabgrove.tabnet.model import TabNetModel
@@ -44,15 +42,11 @@ class Trainer:
         network = TabNet(body, head, bias).to(rows.device)
 
         def with_sparsity(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-            value = loss(outputs[0], batch)
-            return (
-                value + self.lambda_sparse * mask_entropy(outputs[1])
-                if self.lambda_sparse
-                else value
-            )
+            value, weight = loss(outputs[0], batch), self.lambda_sparse
+            return value + weight * mask_entropy(outputs[1]) if weight else value
 
-        epochs = recipe.train_bag(
-            network, rows, job, recipe.parameter_groups(network), loss=with_sparsity,
+        epochs = train_bag(
+            recipe, network, rows, job, recipe.parameter_groups(network), loss=with_sparsity,
             memory=EPOCHS_AVERAGED, predict=lambda x: network(x)[0],
         )  # fmt: skip
         return TabNetModel(encoder, frozen(network), {"epochs": epochs})

@@ -1,7 +1,5 @@
 """Tokens with their positions, and the three transformers that read them."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -61,11 +59,8 @@ class Tokens(nn.Module):
             self.register_buffer("encodings", encodings, persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs, (width, n_tokens, _), n_rows = (
-            inputs[:, self.embedded],
-            self.bias.shape,
-            len(inputs),
-        )
+        inputs, n_rows = inputs[:, self.embedded], len(inputs)
+        width, n_tokens, _ = self.bias.shape
         each = self.embeddings(inputs[:, self.n_mlps :]).view(-1, width, n_rows)
         if self.n_mlps:
             hidden = torch.addcmul(

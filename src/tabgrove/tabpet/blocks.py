@@ -1,7 +1,5 @@
 """The layers that all three backbones are built from. Tokens are [width, tokens, rows]."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

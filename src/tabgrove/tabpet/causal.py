@@ -1,7 +1,5 @@
 """Linear causal graphs of standardised columns. `weights[i, j]` is the effect of i on j."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from functools import partial, wraps

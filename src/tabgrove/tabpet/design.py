@@ -1,9 +1,8 @@
 """The shape of a network. Nothing here imports torch."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -52,7 +51,7 @@ class Design:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State, n_inputs: int, n_columns: int) -> Design:
+    def from_state(cls, state: State, n_inputs: int, n_columns: int) -> Self:
         design = cls(**state)
         known = design.backbone in BACKBONES and design.number_embedding in NUMBER_EMBEDDINGS
         sizes = (design.width, design.n_blocks, design.n_heads)

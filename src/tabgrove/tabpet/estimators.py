@@ -1,7 +1,5 @@
 """Tab-PET's estimators."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

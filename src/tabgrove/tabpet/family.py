@@ -20,6 +20,7 @@ from tabgrove.neural.family import NeuralFamily
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.tabpet.model import TabPETModel
+from tabgrove.tabpet.onnx import raw_outputs
 from tabgrove.tabpet.positions import Positions, choose_alpha
 from tabgrove.tabpet.settings import TabPETSettings
 from tabgrove.tabpet.views import attention_maps
@@ -27,15 +28,13 @@ from tabgrove.tabpet.views import attention_maps
 if TYPE_CHECKING:
     from torch import nn
 
-    from tabgrove.export.columns import RowValues
-    from tabgrove.export.graph import Value
-
 
 @dataclass
 class TabPETFamily(NeuralFamily[TabPETModel]):
     settings: TabPETSettings
 
     load_model = staticmethod(TabPETModel.from_state)
+    to_onnx = staticmethod(raw_outputs)
     load_findings = staticmethod(Positions.from_state)
     search_space: ClassVar[SearchSpace] = {
         "width": [16, 32, 64],
@@ -86,12 +85,6 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
 
     def torch_module(self, model: TabPETModel, n_columns: int) -> nn.Module:
         return copy.deepcopy(model.network)
-
-    @staticmethod
-    def to_onnx(model: TabPETModel, rows: RowValues) -> Value:
-        from tabgrove.tabpet.onnx import raw_outputs
-
-        return raw_outputs(model, rows)
 
     def views(self, fitted: Fitted[TabPETModel], table: Table) -> Iterator[View]:
         from tabgrove.tabpet.plots import draw_attention, draw_graph, draw_spectrum

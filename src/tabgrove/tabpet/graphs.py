@@ -1,10 +1,8 @@
 """Graphs of how a table's columns depend on each other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -61,7 +59,7 @@ class ColumnGraph:
         return f"ColumnGraph({len(self.nodes)} nodes, entropy {self.entropy:.2f})"
 
     @classmethod
-    def given(cls, weights: Any, columns: list[str] | None = None) -> ColumnGraph:
+    def given(cls, weights: Any, columns: list[str] | None = None) -> Self:
         """From a square array with a node per column, or a frame that names some of them."""
         if isinstance(weights, pd.DataFrame):
             named = weights.rename(index=str, columns=str)

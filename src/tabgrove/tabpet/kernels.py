@@ -5,8 +5,6 @@ small for a matrix library, but sixteen rows side by side need no shuffling at a
 weights and dropout masks are never stored: the backward pass makes them again.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -196,12 +194,10 @@ def normalise(
         for i in range(len(mean)):
             inverse[i] = F(1) / np.sqrt(inverse[i] / F(len(x)) + F(NORM_EPSILON))
         for unit in range(len(x)):
-            line, into, own_scale, own_shift = (
-                x[unit, first:last],
-                out[unit, first:last],
-                scale[unit],
-                shift[unit],
-            )
+            line = x[unit, first:last]
+            into = out[unit, first:last]
+            own_scale = scale[unit]
+            own_shift = shift[unit]
             for i in range(len(line)):
                 into[i] = (line[i] - mean[i]) * inverse[i] * own_scale + own_shift
 
@@ -223,11 +219,9 @@ def normalise_back(
         mean, inverse = moments[0, first:last], moments[1, first:last]
         level[:] = slope[:] = 0
         for unit in range(len(x)):
-            line, d_line, share = (
-                x[unit, first:last],
-                d_out[unit, first:last],
-                scale[unit] / F(len(x)),
-            )
+            line = x[unit, first:last]
+            d_line = d_out[unit, first:last]
+            share = scale[unit] / F(len(x))
             of_scale = of_shift = F(0)
             for i in range(len(line)):
                 along = d_line[i] * (line[i] - mean[i]) * inverse[i]
@@ -236,12 +230,10 @@ def normalise_back(
                 slope[i] += share * along
             d_affine[first // SPAN, 0, unit], d_affine[first // SPAN, 1, unit] = of_scale, of_shift
         for unit in range(len(x)):
-            line, d_line, into, own = (
-                x[unit, first:last],
-                d_out[unit, first:last],
-                d_x[unit, first:last],
-                scale[unit],
-            )
+            line = x[unit, first:last]
+            d_line = d_out[unit, first:last]
+            into = d_x[unit, first:last]
+            own = scale[unit]
             for i in range(len(line)):
                 normed = (line[i] - mean[i]) * inverse[i]
                 into[i] = (own * d_line[i] - level[i] - normed * slope[i]) * inverse[i]
@@ -252,11 +244,9 @@ def gate(x: Floats, dropout: Dropout, start: int, stop: int, out: Floats) -> Non
     """ReGLU and dropout, for some units: [2 * units, cells] to [units, cells]."""
     factors = tiles(dropout.factors, LANES)
     for unit in range(start, stop):
-        value, opening, into = (
-            tiles(x[unit], LANES),
-            tiles(x[len(out) + unit], LANES),
-            tiles(out[unit], LANES),
-        )
+        value = tiles(x[unit], LANES)
+        opening = tiles(x[len(out) + unit], LANES)
+        into = tiles(out[unit], LANES)
         for first in range(0, x.shape[1] // LANES, SPAN // LANES):
             mask = after(factors, _place(dropout, unit, first) - first)
             for t in range(first, min(first + SPAN // LANES, x.shape[1] // LANES)):
@@ -269,11 +259,9 @@ def gate_back(
 ) -> None:
     factors, n_units = tiles(dropout.factors, LANES), len(d_out)
     for unit in range(start, stop):
-        value, opening, d_own = (
-            tiles(x[unit], LANES),
-            tiles(x[n_units + unit], LANES),
-            tiles(d_out[unit], LANES),
-        )
+        value = tiles(x[unit], LANES)
+        opening = tiles(x[n_units + unit], LANES)
+        d_own = tiles(d_out[unit], LANES)
         d_value, d_opening = tiles(d_x[unit], LANES), tiles(d_x[n_units + unit], LANES)
         for first in range(0, x.shape[1] // LANES, SPAN // LANES):
             mask = after(factors, _place(dropout, unit, first) - first)

@@ -89,10 +89,8 @@ class TabPETModel:
         encoder = InputEncoder.from_state(state["encoder"], layout)
         design = Design.from_state(state["design"], encoder.n_inputs, layout.n_columns)
         # Before torch builds it: a forged width could ask for more memory than there is.
-        n_stored, has_blocks = (
-            sum(a.size for a in state["arrays"].values()),
-            len(design.token_columns) > 0,
-        )
+        n_stored = sum(a.size for a in state["arrays"].values())
+        has_blocks = len(design.token_columns) > 0
         n_entries = int(design.n_levels.sum()) * (design.width - design.encodings.shape[1])
         if max(design.width**2 * (design.n_blocks if has_blocks else 1), n_entries) > n_stored:
             raise ValueError("the weights do not fit the network")

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-from torch import Tensor
 
 from tabgrove.arrays import Floats
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
 from tabgrove.neural.onnx import embedded, encoded
-from tabgrove.tabpet.backbones import Tokens, Transformer
-from tabgrove.tabpet.blocks import Attention, FeedForward, Linear, Norm
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.kernels import NORM_EPSILON
 from tabgrove.tabpet.model import TabPETModel
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tabgrove.tabpet.backbones import Tokens, Transformer
+    from tabgrove.tabpet.blocks import Attention, FeedForward, Linear, Norm
 
 
 def raw_outputs(model: TabPETModel, rows: RowValues) -> Value:
@@ -38,7 +41,7 @@ def raw_outputs(model: TabPETModel, rows: RowValues) -> Value:
             numbers,
         ]
     x = graph.join(parts)
-    for layer in cast(list[Linear], network.mlp):
+    for layer in cast("list[Linear]", network.mlp):
         x = _linear(x, layer)("Relu")
     return _linear(x, network.head)
 
@@ -65,18 +68,16 @@ def _tokens(inputs: Value, tokens: Tokens, design: Design) -> Value:
 
 def _blocks(x: Value, network: Transformer, design: Design, is_own: Value) -> Value:
     width, n_tokens = design.width, len(design.token_columns) + design.has_cls
-    attentions, feeds = (
-        cast(list[Attention], network.attentions),
-        cast(list[FeedForward], network.feeds),
-    )
+    attentions = cast("list[Attention]", network.attentions)
+    feeds = cast("list[FeedForward]", network.feeds)
     for block, (attention, feed) in enumerate(zip(attentions, feeds, strict=True)):
         is_last = block == design.n_blocks - 1 and design.backbone == "ft-transformer"
         x = _fed(_between_tokens(x, attention, design, n_tokens, 1 if is_last else n_tokens), feed)
         if len(network.row_attentions):
             flat = x.transpose(0, 2, 1).reshape(width * n_tokens)
-            across = cast(Attention, network.row_attentions[block])
+            across = cast("Attention", network.row_attentions[block])
             flat = _between_rows(flat, across, design, is_own, len(network.references))
-            flat = _fed(flat, cast(FeedForward, network.row_feeds[block]))
+            flat = _fed(flat, cast("FeedForward", network.row_feeds[block]))
             x = flat.reshape(width, n_tokens).transpose(0, 2, 1)
     return x
 

@@ -1,7 +1,5 @@
 """What the blocks are made of, on tensors [width, ...]: in plain torch, and on the kernels."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
@@ -154,10 +152,8 @@ class _Norm(Function):
         lines, out = _lines(x), _empty_like(x)
         moments, into = np.empty((2, lines.shape[1]), np.float32), _lines(out)
         own_scale, own_shift = _array(scale), _array(shift)
-        ctx.saved, ctx.grain = (
-            (lines, own_scale, moments),
-            SPAN * (1 + _CELLS_PER_THREAD // SPAN // len(x)),
-        )
+        ctx.saved = (lines, own_scale, moments)
+        ctx.grain = SPAN * (1 + _CELLS_PER_THREAD // SPAN // len(x))
         split_range(
             lambda a, b: kernels.normalise(lines, own_scale, own_shift, a, b, moments, into),
             lines.shape[1], grain=ctx.grain,
@@ -180,11 +176,9 @@ class _Gate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, dropout: Dropout) -> Tensor:
         lines, out = _lines(x), _empty_like(x[: len(x) // 2])
-        ctx.saved, ctx.grain, into = (
-            (lines, dropout),
-            1 + _CELLS_PER_THREAD // lines.shape[1],
-            _lines(out),
-        )
+        ctx.saved = (lines, dropout)
+        ctx.grain = 1 + _CELLS_PER_THREAD // lines.shape[1]
+        into = _lines(out)
         split_range(
             lambda a, b: kernels.gate(lines, dropout, a, b, into), len(out), grain=ctx.grain
         )

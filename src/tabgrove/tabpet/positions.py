@@ -1,10 +1,9 @@
 """A fit's encodings, or the controls that stand in for them, and the choice of their scale."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -31,9 +30,7 @@ class Positions:
     alpha_scores: dict[float, float] = field(default_factory=dict)
 
     @classmethod
-    def learn(
-        cls, settings: TabPETSettings, schema: Schema, pilot: BagJob[TabPETModel]
-    ) -> Positions:
+    def learn(cls, settings: TabPETSettings, schema: Schema, pilot: BagJob[TabPETModel]) -> Self:
         if settings.encoding is None:
             return cls(None, np.zeros((len(schema.columns), 0)))
         graph = settings.graph
@@ -61,7 +58,7 @@ class Positions:
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: State) -> Positions:
+    def from_state(cls, state: State) -> Self:
         graph = state["graph"] and ColumnGraph(**state["graph"])
         return cls(graph, state["encodings"], state["alpha_scores"])
 

@@ -1,7 +1,5 @@
 """Tab-PET's settings, and what each costs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +8,8 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.neural.settings import TrainingSettings
-from tabgrove.settings import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, one_of, setting, whole
+from tabgrove.rules import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, one_of, whole
+from tabgrove.settings import setting
 from tabgrove.tabpet.design import BACKBONES, NUMBER_EMBEDDINGS
 from tabgrove.tabpet.graphs import METHODS, ColumnGraph
 from tabgrove.tabpet.spectral import LAPLACIANS

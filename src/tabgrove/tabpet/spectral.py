@@ -1,7 +1,5 @@
 """Positions from a graph's Laplacian, and the effective rank that they are meant to lower."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +8,7 @@ from scipy.special import entr
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
-from tabgrove.settings import AUTO, one_of, whole
+from tabgrove.rules import AUTO, one_of, whole
 from tabgrove.tabpet.graphs import ColumnGraph
 
 LAPLACIANS = one_of("combinatorial", "normalised")

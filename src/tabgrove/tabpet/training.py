@@ -1,9 +1,7 @@
 """Tab-PET's settings with every "auto" resolved, and fitting one bag by them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,8 +11,9 @@ from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import BagRows, Schedule, arrays_of, load_arrays
+from tabgrove.neural.fitting import BagRows, arrays_of, load_arrays, train_bag
 from tabgrove.neural.losses import loss_for
+from tabgrove.neural.settings import Schedule
 from tabgrove.runtime.memory import keep_freed_memory, require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
@@ -39,7 +38,7 @@ class Recipe(Schedule):
     weight_decay: float
 
     @classmethod
-    def of(cls, settings: TabPETSettings, n_rows: int, n_columns: int, validated: bool) -> Recipe:
+    def of(cls, settings: TabPETSettings, n_rows: int, n_columns: int, validated: bool) -> Self:
         if settings.width % settings.n_heads:
             raise InputError(
                 f"width must be a multiple of n_heads, {settings.n_heads}; got {settings.width}."
@@ -81,8 +80,8 @@ class Recipe(Schedule):
             chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
             network.references.copy_(torch.from_numpy(inputs[chosen]))
 
-        epochs = self.train_bag(
-            network, rows, job, self._parameter_groups(network), loss=loss,
+        epochs = train_bag(
+            self, network, rows, job, self._parameter_groups(network), loss=loss,
             memory=_EPOCHS_AVERAGED, rows_at_once=rows_at_once(design, fused=fused),
         )  # fmt: skip
         return TabPETModel(encoder, design, arrays_of(network), {"epochs": epochs})

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.model.bags import in_chunks
+from tabgrove.rules import whole
 from tabgrove.runtime.memory import require_memory
-from tabgrove.settings import whole
 from tabgrove.table.table import Table
 from tabgrove.tabpet.model import TabPETModel
 

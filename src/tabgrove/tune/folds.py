@@ -1,9 +1,8 @@
 """Outer folds of a table, for comparing whole estimators."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from sklearn.utils import _safe_indexing
@@ -37,7 +36,7 @@ class Folds:
     @classmethod
     def of(
         cls, model: AnyEstimator, given: RowArguments, cv: int | Splitter, seed: int = 0
-    ) -> Folds:
+    ) -> Self:
         """Make stratified folds that keep groups and queries whole, or folds by time."""
         if isinstance(given.X, FileTable):
             raise InputError("Cross-validation needs the table in memory. Give a sample of it.")

@@ -23,23 +23,11 @@ from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.fitting.rows import RowArguments
 from tabgrove.model.bags import predict_raw
+from tabgrove.rules import FLAG, MAPPING, NONE, PATH, POSITIVE, SEED, TEXT, Rule, whole
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import count_threads, using_cores
-from tabgrove.settings import (
-    FLAG,
-    MAPPING,
-    NONE,
-    PATH,
-    POSITIVE,
-    SEED,
-    TEXT,
-    Rule,
-    check_names,
-    check_settings,
-    setting,
-    whole,
-)
+from tabgrove.settings import check_names, check_settings, setting
 from tabgrove.targets import splits
 from tabgrove.targets.scoring import make_score
 from tabgrove.tune.folds import Folds, fit_fold
@@ -123,9 +111,7 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
             if self.refit:
                 best = clone(self.estimator).set_params(**self.best_params_)
                 if self.time_limit is not None:
-                    best.set_params(
-                        time_limit=max(deadline.seconds_left(), _REFIT_SHARE * self.time_limit)
-                    )
+                    best.time_limit = max(deadline.seconds_left(), _REFIT_SHARE * self.time_limit)
                 extras = {"groups": groups} | ({} if qid is None else {"qid": qid})
                 self.best_estimator_ = best.fit(X, y, sample_weight, **extras)
         return self
@@ -169,9 +155,8 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
 
     def _tell(self, trial: FrozenTrial) -> None:
         if self.verbose:
-            result = (
-                trial.state.name.lower() if trial.state.name != "COMPLETE" else f"{trial.value:.5g}"
-            )
+            state = trial.state.name.lower()
+            result = f"{trial.value:.5g}" if state == "complete" else state
             print(f"Trial {trial.number}: {result}", file=sys.stderr, flush=True)
 
     def __sklearn_tags__(self) -> Tags:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
@@ -17,11 +17,10 @@ from tabgrove.errors import InputError, TrainingError, needing
 from tabgrove.fitting.family import SearchSpace
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
-from tabgrove.tune.spaces import suggest
 
 if TYPE_CHECKING:
     import optuna
-    from optuna.trial import FrozenTrial
+    from optuna.trial import FrozenTrial, Trial
 
 _RANDOM_TRIALS = 6
 
@@ -50,16 +49,14 @@ class Study:
         def try_one(number: int) -> None:
             with lock:
                 trial = study.ask()
-                settings = suggest(trial, self.space) if has_start or number > len(done) else {}
+                space = self.space if has_start or number > len(done) else {}
+                settings = {name: _suggested(trial, name, span) for name, span in space.items()}
             scores, state = list[float](), states.COMPLETE
             try:
                 while len(scores) < n_folds and state is states.COMPLETE:
-                    own = (
-                        deadline if done or number else deadline.share(1 / (n_folds - len(scores)))
-                    )
-                    scores.append(
-                        cluster.call(partial(score_fold, settings, len(scores), own), deadline)
-                    )
+                    share = 1 if done or number else 1 / (n_folds - len(scores))
+                    work = partial(score_fold, settings, len(scores), deadline.share(share))
+                    scores.append(cluster.call(work, deadline))
                     trial.report(float(np.mean(scores)), len(scores))
                     if math.isnan(scores[-1]) or (number and deadline.passed):
                         state = states.FAIL  # a trial that was cut short is tried anew on resuming
@@ -73,12 +70,9 @@ class Study:
             value = float(np.mean(scores)) if state is states.COMPLETE else None
             tell(study.tell(trial, value, state))
 
-        numbers: Iterator[int] = (
-            count(len(done)) if n_trials is None else iter(range(len(done), n_trials))
-        )
-        for _ in cluster.in_order(
-            try_one, takewhile(lambda n: not (n and deadline.passed), numbers)
-        ):
+        numbers = count(len(done)) if n_trials is None else range(len(done), n_trials)
+        in_time = takewhile(lambda number: not (number and deadline.passed), numbers)
+        for _ in cluster.in_order(try_one, in_time):
             pass
         if not any(each.state is states.COMPLETE for each in study.trials):
             raise TrainingError("No trial gave a score. Narrow the space, or raise time_limit.")
@@ -116,6 +110,23 @@ class Study:
             name: self.space[name][value] if isinstance(self.space[name], list) else value
             for name, value in trial.params.items()
         }
+
+
+def _suggested(trial: Trial, name: str, span: object) -> object:
+    """Draw from a list of choices, or from (low, high) with any "log" after them."""
+    match span:
+        case list() if span:
+            return span[trial.suggest_categorical(name, range(len(span)))]  # any object may be one
+        case (int() as low, int() as high, *rest) if rest in ([], ["log"]) and low <= high:
+            return trial.suggest_int(name, low, high, log=bool(rest))
+        case (int() | float() as low, int() | float() as high, *rest) if (
+            rest in ([], ["log"]) and low <= high
+        ):
+            return trial.suggest_float(name, low, high, log=bool(rest))
+    raise InputError(
+        f"space gives {span!r} for {name}. Write a list of choices, (low, high), or "
+        "(low, high, 'log')."
+    )
 
 
 def _optuna() -> Any:

@@ -1,7 +1,5 @@
 """Reading the zip files that pytorch-tabnet's `save_model` wrote, without running their code."""
 
-from __future__ import annotations
-
 import io
 import json
 import pickle

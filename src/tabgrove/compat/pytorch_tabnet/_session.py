@@ -1,7 +1,5 @@
 """One call of `fit`, in the terms of tabgrove's training loop."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The `fit` of the models that have a target."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from typing import Any, Self

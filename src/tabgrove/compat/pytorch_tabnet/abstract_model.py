@@ -1,7 +1,5 @@
 """What the four models share: their settings, their network and their files."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
@@ -22,8 +20,9 @@ from tabgrove.neural.devices import resolve_device
 from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.fitting import arrays_of, load_arrays
 from tabgrove.neural.lookup import Lookups
+from tabgrove.rules import UP_TO_ONE, one_of, whole
 from tabgrove.runtime.threads import count_threads, map_tasks, thread_budget
-from tabgrove.settings import UP_TO_ONE, one_of, setting, whole
+from tabgrove.settings import setting
 from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Body, Encoder
@@ -174,12 +173,8 @@ class TabModel(BaseEstimator, ABC):
             column = int(np.argmin(np.isfinite(matrix).all(axis=0)))
             raise InputError(f"Column {column} of X has NaN or infinity. Fill those cells in.")
         for column, n_levels in zip(self.cat_idxs, self.cat_dims, strict=False):
-            if (
-                not -1
-                < matrix[:, column].min(initial=0)
-                <= matrix[:, column].max(initial=0)
-                < n_levels
-            ):
+            codes = matrix[:, column]
+            if not -1 < codes.min(initial=0) <= codes.max(initial=0) < n_levels:
                 raise InputError(f"Column {column} must hold codes below its cat_dims, {n_levels}.")
         return self._with_whole_codes(matrix)
 
@@ -213,11 +208,8 @@ class TabModel(BaseEstimator, ABC):
     def _chances(self, weights: Any, n_rows: int) -> Floats | None:
         if isinstance(weights, int) and weights == 0:
             return None
-        if (
-            np.shape(weights) != (n_rows,)
-            or np.min(weights) < 0
-            or not 0 < np.sum(weights) < np.inf
-        ):
+        is_one_per_row = np.shape(weights) == (n_rows,)
+        if not (is_one_per_row and np.min(weights) >= 0 and 0 < np.sum(weights) < np.inf):
             raise InputError(f"weights must be 0, or one weight for each of the {n_rows} rows.")
         return np.asarray(weights, float) / np.sum(weights, dtype=float)
 

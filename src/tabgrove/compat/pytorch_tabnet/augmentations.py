@@ -1,7 +1,5 @@
 """Mixing each batch's rows with other rows of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """Hooks into training. Setting `self.trainer._stop_training` ends it after the epoch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 __all__ = ["Callback", "History"]

@@ -1,7 +1,5 @@
 """Metrics for `eval_metric`, by name or as subclasses of `Metric`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Several classifications of each row, by one network."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pretraining that reconstructs the embedded inputs."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np

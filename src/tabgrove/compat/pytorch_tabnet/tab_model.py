@@ -1,7 +1,5 @@
 """The classifier and the regressor."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

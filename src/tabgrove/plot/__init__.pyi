@@ -1,0 +1,14 @@
+from .families import attention as attention
+from .families import cascade_growth as cascade_growth
+from .families import column_graph as column_graph
+from .families import masks as masks
+from .families import node_layers as node_layers
+from .families import node_tree as node_tree
+from .families import spectrum as spectrum
+from .general import explanation as explanation
+from .general import importances as importances
+from .general import learning_curves as learning_curves
+from .general import partial_dependence as partial_dependence
+from .quality import calibration as calibration
+from .quality import confusion as confusion
+from .quality import residuals as residuals
