@@ -88,7 +88,8 @@ class _Rows:
             parsing = pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=layout.quote)
             parsing.ignore_empty_lines = False
             parsing.newlines_in_values = layout.quote.encode() in content
-            parsing.invalid_row_handler = None if threaded else on_ragged
+            if not threaded:  # Arrow would call even a handler of None
+                parsing.invalid_row_handler = on_ragged
             texts = pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
             texts.column_types, texts.check_utf8 = dict.fromkeys(names, pa.string()), False
             return pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, texts)
