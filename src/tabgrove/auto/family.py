@@ -22,6 +22,7 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted, parted
+from tabgrove.neural.family import MOST_TORCH_THREADS
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline, Ledger
 from tabgrove.runtime.threads import count_threads
@@ -56,6 +57,9 @@ class AutoFamily(Family[Blend]):
         if self.replay is not None:
             return Deadline(ledger=Ledger(self.replay["clock"], int(self.replay["seed"])))
         return Deadline.after(time_limit, Ledger({}))
+
+    def most_threads(self) -> int | None:
+        return MOST_TORCH_THREADS
 
     def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
         if not validation.bags_are_free:
@@ -140,6 +144,8 @@ class AutoFamily(Family[Blend]):
             return self.replay["time_limit"] or math.inf, self.replay["cores"]
         remote = cluster.current()
         cores = remote.n_cores if remote else count_threads(self.shared["n_jobs"])
+        if remote is None and self.shared["n_jobs"] is None:
+            cores = min(cores, MOST_TORCH_THREADS)
         return self.time_limit or math.inf, cores
 
     def _portfolio(self, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:

@@ -84,6 +84,10 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def start_clock(self, time_limit: float | None) -> Deadline:
         return Deadline.after(time_limit)
 
+    def most_threads(self) -> int | None:
+        """Return the number of threads beyond which a fit gets slower, if there is one."""
+        return None
+
     def default_bags(self, n_rows: int) -> int:
         return 1
 

@@ -15,9 +15,9 @@ _threads_before = 1
 
 
 def resolve_device(name: str) -> torch.device:
-    """ "auto" is CUDA where there is one, otherwise the CPU."""
+    """Return the named device. "auto" is the CPU, whose kernels beat plain torch on a GPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cpu")
     try:
         device = torch.device(name)
     except RuntimeError:

@@ -20,6 +20,8 @@ from tabgrove.table.table import Table
 if TYPE_CHECKING:
     from torch import nn
 
+MOST_TORCH_THREADS = 4  # more only queue for Python's lock, which torch's small calls need
+
 
 class NeuralModel(BagModel, Protocol):
     @property
@@ -55,6 +57,9 @@ class NeuralFamily(Family[Net]):
 
         parallel.join()
         return Deadline.after(time_limit, parallel.Agreement({}))
+
+    def most_threads(self) -> int | None:
+        return MOST_TORCH_THREADS
 
     def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
         one_bag = replace(validation, n_bags=1, bags_are_free=False)

@@ -27,7 +27,7 @@ class TrainingSettings:
     scaling : "quantile" or None, default="quantile"
         Map each number to a standard normal by its rank, or leave it as it is.
     device : str, default="auto"
-        Where to train: "cpu", "cuda", "cuda:N" or "mps". "auto" is CUDA if there is one.
+        Where to train: "cpu", "cuda", "cuda:N" or "mps". "auto" is the CPU.
     fused : bool, default=True
         Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
     mixed_precision : bool, default=False
