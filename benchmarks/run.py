@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import auto_studies
+import core_studies
 import forest_studies
 import large_studies
 import node_studies
@@ -27,6 +28,8 @@ BENCHMARKS = {
     "losses": suite.recorded_losses,
     "intervals": suite.intervals,
     "threads": suite.thread_scaling,
+    "cores": core_studies.by_threads,
+    "lock": core_studies.lock_share,
     "rows": suite.row_scaling,
     "ranking": suite.ranking,
     "auto": auto_studies.timed_blend,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
+Arrays: TypeAlias = dict[str, Floats]  # a network's weights, under torch's names for them
 
 
 def aligned_empty(*shape: int) -> Floats:

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.neural.entmax import entmax
+from tabgrove.node.autograd import start_at_random
 from tabgrove.node.layers import ObliviousTrees
-from tabgrove.node.start import start_at_random
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.layers import Encoder, mask_entropy
 

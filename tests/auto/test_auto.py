@@ -1,4 +1,5 @@
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -9,9 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from tabgrove import AutoClassifier, AutoRegressor, InputError, InputWarning, TrainingError, load
+from tabgrove.auto import family
 from tabgrove.auto.portfolio import Portfolio, count_folds
 from tabgrove.auto.selection import greedy_weights
-from tabgrove.runtime import clock
+from tabgrove.fitting import bagging
+from tabgrove.runtime import clock, threads
+from tabgrove.storage.checkpoints import Checkpoint
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)
@@ -105,10 +109,46 @@ def test_a_time_limited_fit_replays_exactly(settings, tmp_path):
     assert again.leaderboard_.equals(first.leaderboard_)
 
 
+def test_with_more_cores_than_folds_members_train_at_once_and_replay_in_turn(monkeypatch):
+    monkeypatch.setattr(threads, "_usable_cores", lambda _: 6)
+    all_three, fit_family = threading.Barrier(3, timeout=60), bagging.fit_family
+
+    def fit_together(family, plan):
+        if plan.resources.monitor.member:
+            assert plan.resources.threads == 2
+            all_three.wait()
+        return fit_family(family, plan)
+
+    settings = AUTO | {"members": ENDLESS, "n_bags": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr(bagging, "fit_family", fit_together)
+        first = AutoRegressor(**settings, time_limit=2, n_jobs=6).fit(X, SIGNAL)
+    again = AutoRegressor(**settings, replay=first.work_, n_jobs=1).fit(X, SIGNAL)
+    assert_array_equal(again.predict(X_NEW), first.predict(X_NEW))
+    assert again.leaderboard_.equals(first.leaderboard_)
+
+
+def test_without_a_limit_lanes_change_nothing(monkeypatch):
+    monkeypatch.setattr(threads, "_usable_cores", lambda _: 8)
+    one, many = (AutoRegressor(**AUTO, n_jobs=n).fit(X, SIGNAL) for n in (1, 8))
+    assert_array_equal(many.predict(X_NEW), one.predict(X_NEW))
+
+
+def test_the_folds_follow_the_measured_speed_and_a_resumed_fit_keeps_them(monkeypatch, tmp_path):
+    def count_bags(cores, **settings):
+        monkeypatch.setattr(family, "measure_cores", lambda _: cores)
+        settings = AUTO | {"members": MEMBERS[:1], "n_bags": "auto", "n_jobs": 16} | settings
+        return AutoRegressor(**settings, time_limit=60).fit(X, SIGNAL).n_bags_
+
+    assert (count_bags(0.01), count_bags(1)) == (2, 8)
+    monkeypatch.setattr(Checkpoint, "remove", lambda _: None)  # as if the fit had been killed
+    assert [count_bags(cores, checkpoint=tmp_path) for cores in (0.01, 1)] == [2, 2]
+
+
 def test_the_plan_follows_the_table_and_the_time():
-    assert count_folds(1000, 120, 2) == (8, None)
-    assert count_folds(100_000, 120, 2) == (2, 0.1)
-    assert count_folds(100_000, 10_000, 2) == (8, None)
+    assert count_folds(1000, 120) == (8, None)
+    assert count_folds(100_000, 120) == (2, 0.1)
+    assert count_folds(100_000, 10_000) == (8, None)
     small, large = (Portfolio.automatic(rows, 20, np.inf) for rows in (1000, 100_000))
     assert len(small.first + small.later) > len(large.first + large.later)
 

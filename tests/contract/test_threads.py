@@ -141,6 +141,18 @@ assert not {"numpy", "pandas", "sklearn", "numba", "torch"} & set(sys.modules)
 """)
 
 
+def test_the_blend_and_its_networks_train_without_torch():
+    run_python("""
+import sys, tabgrove
+from helpers import mixed_table
+X, y = mixed_table()
+members = [{"family": name, "max_epochs": 2} for name in ("node", "mlp", "tabnet")]
+tabgrove.AutoRegressor(members=members, n_bags=2).fit(X, y)
+tabgrove.AutoRegressor(time_limit=0.2).fit(X, y)
+assert "torch" not in sys.modules
+""")
+
+
 def test_a_fresh_process_predicts_from_the_file_alone_and_without_torch(regressor, tmp_path):
     model = regressor().fit(X, SIGNAL)
     model.save(tmp_path / "m")

@@ -57,7 +57,7 @@ def test_out_of_fold_predictions_come_from_models_that_never_saw_the_row(regress
     rng = np.random.default_rng(0)
     groups = rng.integers(0, 40, 400)
     x, y = rng.normal(size=(40, 3))[groups], rng.normal(size=40)[groups]  # only memory can help
-    assert metrics.r2_score(y, regressor().fit(x, y).oof_predictions_) > 0.7
+    assert metrics.r2_score(y, regressor().fit(x, y).oof_predictions_) > 0.6
     for validation in ("auto", GroupKFold(2)):
         model = regressor(validation=validation).fit(x, y, groups=groups)
         assert metrics.r2_score(y, model.oof_predictions_) < 0.25

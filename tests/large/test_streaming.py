@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-import torch
 from helpers import MLP, QUICK, labels_of, mixed_table
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,7 +23,7 @@ from tabgrove import (
     read_table,
     scan_table,
 )
-from tabgrove.neural import batches
+from tabgrove.neural import shuffling
 from tabgrove.reading import sources
 from tabgrove.targets.tally import Tally
 from tabgrove.targets.tasks import Classification, Targets
@@ -79,8 +78,8 @@ def test_the_schema_comes_from_all_over_a_sorted_file(tmp_path, monkeypatch):
 
 
 def test_a_sorted_file_trains_as_well_as_a_shuffled_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "_BLOCK", 4)
-    monkeypatch.setattr(batches, "_BLOCKS_AT_ONCE", 32)
+    monkeypatch.setattr(shuffling, "_BLOCK", 4)
+    monkeypatch.setattr(shuffling, "_BLOCKS_AT_ONCE", 32)
     errors = []
     for table in (TABLE, TABLE.sort_values("y")):
         table.to_parquet(tmp_path / "t")
@@ -93,9 +92,9 @@ def test_a_sorted_file_trains_as_well_as_a_shuffled_one(tmp_path, monkeypatch):
 
 @given(n_rows=st.integers(1, 1500), size=st.integers(1, 400))
 def test_shuffled_blocks_give_every_row_once(n_rows, size):
-    rows = batches.Batch((), torch.arange(n_rows), torch.ones(n_rows))
-    found = batches.Batches(rows, size, np.random.default_rng(0), in_blocks=True)
-    assert sorted(torch.cat([batch.y for batch in found]).tolist()) == list(range(n_rows))
+    windows = shuffling.Shuffler(n_rows, size, np.random.default_rng(0), in_blocks=True)
+    found = np.concatenate([order[cuts[0] : cuts[-1]] for order, cuts in windows])
+    assert sorted(found) == list(range(n_rows))
 
 
 def test_columns_give_labels_weights_groups_times_and_queries(tmp_path):

@@ -5,12 +5,13 @@ from scipy.special import expit, log_softmax, softmax
 from sklearn import metrics
 from torch.testing import assert_close
 
-from tabgrove.neural import losses
+from tabgrove.neural import losses, objective
 from tabgrove.neural.batches import Batch
+from tabgrove.neural.objective import Objective, Outputs, Rows, weighted_loss
 
 RNG = np.random.default_rng(0)
 CLASSES, VALUES = RNG.integers(0, 3, 30), RNG.poisson(2, (30, 1)).astype(float)
-QUERY = np.arange(30) % 4
+QUERY = np.sort(np.arange(30) % 4)
 CASES = {
     "softmax": (losses.Softmax(), CLASSES, 3),
     "binary": (losses.Logistic(), CLASSES % 2, 1),
@@ -70,10 +71,30 @@ def test_a_whole_weight_equals_repeating_the_row(name):
     assert_close(loss(raw, weighted), loss(raw[rows], case(name)[2].take(rows)))
 
 
+KINDS = {
+    "softmax": objective.SOFTMAX,
+    "binary": objective.LOGISTIC,
+    "labels": objective.LOGISTIC,
+    "squared": objective.SQUARED_ERROR,
+    "pinball": objective.PINBALL,
+    "poisson": objective.POISSON,
+    "listwise": objective.LISTWISE,
+}
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_the_boosters_gradient_is_autograds(name):
-    loss, raw, batch = case(name)
-    gradient, curvature = loss.newton(raw.detach(), batch)
-    assert_close(gradient.double(), torch.autograd.grad(loss.per_row(raw, batch).sum(), raw)[0])
-    assert curvature.shape == raw.shape
-    assert (curvature > 0).all()
+def test_the_kernels_loss_and_slopes_are_autograds(name):
+    loss, raw, batch = case(name, np.random.default_rng(2).random(30))
+    kind = Objective(KINDS[name], raw.shape[1], 0.8)
+    targets, weight = batch.y.reshape(30, -1).float().numpy(), batch.weight.float().numpy()
+    outputs = Outputs.room(kind, 30)
+    outputs.raw[:, :30] = raw.detach().T
+    total = weighted_loss(
+        kind, Rows(targets, targets, weight, QUERY), np.arange(30), 1 / 30, outputs
+    )
+    expected = loss(raw, batch)
+    assert total / 30 == pytest.approx(expected.item(), rel=1e-5)
+    slopes = torch.autograd.grad(expected, raw)[0].T.float()
+    assert_close(torch.tensor(outputs.slopes[:, :30]), slopes)
+    assert not outputs.slopes[:, 30:].any()
+    assert (outputs.curvatures[:, :30] > 0).all()

@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from tabgrove import TrainingError
-from tabgrove.neural.averaging import CheckpointAverage, MovingAverage
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.loop import Stopping, train
 from tabgrove.neural.losses import SquaredError
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.shuffling import Shuffler
+from tabgrove.neural.torch_learner import TorchLearner
 
 
 def line_rows(n=8, query=None):
@@ -18,55 +19,52 @@ def line_rows(n=8, query=None):
     return Batch((x / n,), 3 * x / n, torch.ones(n), query)
 
 
-def fit_line(rate=0.5, max_epochs=50, patience=None, averager=None, **options):
-    """Fits y = 3x from a slope of 0; returns the best epoch, last slope and each epoch's slope."""
+def batches_of(n, size, query=None):
+    shuffler = Shuffler(n, size, np.random.default_rng(0), query)
+    rows = line_rows(n, None if query is None else torch.tensor(query))
+    return Batches(rows, shuffler, torch.device("cpu"))
+
+
+def fit_line(rate=0.5, max_epochs=50, patience=None, decay=0.0, score=None, stop=None, **options):
+    """Fit y = 3x from a slope of 0. Return the best epoch, its slope, and each epoch's slope."""
     network = torch.nn.Linear(1, 1, bias=False)
     network.weight.data.zero_()
     optimizer, slopes = torch.optim.SGD(network.parameters(), rate), []
-    best = train(
-        network,
-        Batches(line_rows(), 8, np.random.default_rng(0)),
-        loss=SquaredError(),
-        optimizer=optimizer,
-        stopping=Stopping(max_epochs, patience),
-        averager=averager and averager(network),
-        validate=options["validate"](network) if "validate" in options else None,
-        scheduler=options["scheduler"](optimizer) if "scheduler" in options else None,
-        callbacks=[lambda _: slopes.append(network.weight.item()), *options.get("callbacks", [])],
+    weights, best = train(
+        TorchLearner(network, batches_of(8, 8), SquaredError(), optimizer, decay),
+        Stopping(max_epochs, patience),
+        validate=score and (lambda weights: score(weights["weight"].item())),
+        callbacks=[lambda _: slopes.append(network.weight.item()), lambda e: e.number == stop],
+        **options,
     )
-    return best, network.weight.item(), slopes
+    return best, weights["weight"].item(), slopes
 
 
 def test_the_best_epoch_is_restored_after_patience_runs_out():
-    best, slope, slopes = fit_line(patience=3, validate=lambda n: lambda: -abs(n.weight.item() - 2))
+    best, slope, slopes = fit_line(patience=3, score=lambda slope: -abs(slope - 2))
     assert best == np.argmin(np.abs(np.array(slopes) - 2))
     assert slope == slopes[best]
     assert len(slopes) - 1 == best + 3
 
 
 def test_the_start_is_kept_when_nothing_beats_it():
-    best, slope, _ = fit_line(patience=2, validate=lambda n: lambda: -n.weight.item())
+    best, slope, _ = fit_line(patience=2, score=lambda slope: -slope)
     assert (best, slope) == (0, 0)
 
 
 def test_checkpoint_averaging_is_the_mean_of_the_last_five_epochs():
-    _, slope, slopes = fit_line(max_epochs=9, averager=CheckpointAverage)
+    _, slope, slopes = fit_line(max_epochs=9, epochs_in_mean=5)
     assert slope == pytest.approx(np.mean(slopes[-5:]))
     assert slopes == fit_line(max_epochs=9)[2]  # training itself goes on from the latest weights
 
 
 def test_the_moving_average_weighs_steps_geometrically():
-    _, slope, slopes = fit_line(max_epochs=9, averager=lambda network: MovingAverage(network, 0.8))
+    _, slope, slopes = fit_line(max_epochs=9, decay=0.8)
     assert slope == pytest.approx(np.average(slopes[1:], weights=0.8 ** np.arange(8, -1, -1)))
 
 
-def test_a_callback_stops_training_and_a_scheduler_is_stepped():
-    _, _, slopes = fit_line(
-        scheduler=lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 2, gamma=0),
-        callbacks=[lambda epoch: epoch.number == 4],
-    )
-    assert slopes[0] < slopes[1] < slopes[2] == slopes[3] == slopes[4] == slopes[-1]
-    assert len(slopes) == 5
+def test_a_callback_stops_training():
+    assert len(fit_line(stop=4)[2]) == 5
 
 
 def test_divergence_is_an_error_with_a_hint():
@@ -76,15 +74,15 @@ def test_divergence_is_an_error_with_a_hint():
 
 @given(n=st.integers(1, 120), size=st.integers(1, 200))
 def test_an_epoch_has_every_row_once_and_no_lone_leftover(n, size):
-    batches = list(Batches(line_rows(n), size, np.random.default_rng(0)))
+    batches = list(batches_of(n, size))
     assert_close(torch.cat([batch.y for batch in batches]).sort(0).values, line_rows(n).y)
     assert min(map(len, batches)) >= min(2, n, size)
     assert max(map(len, batches)) <= size + 1
 
 
 def test_queries_stay_whole_unless_longer_than_a_batch():
-    query = torch.tensor(np.random.default_rng(0).permutation(np.r_[np.arange(60) // 5, [12] * 40]))
-    batches = list(Batches(line_rows(100, query), 16, np.random.default_rng(0), whole_queries=True))
+    query = np.random.default_rng(0).permutation(np.r_[np.arange(60) // 5, [12] * 40])
+    batches = list(batches_of(100, 16, query))
     appearances = np.bincount(np.concatenate([batch.query.unique() for batch in batches]))
     assert appearances.tolist() == [1] * 12 + [3]
 

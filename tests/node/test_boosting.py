@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.losses import Softmax, SquaredError
+from tabgrove.neural.objective import SOFTMAX, SQUARED_ERROR, Objective, Rows
 from tabgrove.node.boosting import Bins, Boosting, boost
 from tabgrove.runtime.clock import Deadline
 
@@ -14,17 +13,23 @@ SIGNAL = X[:, 0] * X[:, 1] - 3 * X[:, 2] + RNG.normal(size=301)
 WEIGHT = RNG.uniform(0.5, 1.5, 301).astype(np.float32)
 
 
-def boosted(loss, y, n_outputs, n_trees, *, score=None):
+def boosted(kind, y, n_outputs, n_trees, *, score=None):
     plan = Boosting(
         most_trees=n_trees, fewest_trees=1, depth=3, rate=0.5, penalty=2.0, n_bins=16,
         row_share=1.0, most_rows=1000, column_share=1.0, jitter=0.0, patience=10,
     )  # fmt: skip
-    rows = Batch((torch.tensor(X),), torch.tensor(y), torch.tensor(WEIGHT))
-    trees = boost(
-        rows, np.zeros(n_outputs, np.float32), loss, plan, x_valid=X if score else None,
-        score=score, rng=np.random.default_rng(0), deadline=Deadline(), record=lambda *_: None,
-    )  # fmt: skip
-    return rows, trees
+    rows = Rows(X, y.reshape(len(X), -1).astype(np.float32), WEIGHT, np.zeros(0, np.int64))
+    return boost(
+        rows,
+        np.zeros(n_outputs, np.float32),
+        Objective(kind, n_outputs),
+        plan,
+        x_valid=X if score else None,
+        score=score,
+        rng=np.random.default_rng(0),
+        deadline=Deadline(),
+        record=lambda *_: None,
+    )
 
 
 def naive_tree(gradient, curvature):
@@ -43,29 +48,31 @@ def naive_tree(gradient, curvature):
 
 
 @pytest.mark.parametrize(
-    ("loss", "y", "n_outputs"),
+    ("kind", "y", "n_outputs"),
     [
-        (SquaredError(), SIGNAL[:, None].astype(np.float32), 1),
-        (Softmax(), np.digitize(SIGNAL, [-8, -2, 4, 15]), 5),  # 5 overruns a tile of 4
+        (SQUARED_ERROR, SIGNAL[:, None], 1),
+        (SOFTMAX, np.digitize(SIGNAL, [-8, -2, 4, 15]), 5),  # 5 overruns a tile of 4
     ],
 )
-def test_boosting_equals_an_exhaustive_search(loss, y, n_outputs):
-    rows, trees = boosted(loss, y, n_outputs, 4)
+def test_boosting_equals_an_exhaustive_search(kind, y, n_outputs):
+    trees = boosted(kind, y, n_outputs, 4)
     raw = np.zeros((len(X), n_outputs), np.float32)
     assert len(trees.leaves) == 4
     for columns, thresholds, leaves in zip(
         trees.columns, trees.thresholds, trees.leaves, strict=True
     ):
-        update = naive_tree(*(part.numpy() for part in loss.newton(torch.tensor(raw), rows)))
+        if kind == SOFTMAX:
+            p = softmax(raw, axis=1)
+            update = naive_tree(p - np.eye(n_outputs)[y], p * (1 - p))
+        else:
+            update = naive_tree(raw - y, np.ones_like(raw))
         assert_allclose(leaves[(X[:, columns] > thresholds) @ [1, 2, 4]], update, atol=1e-4)
         raw += update
 
 
 def test_boosting_keeps_the_trees_up_to_the_best_score():
     scores = iter([-3, -1, -2, -2])  # after 5, 10, 15 and 20 trees; a fifth look would raise
-    _, trees = boosted(
-        SquaredError(), SIGNAL[:, None].astype(np.float32), 1, 99, score=lambda _: next(scores)
-    )
+    trees = boosted(SQUARED_ERROR, SIGNAL, 1, 99, score=lambda _: next(scores))
     assert len(trees.leaves) == 10
 
 

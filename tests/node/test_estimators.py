@@ -17,7 +17,7 @@ from tabgrove import (
     load,
 )
 from tabgrove.neural.entmax import entmax
-from tabgrove.node import start
+from tabgrove.node.autograd import module_of, random_start
 from tabgrove.node.settings import Recipe
 
 X, SIGNAL = mixed_table()
@@ -90,7 +90,8 @@ def test_the_random_start_cuts_at_a_row_and_slopes_over_the_whole_batch():
         node(init="random", mirror_inputs=False), n_rows=50, n_columns=5, validated=True
     )
     batch = torch.tensor(rng.normal(size=(50, 5)), dtype=torch.float32)
-    layer = start.random_start(recipe, batch, np.zeros(1, np.float32), rng).layers[0]
+    start = random_start(recipe, batch.numpy(), np.zeros(1, np.float32), rng)
+    layer = module_of(recipe, start).layers[0]
     z = (batch @ entmax(layer.logits, 1.5, 0) - layer.thresholds) / layer.log_temperatures.exp()
     assert_allclose(z.detach().abs().amin(0), 0, atol=1e-6)
     assert_allclose(z.detach().abs().amax(0), 2, atol=1e-4)

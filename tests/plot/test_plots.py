@@ -72,6 +72,7 @@ def test_calibration_confusion_and_residuals():
 
 def test_a_node_trees_rules_give_its_output():
     model = NODERegressor(**QUICK | {"n_trees": 1, "depth": 2, "max_epochs": 0, "n_bags": 1})
+    model.set_params(random_state=1)  # a level tries only some columns, and these must be there
     y = 2.0 * (X["colour"] == "red") + (X["size"] > 0.5)
     questions, leaves = model.fit(X, y).tree_rules()
     assert questions["question"][0] == "colour is red"

@@ -81,7 +81,7 @@ def test_dropout_and_checkpoint_averages_resume_too(at_report, tmp_path):
 @pytest.mark.parametrize(
     ("model", "work"),
     [
-        (NODERegressor(**QUICK | {"max_epochs": 6}), "tabgrove.neural.loop._run_epoch"),
+        (NODERegressor(**QUICK | {"max_epochs": 6}), "tabgrove.neural.kernel_learner.in_team"),
         (
             DeepForestRegressor(**FOREST | {"max_levels": 6, "patience": None}),
             "tabgrove.deepforest.training._grow_learners",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -22,16 +23,17 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted, parted
-from tabgrove.neural.family import MOST_TORCH_THREADS
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline, Ledger
-from tabgrove.runtime.threads import count_threads
+from tabgrove.runtime.speed import measure_cores
 from tabgrove.settings import check_names, check_settings
+from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.storage.state import State
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table
 
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 0.2  # for blending and calibration
+_MEASURING_SECONDS = 0.1
 
 
 @dataclass
@@ -50,7 +52,9 @@ class AutoFamily(Family[Blend]):
             check_settings(self._estimator(candidate.family, candidate.settings))
 
     def warm_up(self) -> None:
-        for candidate in self._portfolio(0, 1, 1.0).all:
+        """Later members may never get their turn, so they load their own kernels in it."""
+        measure_cores(0)
+        for candidate in self._portfolio(0, 1, 1.0).first:
             family_of(self._estimator(candidate.family, candidate.settings)).warm_up()
 
     def start_clock(self, time_limit: float | None) -> Deadline:
@@ -58,28 +62,25 @@ class AutoFamily(Family[Blend]):
             return Deadline(ledger=Ledger(self.replay["clock"], int(self.replay["seed"])))
         return Deadline.after(time_limit, Ledger({}))
 
-    def most_threads(self) -> int | None:
-        return MOST_TORCH_THREADS
-
-    def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
+    def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
         if not validation.bags_are_free:
             return validation
         if validation.times is not None:  # every bag has the same rows
             return replace(validation, n_bags=2)
-        seconds, cores = self._budget()
-        n_folds, share = count_folds(n_rows, seconds * cores, cores)
+        seconds, cores = self._budget
+        n_folds, share = memory.kept(count_folds(n_rows, seconds * cores))
         is_short = validation.setting == "auto" and share is not None and share * n_rows < 50_000
         return replace(
             validation, n_bags=n_folds, setting=share if is_short else validation.setting
         )
 
     def fitter(self, plan: FitPlan[Blend]) -> Fitter[Blend]:
-        seconds, cores = self._budget()
+        seconds, cores = self._budget
         deadline = plan.resources.deadline.share(1 - _CLOSING_SHARE)
         deadline = deadline.earlier(min(_CLOSING_SECONDS, seconds / 10))
 
-        def family_for(candidate: Candidate, seconds_left: float) -> Family[Any]:
-            settings = candidate.sized(seconds_left * cores, plan)
+        def family_for(candidate: Candidate, machine_seconds: float) -> Family[Any]:
+            settings = candidate.sized(machine_seconds * cores, plan)
             return family_of(self._estimator(candidate.family, settings))
 
         plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
@@ -138,15 +139,17 @@ class AutoFamily(Family[Blend]):
         )
         return self._estimator(about.family, about.settings), own
 
-    def _budget(self) -> tuple[float, int]:
-        """Return the seconds and the cores that the fit is planned for."""
+    @cached_property
+    def _budget(self) -> tuple[float, float]:
+        """The seconds that the fit is planned for, and the reference cores that it has at work."""
         if self.replay is not None:
             return self.replay["time_limit"] or math.inf, self.replay["cores"]
-        remote = cluster.current()
-        cores = remote.n_cores if remote else count_threads(self.shared["n_jobs"])
-        if remote is None and self.shared["n_jobs"] is None:
-            cores = min(cores, MOST_TORCH_THREADS)
-        return self.time_limit or math.inf, cores
+        if (remote := cluster.current()) is not None:
+            return self.time_limit or math.inf, remote.n_cores
+        if self.time_limit is None:
+            return math.inf, 1  # then the speed decides nothing
+        seconds = min(_MEASURING_SECONDS, self.time_limit / 100)
+        return self.time_limit, max(0.01, round(measure_cores(seconds), 2))
 
     def _portfolio(self, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:
         if self.members == "auto":

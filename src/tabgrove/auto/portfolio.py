@@ -10,7 +10,7 @@ from typing import Any, Self
 from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import seed_of
 
-_SECONDS_PER_TREE_ROW = 5e-7  # on one core, for 13 columns
+_SECONDS_PER_TREE_ROW = 5e-7  # on a reference core, for 13 columns
 _SECONDS_PER_FOLD_ROW = 7e-4  # what the first members need together
 _MANY_ROWS = 10_000
 _TREES_IN_ALL = 240  # per forest, over the folds
@@ -80,7 +80,7 @@ _LATER = (
 )
 
 
-def count_folds(n_rows: int, core_seconds: float, n_cores: int) -> tuple[int, float | None]:
+def count_folds(n_rows: int, core_seconds: float) -> tuple[int, float | None]:
     """Return the number of folds, and the share that each holds out unless it is a whole fold.
 
     Short of time, a few long trainings on nearly all rows beat many short ones.
@@ -89,7 +89,7 @@ def count_folds(n_rows: int, core_seconds: float, n_cores: int) -> tuple[int, fl
     if core_seconds < math.inf:
         affordable = int(core_seconds / (_SECONDS_PER_FOLD_ROW * n_rows)) // 2 * 2
         # Up to the usual number if time allows, and beyond it only with time to spare.
-        n_folds = max(2, min(affordable, n_folds), min(affordable // 8 * 2, 8), min(n_cores, 8))
+        n_folds = max(2, min(affordable, n_folds), min(affordable // 8 * 2, 8))
     return n_folds, None if n_folds >= 6 else 0.125 if n_rows < 50_000 else 0.1
 
 

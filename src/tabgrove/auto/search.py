@@ -1,4 +1,4 @@
-"""Training the portfolio on shared folds, one member after another, and blending the best."""
+"""Training the portfolio on shared folds, and blending the best."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from tabgrove.arrays import Floats
 from tabgrove.auto.blend import Blend, KeptMember, Part, refit
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.selection import greedy_weights
+from tabgrove.auto.turns import Turns
 from tabgrove.errors import TrainingError, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan, Fitter
@@ -19,7 +20,6 @@ from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
 from tabgrove.fitting.training import PILOT_SHARE
 from tabgrove.model.calibration import fit_temperature
 from tabgrove.model.fitted import joined
-from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import now
 from tabgrove.storage.modelfile import is_storable
 from tabgrove.targets.samples import Sample
@@ -46,7 +46,7 @@ class Entry:
 
 
 class Search:
-    """`family_for` gives a candidate's family, sized for the seconds that it will have."""
+    """`family_for` gives a candidate's family, sized for so many seconds of all the cores."""
 
     def __init__(
         self,
@@ -60,27 +60,15 @@ class Search:
         self.task, self.entries = plan.pilot.task, list[Entry]()
         most_judged = max(4000, _MOST_JUDGED_CELLS // self.task.n_outputs)
         self.judged = _held_out_rows(plan.jobs).thinned(most_judged)
-        self._n_weighed = 0
+        self._n_weighed, self._n_lanes = 0, 1
         self.score = make_score(scoring, self.task, self.judged)
 
     def train(self, portfolio: Portfolio) -> None:
         self.resources.monitor.expect(len(portfolio.all) - len(self.jobs))
-        if self.resources.deadline.seconds_left() == math.inf:
-            # Members do not wait for each other where a cluster has the room.
-            for entry in cluster.in_order(lambda each: self._try(each, 1), portfolio.all):
-                self.entries.append(entry)
-            return
-        for number, candidate in enumerate(portfolio.first):
-            share = candidate.cost / sum(each.cost for each in portfolio.first[number:])
-            self.entries.append(self._try(candidate, share))
-        waiting = list(portfolio.later)
-        while waiting:
-            waiting.remove(candidate := self._most_promising(waiting))
-            if self.resources.deadline.seconds_left() < 0.6 * self._expected_seconds(candidate):
-                self.entries.append(Entry(candidate))
-                self.resources.monitor.expect(-1)
-            else:
-                self.entries.append(self._try(candidate, 1))
+        self.entries = [Entry(candidate) for candidate in portfolio.all]
+        turns = Turns(portfolio, self.resources, len(self.jobs), self)
+        self._n_lanes = 1 + self.resources.deadline.settle(turns.n_lanes - 1)
+        turns.take_all(self._try)
 
     def blend(self) -> tuple[list[BagResult[Blend]], FitBag[Blend]]:
         """Return a blend per fold, and the function that would fit one again on other rows."""
@@ -111,25 +99,31 @@ class Search:
             if entry.weight and entry.fitter
         }
 
-    def _try(self, candidate: Candidate, share: float) -> Entry:
-        entry, own = Entry(candidate), self.resources.part(candidate.name, share)
-        if own.deadline.passed and any(each.bags for each in self.entries):
-            return entry
-        started = now()
+    def _try(self, candidate: Candidate, own: Resources) -> None:
+        """Fill in a copy of the member's entry, as other lanes may be reading the entries."""
+        entry, started = Entry(candidate), now()
+        is_late = own.deadline.settle(own.deadline.is_over and self._has_members)
+        if is_late or (own.deadline.cancelled and self._has_members):
+            return
         try:
             bags = self._fit(entry, own)
         except Exception as error:  # whatever it is, the other members may still serve
             entry.status, entry.error = f"failed: {error}", error
         else:
-            if len(bags) == len(self.jobs) or not any(each.bags for each in self.entries):
-                self._judge(entry, bags)
+            self._judge(entry, bags)
         entry.seconds = own.deadline.settle(round(1000 * (now() - started))) / 1000
+        self.entries[[each.candidate for each in self.entries].index(candidate)] = entry
         self.resources.monitor.finish_job(candidate.name)
-        return entry
+
+    @property
+    def _has_members(self) -> bool:
+        return any(entry.bags for entry in self.entries)
 
     def _fit(self, entry: Entry, own: Resources) -> list[BagResult[Any]]:
         candidate = entry.candidate
-        family = self.family_for(candidate, own.deadline.seconds_left())
+        family = self.family_for(candidate, own.deadline.seconds_left() / self._n_lanes)
+        if own.deadline.end < math.inf:
+            family.warm_up()
         own = replace(
             own, deadline=own.deadline.apart(), monitor=own.monitor.of_member(candidate.name)
         )
@@ -170,7 +164,7 @@ class Search:
             entry.weight, entry.status = float(weight / weights.sum()), "trained"
         return bool(whole)
 
-    def _most_promising(self, waiting: Sequence[Candidate]) -> Candidate:
+    def most_promising(self, waiting: Sequence[Candidate]) -> Candidate:
         """A family earns more members with its weight; a new one gets a chance if it is cheap."""
         self._weigh()
 
@@ -180,8 +174,8 @@ class Search:
 
         return max(waiting, key=promise)
 
-    def _expected_seconds(self, candidate: Candidate) -> float:
-        trained = [entry for entry in self.entries if entry.bags]
+    def expected_seconds(self, candidate: Candidate) -> float:
+        trained = [entry for entry in self.entries if len(entry.bags) == len(self.jobs)]
         known = [e for e in trained if e.candidate.family == candidate.family] or trained
         rates = [entry.seconds / entry.candidate.cost for entry in known]
         return candidate.cost * float(np.mean(rates)) if rates else 0.0

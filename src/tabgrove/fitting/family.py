@@ -14,6 +14,7 @@ from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import Model
 from tabgrove.model.fitted import Findings, Fitted, Loader
 from tabgrove.runtime.clock import Deadline
+from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.storage.state import State
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
@@ -91,8 +92,11 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def default_bags(self, n_rows: int) -> int:
         return 1
 
-    def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
-        """Return the folds to use in place of those that the options ask for."""
+    def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
+        """Return the folds to use in place of those that the options ask for.
+
+        A choice that a resumed fit could make differently must be kept in `memory`.
+        """
         return validation
 
     def attributes(self, fitted: Fitted[Model]) -> State:

@@ -49,7 +49,7 @@ def train(
     with thread_budget(threads), cluster.connected(options.cluster, threads):
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         kept_back = min(options.goal.seconds_to_finish, 0.1 * (options.time_limit or 0))
-        jobs = _plan_jobs(rows, family, options, previous, seed)
+        jobs = _plan_jobs(rows, family, options, previous, seed, checkpoint)
         with monitoring(options.name, len(jobs), verbose=options.verbose) as monitor:
             resources = Resources(threads, deadline.earlier(kept_back), monitor, checkpoint)
             fitted, raw = _fit_bags(rows, family, options, jobs, resources, previous, seed)
@@ -95,6 +95,7 @@ def _plan_jobs(
     options: FitOptions,
     previous: Fitted[Model] | None,
     seed: int,
+    checkpoint: Checkpoint,
 ) -> list[BagJob[Model]]:
     n_rows, task = int(np.count_nonzero(rows.everything.weight)), rows.task
     n_bags = family.default_bags(n_rows) if options.n_bags == "auto" else options.n_bags
@@ -106,7 +107,8 @@ def _plan_jobs(
         times=rows.times,
         time_column=options.time_column,
     )
-    folds = family.adjust_folds(validation, n_rows).folds(task, rows.everything, rows.valid, seed)
+    validation = family.adjust_folds(validation, n_rows, checkpoint.branch("folds"))
+    folds = validation.folds(task, rows.everything, rows.valid, seed)
     jobs: list[BagJob[Model]] = []
     for number, (part, held_out) in enumerate(folds):
         score = make_score(options.scoring, task, held_out or part)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+
 from tabgrove.fitting.family import FitPlan, Fitter, SearchSpace
 from tabgrove.fitting.training import fit_tiny
 from tabgrove.mlp.model import MLPModel
@@ -49,4 +51,4 @@ class MLPFamily(NeuralFamily[MLPModel]):
     def torch_module(self, model: MLPModel, n_columns: int) -> nn.Module:
         from tabgrove.mlp.layers import PackedMLP
 
-        return PackedMLP.of(model)
+        return PackedMLP(model.lookups, model.arrays, np.random.default_rng(0))

@@ -1,20 +1,20 @@
 """The packed ensemble in torch. Tensors inside are [members, units, rows]."""
 
-from itertools import pairwise
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tabgrove.mlp.model import MLPModel
+from tabgrove.arrays import Arrays
+from tabgrove.mlp.randomness import NOISE_STARTS, dropout_pattern
+from tabgrove.neural.batches import Batch
+from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.embeddings import Embeddings, tensor
-from tabgrove.neural.fitting import load_arrays
+from tabgrove.neural.fitting import BagRows
 from tabgrove.neural.lookup import Lookups
-
-_WAVES, _BEND = 1.5, 0.25  # see `Embeddings`
-_SPARE_NOISE = 2**16
+from tabgrove.neural.losses import loss_for
+from tabgrove.neural.settings import Schedule
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays
 
 
 class PackedMLP(nn.Module):
@@ -26,30 +26,23 @@ class PackedMLP(nn.Module):
     """
 
     def __init__(
-        self, lookups: Lookups, n_members: int, sizes: list[int], rng: np.random.Generator, *,
-        dropout: float = 0.0, fused: bool = True,
-    ) -> None:  # fmt: skip
-        """`sizes` are those of the hidden layers, and then of the output."""
+        self,
+        lookups: Lookups,
+        weights: Arrays,
+        rng: np.random.Generator,
+        *,
+        dropout: float = 0.0,
+        fused: bool = True,
+    ) -> None:
+        """`rng` is for the dropout."""
         super().__init__()
         self.rng, self.dropout, self._noise = rng, dropout, torch.empty(0)
-        self.embeddings = Embeddings(lookups, rng, waves=_WAVES, bend=_BEND, fused=fused)
-        shapes = [(n_members, b, a) for a, b in pairwise([len(lookups.sources), *sizes])]
-        gains = [1.0, *[1.5] * (len(sizes) - 2), 0.1]
-        self.scales = nn.Parameter(torch.ones(n_members, 1, len(lookups.sources)))
-        self.weights = nn.ParameterList(
-            tensor(rng.normal(0, gain, shape)) for gain, shape in zip(gains, shapes, strict=True)
-        )
-        self.biases = nn.ParameterList(torch.zeros(*shape[:2], 1) for shape in shapes)
-
-    @classmethod
-    def of(cls, model: MLPModel, rng: np.random.Generator | None = None, **options: float) -> Self:
-        shapes = [weights.shape for weights, _ in model.layers]
-        network = cls(
-            model.lookups, shapes[0][0], [shape[1] for shape in shapes],
-            rng or np.random.default_rng(0), **options,  # type: ignore[arg-type]
-        )  # fmt: skip
-        load_arrays(network, model.arrays)
-        return network
+        self.embeddings = Embeddings(lookups, np.random.default_rng(0), fused=fused)
+        load_arrays(self.embeddings, weights, "embeddings.")
+        layers = range(sum(name.startswith("weights.") for name in weights))
+        self.scales = nn.Parameter(tensor(weights["scales"]))
+        self.weights = nn.ParameterList(tensor(weights[f"weights.{layer}"]) for layer in layers)
+        self.biases = nn.ParameterList(tensor(weights[f"biases.{layer}"]) for layer in layers)
 
     def forward(self, inputs: Tensor) -> Tensor:
         (first, *weights), (bias, *biases) = self.weights, self.biases
@@ -62,11 +55,24 @@ class PackedMLP(nn.Module):
         return x.mT.flatten(0, 1) if self.training else x.mean(0).T
 
     def _dropped(self, x: Tensor) -> Tensor:
-        """A random stretch of one fixed pattern: drawing afresh would cost more than a layer."""
         if not (self.training and self.dropout):
             return x
-        if len(self._noise) < x.numel() + _SPARE_NOISE:
-            kept = np.random.default_rng(0).random(x.numel() + _SPARE_NOISE) >= self.dropout
-            self._noise = tensor(kept / (1 - self.dropout)).to(x.device)
-        start = int(self.rng.integers(_SPARE_NOISE))
+        if len(self._noise) < x.numel() + NOISE_STARTS:
+            self._noise = tensor(dropout_pattern(self.dropout, x.numel())).to(x.device)
+        start = int(self.rng.integers(NOISE_STARTS))
         return x * self._noise[start : start + x.numel()].view_as(x)
+
+
+@serial_torch()
+def torch_learner(
+    schedule: Schedule, rows: BagRows, lookups: Lookups, start: Arrays, dropout: float
+) -> TorchLearner:
+    network = PackedMLP(lookups, start, rows.rng, dropout=dropout, fused=schedule.fused)
+    loss = loss_for(rows.task)
+
+    def mean_loss(raw: Tensor, batch: Batch) -> Tensor:
+        n_members = len(raw) // len(batch)
+        y = batch.y.repeat(n_members, *[1] * (batch.y.ndim - 1))
+        return loss(raw, Batch((), y, batch.weight.repeat(n_members)))
+
+    return TorchLearner.of_bag(schedule, network, rows, mean_loss)

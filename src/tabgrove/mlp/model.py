@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Floats, aligned_empty, aligned_zeros
+from tabgrove.arrays import Arrays, Floats, aligned_empty, aligned_zeros
 from tabgrove.mlp import kernels
 from tabgrove.mlp.kernels import LANES
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.lookup import Lookups, table_of
 from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 
@@ -23,8 +23,14 @@ class MLPModel:
     encoder: InputEncoder
     lookups: Lookups
     table: Floats  # of the embeddings
-    arrays: dict[str, Floats]  # the tensors of a `PackedMLP`
+    arrays: Arrays  # the tensors of a `PackedMLP`
     effort: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls, encoder: InputEncoder, lookups: Lookups, weights: Arrays, effort: Mapping[str, Any]
+    ) -> Self:
+        return cls(encoder, lookups, table_of(weights, "embeddings."), weights, effort)
 
     @cached_property
     def layers(self) -> list[tuple[Floats, Floats]]:
@@ -37,18 +43,21 @@ class MLPModel:
         return layers
 
     def predict_raw(self, table: Table) -> Floats:
-        return np.asarray(sum(self._run(table, len(self.layers))) / len(self.layers[0][0]))
+        return self.raw(self.encoder.transform(table))
+
+    def raw(self, inputs: Floats) -> Floats:
+        return np.asarray(sum(self._run(inputs, len(self.layers))) / len(self.layers[0][0]))
 
     def embed(self, table: Table) -> Floats:
         """Return every member's last hidden layer, side by side."""
-        return np.hstack(self._run(table, len(self.layers) - 1))
+        return np.hstack(self._run(self.encoder.transform(table), len(self.layers) - 1))
 
-    def _run(self, table: Table, n_layers: int) -> list[Floats]:
+    def _run(self, inputs: Floats, n_layers: int) -> list[Floats]:
         """Return each member's [rows, units] after that many layers."""
-        features = self.lookups.apply(self.encoder.transform(table), self.table)
-        n_tiles, found = -(-len(table) // LANES), []
+        features = self.lookups.apply(inputs, self.table)
+        n_tiles, found = -(-len(inputs) // LANES), []
         padded = aligned_zeros(len(features), n_tiles * LANES)
-        np.clip(features, -1e6, 1e6, out=padded[:, : len(table)])  # unscaled inputs could overflow
+        np.clip(features, -1e6, 1e6, out=padded[:, : len(inputs)])  # unscaled inputs could overflow
         start = np.ascontiguousarray(padded.reshape(len(features), n_tiles, LANES).swapaxes(0, 1))
         for member in range(len(self.layers[0][0])):
             x = start
@@ -56,7 +65,7 @@ class MLPModel:
                 out = aligned_empty(n_tiles, weights.shape[1], LANES)
                 kernels.dense(weights[member], biases[member], x, number < len(self.layers), out)
                 x = out
-            found.append(x.swapaxes(1, 2).reshape(-1, x.shape[1])[: len(table)])
+            found.append(x.swapaxes(1, 2).reshape(-1, x.shape[1])[: len(inputs)])
         return found
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,24 +1,20 @@
 """The MLP's settings with every "auto" resolved, and fitting one bag by them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
-from torch import Tensor
-
+from tabgrove.arrays import Arrays
 from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.mlp.layers import PackedMLP
 from tabgrove.mlp.model import MLPModel
+from tabgrove.mlp.randomness import initial_weights
 from tabgrove.mlp.settings import MLPSettings
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.fitting import BagRows, arrays_of, train_bag
-from tabgrove.neural.losses import loss_for
-from tabgrove.neural.settings import Schedule
-from tabgrove.runtime.memory import keep_freed_memory
+from tabgrove.mlp.steps import MLPLearner
+from tabgrove.neural.fitting import BagRows, train_bag
+from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.loop import Learner
+from tabgrove.neural.settings import Rates, Schedule
 
-_EPOCHS_AVERAGED = 3
 _RATE_MULTIPLES = {"embeddings": 0.4, "scales": 1.0, "weights": 1.0, "biases": 0.1}
 
 
@@ -33,6 +29,7 @@ class Recipe(Schedule):
     weight_decay: float
 
     adam_betas = (0.9, 0.95)
+    epochs_averaged = 3
 
     @classmethod
     def of(cls, settings: MLPSettings, plan: FitPlan[MLPModel]) -> Self:
@@ -50,43 +47,27 @@ class Recipe(Schedule):
         }
         return cls.resolve(settings, automatic)
 
-    @serial_torch()
+    def rates(self, name: str) -> Rates:
+        if name in ("embeddings.start", "embeddings.knots"):
+            return Rates(0.0)
+        part = name.partition(".")[0]
+        decay = 0.0 if part == "biases" else self.weight_decay
+        return Rates(self.learning_rate * _RATE_MULTIPLES[part], decay)
+
     def fit(self, job: BagJob[MLPModel]) -> MLPModel:
-        keep_freed_memory()
-        rows, loss = BagRows.of(self, job, job.previous), loss_for(job.task)
-        options: Any = {"dropout": self.dropout, "fused": self.fused}
+        rows = BagRows.of(self, job, job.previous)
         if job.previous:
-            network = PackedMLP.of(job.previous, rows.rng, **options).to(rows.device)
+            lookups, start = job.previous.lookups, job.previous.arrays
         else:
-            widths = self.number_width, self.category_width
-            sizes = [self.width] * self.n_layers + [job.task.n_outputs]
-            lookups = rows.encoder.embedding_lookups(rows.inputs, *widths)
-            network = PackedMLP(lookups, self.n_members, sizes, rows.rng, **options).to(rows.device)
-            start = loss.best_constant(rows.batch, job.task.n_outputs)
-            network.biases[-1].data += start[:, None].to(rows.device)
+            widths, sizes = (self.number_width, self.category_width), [self.width] * self.n_layers
+            lookups = rows.encoder.embedding_lookups(rows.train.inputs, *widths)
+            start = initial_weights(lookups, self.n_members, sizes, rows.best_constant(), rows.rng)
+        weights, epochs = train_bag(self, self._learner(rows, lookups, start), rows, job)
+        return MLPModel.of(rows.encoder, lookups, weights, {"epochs": epochs})
 
-        def mean_loss(raw: Tensor, batch: Batch) -> Tensor:
-            if (times := len(raw) // len(batch)) == 1:
-                return loss(raw, batch)
-            y = batch.y.repeat(times, *[1] * (batch.y.ndim - 1))
-            return loss(raw, Batch((), y, batch.weight.repeat(times)))
+    def _learner(self, rows: BagRows, lookups: Lookups, start: Arrays) -> Learner:
+        if self.trains_in_kernels:
+            return MLPLearner(self, rows, lookups, start, self.dropout)
+        from tabgrove.mlp.layers import torch_learner
 
-        epochs = train_bag(
-            self, network, rows, job, self._parameter_groups(network), loss=mean_loss,
-            memory=_EPOCHS_AVERAGED,
-        )  # fmt: skip
-        table = np.array(network.embeddings.table().numpy(force=True))
-        lookups = network.embeddings.lookups
-        return MLPModel(rows.encoder, lookups, table, arrays_of(network), {"epochs": epochs})
-
-    def _parameter_groups(self, network: PackedMLP) -> list[dict[str, Any]]:
-        return [
-            {
-                "params": [
-                    each for name, each in network.named_parameters() if name.startswith(part)
-                ],
-                "lr": self.learning_rate * multiple,
-                "weight_decay": self.weight_decay * (part != "biases"),
-            }
-            for part, multiple in _RATE_MULTIPLES.items()
-        ]
+        return torch_learner(self, rows, lookups, start, self.dropout)

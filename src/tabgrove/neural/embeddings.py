@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from tabgrove.neural.backends import Implementations
-from tabgrove.neural.lookup import KNOTS, Lookups
+from tabgrove.neural.lookup import BEND, Lookups
 
 
 class Embeddings(nn.Module):
@@ -22,26 +22,23 @@ class Embeddings(nn.Module):
     knots: Tensor
 
     def __init__(
-        self, lookups: Lookups, rng: np.random.Generator, *, spread: float = 1.0,
-        waves: float = 0.0, bend: float = 0.25, fused: bool = True,
-    ) -> None:  # fmt: skip
-        """With `waves`, an input's later features start as cosines of about that frequency."""
+        self,
+        lookups: Lookups,
+        rng: np.random.Generator,
+        *,
+        spread: float = 1.0,
+        waves: float = 0.0,
+        bend: float = BEND,
+        fused: bool = True,
+    ) -> None:
         super().__init__()
         self.lookups, self.bend, self.fused = lookups, bend, fused
-        sources = lookups.sources[lookups.is_curve]
-        low, high = lookups.ranges[sources].T
-        knots = np.linspace(low, high, KNOTS, axis=1)
-        is_wave = (np.diff(sources, prepend=-1) == 0)[:, None] * (waves > 0)
-        frequencies, phases, slopes, offsets = rng.normal(size=(4, len(sources), 1))
-        start = np.where(is_wave, np.cos(waves * frequencies * knots + 9 * phases), offsets)
-        self.register_buffer("start", tensor(spread * start))
-        self.register_buffer("knots", tensor(knots))
-        self.slopes = nn.Parameter(tensor(spread * slopes * ~is_wave))
-        self.steps = nn.Parameter(torch.zeros(len(sources), KNOTS))
-        levels = spread * rng.normal(size=lookups.n_entries - knots.size)
-        first_entries = lookups.places.offsets[lookups.n_levels[lookups.sources] > 0]
-        levels[first_entries - knots.size] = 0  # an unknown level may never be trained
-        self.levels = nn.Parameter(tensor(levels))
+        weights = lookups.initial_weights(rng, spread=spread, waves=waves)
+        self.register_buffer("start", tensor(weights["start"]))
+        self.register_buffer("knots", tensor(weights["knots"]))
+        self.slopes = nn.Parameter(tensor(weights["slopes"]))
+        self.steps = nn.Parameter(tensor(weights["steps"]))
+        self.levels = nn.Parameter(tensor(weights["levels"]))
 
     def table(self) -> Tensor:
         if not len(self.steps):

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tabgrove.arrays import Floats
+from tabgrove.neural import entmax_kernels
 from tabgrove.neural.backends import Implementations
-from tabgrove.runtime.kernels import kernel
+from tabgrove.neural.entmax_kernels import BLOCK, new_room
 from tabgrove.runtime.threads import split_range
 
-_BLOCK = 128  # distributions solved together, so that the inner loops vectorise
 _CELLS_PER_THREAD = 50_000  # below this, waking a thread costs more than it saves
 
 
@@ -81,7 +80,7 @@ class _FusedEntmax15(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor) -> Tensor:
-        p = _by_blocks(_solve_15, logits, logits)
+        p = _by_blocks(entmax_kernels.solve, logits, logits)
         ctx.save_for_backward(p)
         return p
 
@@ -89,79 +88,16 @@ class _FusedEntmax15(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_p: Tensor) -> Tensor:
         (p,) = ctx.saved_tensors
-        return _by_blocks(_backward_15, p, p, d_p)
+        return _by_blocks(entmax_kernels.backward, p, p, d_p)
 
 
 def _by_blocks(function: Any, like: Tensor, *inputs: Tensor) -> Tensor:
     arrays = [tensor.detach().contiguous().numpy() for tensor in inputs]
     out = np.empty(like.shape, np.float32)
-    grain = _BLOCK * (1 + _CELLS_PER_THREAD // (_BLOCK * len(out)))
-    split_range(lambda first, last: function(*arrays, first, last, out), out.shape[1], grain=grain)
+    grain = BLOCK * (1 + _CELLS_PER_THREAD // (BLOCK * len(out)))
+    split_range(
+        lambda first, last: function(*arrays, first, last, new_room(), out),
+        out.shape[1],
+        grain=grain,
+    )
     return torch.from_numpy(out)
-
-
-@kernel
-def _solve_15(logits: Floats, first: int, last: int, p: Floats) -> None:
-    """Newton's method on |relu(z - t)| = 2, which is convex, so t rises to the root. No sort."""
-    zero, two = np.float32(0), np.float32(2)
-    t = np.empty(_BLOCK, np.float32)
-    top, sums, squares = np.empty_like(t), np.empty_like(t), np.empty_like(t)
-    for start in range(first, last, _BLOCK):
-        size = min(_BLOCK, last - start)
-        top[:] = -np.inf
-        for option in range(len(logits)):
-            z = logits[option, start : start + size]
-            for i in range(size):
-                top[i] = z[i] if z[i] > top[i] else top[i]
-        for option in range(len(logits)):  # shift first, or large logits round t away
-            z, out = logits[option, start : start + size], p[option, start : start + size]
-            for i in range(size):
-                out[i] = z[i] - top[i]
-        t[:] = -two
-        for _ in range(50):
-            sums[:] = 0
-            squares[:] = 0
-            for option in range(len(logits)):
-                z = p[option, start : start + size]
-                for i in range(size):
-                    excess = z[i] - t[i] if z[i] > t[i] else zero
-                    sums[i] += excess
-                    squares[i] += excess * excess
-            unsolved = 0
-            for i in range(size):
-                unsolved += squares[i] > np.float32(4.00002)
-            if unsolved == 0:
-                break
-            for i in range(size):
-                t[i] += (squares[i] - two * np.sqrt(squares[i])) / sums[i]
-        for i in range(size):
-            squares[i] = np.float32(1) / squares[i]
-        for option in range(len(logits)):
-            out = p[option, start : start + size]
-            for i in range(size):
-                excess = zero if out[i] <= t[i] else out[i] - t[i]
-                out[i] = excess * excess * squares[i]
-
-
-@kernel
-def _backward_15(p: Floats, d_p: Floats, first: int, last: int, d_logits: Floats) -> None:
-    sums, means = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
-    for start in range(first, last, _BLOCK):
-        stop = min(start + _BLOCK, last)
-        sums[:] = 0
-        means[:] = 0
-        for option in range(len(p)):
-            share = p[option, start:stop]
-            d = d_p[option, start:stop]
-            s = d_logits[option, start:stop]
-            for i in range(stop - start):
-                root = np.sqrt(share[i])
-                s[i] = root
-                sums[i] += root
-                means[i] += root * d[i]
-        for i in range(stop - start):
-            means[i] /= sums[i]
-        for option in range(len(p)):
-            d, s = d_p[option, start:stop], d_logits[option, start:stop]
-            for i in range(stop - start):
-                s[i] *= d[i] - means[i]

@@ -13,14 +13,15 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import BagModel
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.settings import TrainingSettings
+from tabgrove.neural.settings import TrainingSettings, allow_kernel_steps
 from tabgrove.runtime.clock import Deadline
+from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.table.table import Table
 
 if TYPE_CHECKING:
     from torch import nn
 
-MOST_TORCH_THREADS = 4  # more only queue for Python's lock, which torch's small calls need
+_MOST_TORCH_THREADS = 4  # more only queue for Python's lock, which torch's small calls need
 
 
 class NeuralModel(BagModel, Protocol):
@@ -40,10 +41,14 @@ class NeuralFamily(Family[Net]):
     def torch_module(self, model: Net, n_columns: int) -> nn.Module:
         """Return a copy of one bag as a torch network."""
 
-    def prepare(self, options: FitOptions) -> None:
-        from tabgrove.neural.devices import resolve_device
+    def needs_torch(self) -> bool:
+        return not allow_kernel_steps(self.settings)
 
-        resolve_device(self.settings.device)
+    def prepare(self, options: FitOptions) -> None:
+        if self.needs_torch():
+            from tabgrove.neural.devices import resolve_device
+
+            resolve_device(self.settings.device)
         is_one = options.n_bags in ("auto", 1) and not (options.checkpoint or options.cluster)
         if self.settings.data_parallel and not is_one:
             raise InputError(
@@ -59,8 +64,8 @@ class NeuralFamily(Family[Net]):
         return Deadline.after(time_limit, parallel.Agreement({}))
 
     def most_threads(self) -> int | None:
-        return MOST_TORCH_THREADS
+        return _MOST_TORCH_THREADS if self.needs_torch() else None
 
-    def adjust_folds(self, validation: Validation, n_rows: int) -> Validation:
+    def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
         one_bag = replace(validation, n_bags=1, bags_are_free=False)
         return one_bag if self.settings.data_parallel else validation

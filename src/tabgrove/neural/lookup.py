@@ -6,15 +6,16 @@ mixes them, which is the piecewise-linear embedding of Gorishniy et al. (2022).
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
-from tabgrove.runtime.kernels import kernel
+from tabgrove.arrays import Arrays, Floats, Ints
+from tabgrove.runtime.kernels import bare_kernel, helper
 from tabgrove.storage.state import State, checked, require
 
 KNOTS = 32
+BEND = 0.25  # how much a number's learned steps count; see `Embeddings`
 
 
 class Places(NamedTuple):
@@ -64,15 +65,37 @@ class Lookups:
         shifts, lasts = np.where(curve, -low * gains, 0), np.where(curve, KNOTS, levels) - 1
         return Places(self.sources, offsets, *np.array([gains, shifts, lasts], np.float32))
 
+    def initial_weights(
+        self, rng: np.random.Generator, *, spread: float = 1.0, waves: float = 0.0, prefix: str = ""
+    ) -> Arrays:
+        """With `waves`, an input's later features start as cosines of about that frequency."""
+        sources = self.sources[self.is_curve]
+        low, high = self.ranges[sources].T
+        knots = np.linspace(low, high, KNOTS, axis=1)
+        is_wave = (np.diff(sources, prepend=-1) == 0)[:, None] * (waves > 0)
+        frequencies, phases, slopes, offsets = rng.normal(size=(4, len(sources), 1))
+        start = np.where(is_wave, np.cos(waves * frequencies * knots + 9 * phases), offsets)
+        levels = spread * rng.normal(size=self.n_entries - knots.size)
+        first_entries = self.places.offsets[self.n_levels[self.sources] > 0]
+        levels[first_entries - knots.size] = 0  # an unknown level may never be trained
+        weights = {
+            "slopes": spread * slopes * ~is_wave,
+            "steps": np.zeros_like(knots),
+            "levels": levels,
+            "start": spread * start,
+            "knots": knots,
+        }
+        return {prefix + k: np.ascontiguousarray(v, np.float32) for k, v in weights.items()}
+
     def apply(self, inputs: Floats, table: Floats) -> Floats:
         """[rows, inputs] to [features, rows]."""
         features = np.empty((len(self.sources), len(inputs)), np.float32)
-        _look_up(np.ascontiguousarray(inputs), self.places, table, features)
+        _look_up_all(np.ascontiguousarray(inputs), self.places, table, features)
         return features
 
     def gradient(self, inputs: Floats, d_features: Floats) -> Floats:
         d_table = np.zeros(self.n_entries, np.float32)
-        _scatter(
+        _scatter_all(
             np.ascontiguousarray(inputs), self.places, np.ascontiguousarray(d_features), d_table
         )
         return d_table
@@ -89,35 +112,54 @@ class Lookups:
         return cls(n_levels, widths, checked(state["ranges"], np.float32, n_inputs, 2))
 
 
-@kernel
-def _look_up(inputs: Floats, places: Places, table: Floats, features: Floats) -> None:
+def table_of(weights: Arrays, prefix: str) -> Floats:
+    """Return all the tables of the embeddings under `prefix`, as `Embeddings.table` does."""
+    rises = weights[prefix + "steps"].cumsum(axis=1)
+    lines = weights[prefix + "start"] + weights[prefix + "slopes"] * weights[prefix + "knots"]
+    curves = lines + np.float32(BEND) * (rises - rises.mean(axis=1, keepdims=True))
+    return np.concatenate([curves.ravel(), weights[prefix + "levels"]])
+
+
+@bare_kernel
+def look_up(inputs: Floats, places: Places, feature: int, own: Floats, out: Floats) -> None:
+    """Fill `out` with one feature of every row, from that feature's `own` table."""
+    source, last = np.uintp(places.sources[feature]), places.lasts[feature]
+    if places.offsets[feature] < 0:
+        for row in range(len(inputs)):
+            out[row] = inputs[row, source]
+        return
+    gain, shift = places.gains[feature], places.shifts[feature]
+    for row in range(len(inputs)):
+        below, above, along = _locate(inputs[row, source] * gain + shift, last)
+        out[row] = own[below] + along * (own[above] - own[below])
+
+
+@bare_kernel
+def scatter(inputs: Floats, places: Places, feature: int, d_out: Floats, d_own: Floats) -> None:
+    """Add the gradient of `look_up` to that of the feature's own table."""
+    source, last = np.uintp(places.sources[feature]), places.lasts[feature]
+    gain, shift = places.gains[feature], places.shifts[feature]
+    for row in range(len(inputs) if places.offsets[feature] >= 0 else 0):
+        below, above, along = _locate(inputs[row, source] * gain + shift, last)
+        d_own[below] += d_out[row] - along * d_out[row]
+        d_own[above] += along * d_out[row]
+
+
+@helper
+def _locate(place: Any, last: Any) -> tuple[Any, Any, Any]:
+    """Return the entries on either side of a place, and how far it is along between them."""
+    place = min(place, last) if place > 0 else np.float32(0)  # NaN too
+    below = np.uint32(place)
+    return below, min(np.uint32(below + 1), np.uint32(last)), place - np.float32(below)
+
+
+@bare_kernel
+def _look_up_all(inputs: Floats, places: Places, table: Floats, features: Floats) -> None:
     for feature in range(len(features)):
-        column, out = inputs[:, places.sources[feature]], features[feature]
-        if places.offsets[feature] < 0:
-            for row in range(len(out)):
-                out[row] = column[row]
-            continue
-        own, last = table[places.offsets[feature] :], places.lasts[feature]
-        gain, shift = places.gains[feature], places.shifts[feature]
-        for row in range(len(out)):
-            place = column[row] * gain + shift
-            place = min(place, last) if place > 0 else np.float32(0)  # NaN too
-            below = np.uint32(place)
-            out[row] = own[below] + (place - np.float32(below)) * (own[below + 1] - own[below])
+        look_up(inputs, places, feature, table[places.offsets[feature] :], features[feature])
 
 
-@kernel
-def _scatter(inputs: Floats, places: Places, d_features: Floats, d_table: Floats) -> None:
+@bare_kernel
+def _scatter_all(inputs: Floats, places: Places, d_features: Floats, d_table: Floats) -> None:
     for feature in range(len(d_features)):
-        if places.offsets[feature] < 0:
-            continue
-        column, d_out = inputs[:, places.sources[feature]], d_features[feature]
-        own, last = d_table[places.offsets[feature] :], places.lasts[feature]
-        gain, shift = places.gains[feature], places.shifts[feature]
-        for row in range(len(d_out)):
-            place = column[row] * gain + shift
-            place = min(place, last) if place > 0 else np.float32(0)
-            below = np.uint32(place)
-            above = (place - np.float32(below)) * d_out[row]
-            own[below] += d_out[row] - above
-            own[below + 1] += above
+        scatter(inputs, places, feature, d_features[feature], d_table[places.offsets[feature] :])

@@ -1,34 +1,35 @@
-"""The one training loop, for every neural family and device."""
+"""The one training loop, for every neural family, whether kernels or torch take the steps."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, Protocol
+from typing import Protocol
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Arrays, Floats
 from tabgrove.errors import TrainingError
-from tabgrove.neural.averaging import Averager
-from tabgrove.neural.batches import Batch
 from tabgrove.runtime.clock import Deadline
-
-_STEPS_PER_CHECK = 32  # reading the loss makes a GPU wait, so not at every step
-
-
-class Optimizer(Protocol):
-    """Ours, or any of torch's."""
-
-    def zero_grad(self) -> None: ...
-    def step(self) -> Any: ...
+from tabgrove.storage.state import State
 
 
-class Scheduler(Protocol):
-    """Stepped after every batch. A schedule by epochs is a callback."""
+class Learner(Protocol):
+    """A network with its training rows and its optimiser."""
 
-    def step(self) -> Any: ...
+    def run_epoch(self, deadline: Deadline) -> float:
+        """Return the mean loss. The epoch ends early if time is up, or the loss is not finite."""
+
+    def weights(self) -> Arrays:
+        """Return a copy of the moving average if there is one, or else of the latest weights."""
+
+    def predict(self, weights: Arrays, inputs: Floats) -> Floats:
+        """Return the raw outputs that the network would give with those weights."""
+
+    def to_state(self) -> State:
+        """Return all that later epochs depend on."""
+
+    def restore(self, state: State) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -48,18 +49,25 @@ class Stopping:
     patience: int | None = None
     deadline: Deadline = field(default_factory=Deadline)
     min_gain: float = 0.0  # a share of the score; smaller gains are kept but renew no patience
-    steps_per_look: int = 1  # at the deadline
 
 
 @dataclass
 class Progress:
     epochs: list[Epoch]
-    best: list[Tensor]
+    best: Arrays
     best_score: float
     best_epoch: int
     score_to_beat: float
+    recent: list[Arrays] = field(default_factory=list)  # the last epochs' weights, for their mean
 
-    def add(self, train_loss: float, score: float, weights: list[Tensor], min_gain: float) -> Epoch:
+    def averaged(self, weights: Arrays, n_epochs: int) -> Arrays:
+        """Return the mean of these weights and those before them, as in the NODE paper."""
+        if n_epochs == 1:
+            return weights
+        self.recent = [*self.recent, weights][-n_epochs:]
+        return {name: np.mean([each[name] for each in self.recent], axis=0) for name in weights}
+
+    def add(self, train_loss: float, score: float, weights: Arrays, min_gain: float) -> Epoch:
         number, since_best = len(self.epochs), self.epochs[-1].since_best + 1
         if score > self.best_score or math.isnan(self.best_score):
             self.best_score, self.best_epoch, self.best = score, number, weights
@@ -70,102 +78,47 @@ class Progress:
 
 
 class Keeper(Protocol):
-    """Of the loop's state between epochs."""
+    """Something that stores the loop's state between epochs."""
 
     def save(self, progress: Progress) -> None: ...
     def load(self) -> Progress | None: ...
 
 
 def train(
-    network: nn.Module,
-    batches: Iterable[Batch],
-    *,
-    loss: Callable[[Any, Batch], Tensor],
-    optimizer: Optimizer,
+    learner: Learner,
     stopping: Stopping,
-    validate: Callable[[], float] | None = None,
-    averager: Averager | None = None,
-    scheduler: Scheduler | None = None,
+    *,
+    validate: Callable[[Arrays], float] | None = None,
+    epochs_in_mean: int = 1,
     callbacks: Sequence[Callback] = (),
     keeper: Keeper | None = None,
-) -> int:
-    """Leave the network with its best averaged weights, and return their epoch.
+) -> tuple[Arrays, int]:
+    """Return the best weights and their epoch.
 
-    `validate` scores the network as it stands; higher is better. The start competes too. Without
-    a score, the last epoch counts as the best.
+    `validate` scores some weights; higher is better. The start competes too. Without a score, the
+    last epoch counts as the best.
     """
-    averager = averager or Averager(network)
+    validate = validate or (lambda _: math.nan)
     if (progress := keeper.load() if keeper else None) is None:
-        score = _score(network, validate)
-        progress = Progress([Epoch(0, math.nan, score, 0)], averager.latest(), score, 0, score)
+        score = validate(weights := learner.weights())
+        progress = Progress([Epoch(0, math.nan, score, 0)], weights, score, 0, score)
     for epoch, callback in product(progress.epochs, callbacks):
         callback(epoch)
 
     for number in range(len(progress.epochs), stopping.max_epochs + 1):
-        if (
-            progress.epochs[-1].since_best >= (stopping.patience or math.inf)
-            or stopping.deadline.passed
-        ):
+        is_patient = progress.epochs[-1].since_best < (stopping.patience or math.inf)
+        if not is_patient or stopping.deadline.passed:
             break
-        train_loss = _run_epoch(network, batches, loss, optimizer, averager, scheduler, stopping)
-        latest, average = averager.latest(), averager.average()
-        if not (math.isfinite(train_loss) and all(t.isfinite().all() for t in average)):
+        train_loss, weights = learner.run_epoch(stopping.deadline), learner.weights()
+        if not (math.isfinite(train_loss) and all(np.isfinite(w).all() for w in weights.values())):
             raise TrainingError(
                 f"Training diverged in epoch {number}: the loss or the weights are no longer "
                 "finite. Lower learning_rate, and keep the inputs scaled."
             )
-        averager.install(average)
-        score = _score(network, validate)
-        averager.install(latest)
-
-        epoch = progress.add(train_loss, score, average, stopping.min_gain)
+        weights = progress.averaged(weights, epochs_in_mean)
+        epoch = progress.add(train_loss, validate(weights), weights, stopping.min_gain)
         if keeper and not stopping.deadline.is_over:  # or the epoch may have been cut short
             keeper.save(progress)
         if True in [callback(epoch) for callback in callbacks]:
             break
-
-    averager.install(progress.best)
-    network.eval()
-    return progress.best_epoch
-
-
-@torch.no_grad()
-def forward_in_chunks(
-    network: Callable[..., Tensor], inputs: Sequence[Tensor], size: int
-) -> Floats:
-    chunks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
-    return torch.cat([network(*chunk) for chunk in chunks]).cpu().numpy()
-
-
-def _run_epoch(
-    network: nn.Module,
-    batches: Iterable[Batch],
-    loss: Callable[[Any, Batch], Tensor],
-    optimizer: Optimizer,
-    averager: Averager,
-    scheduler: Scheduler | None,
-    stopping: Stopping,
-) -> float:
-    network.train()
-    total: Any = 0.0
-    n_rows = 0
-    for step, batch in enumerate(batches, 1):
-        optimizer.zero_grad()
-        with torch.enable_grad():
-            value = loss(network(*batch.inputs), batch)
-            torch.autograd.backward(value)
-        optimizer.step()
-        averager.after_step()
-        if scheduler is not None:
-            scheduler.step()
-        total, n_rows = total + value.detach() * len(batch), n_rows + len(batch)
-        if step % stopping.steps_per_look == 0 and stopping.deadline.passed:
-            break
-        if step % _STEPS_PER_CHECK == 0 and not total.isfinite():
-            break
-    return float(total) / n_rows
-
-
-def _score(network: nn.Module, validate: Callable[[], float] | None) -> float:
-    network.eval()
-    return math.nan if validate is None else validate()
+    return progress.best, progress.best_epoch

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import distributed, nn
 
+from tabgrove.arrays import Arrays
 from tabgrove.errors import InputError
 from tabgrove.runtime.clock import Ledger
 
@@ -41,9 +42,9 @@ def of_first(value: float) -> float:
     return shared.item()
 
 
-def scored_by_first(validate: Callable[[], float]) -> Callable[[], float]:
+def scored_by_first(validate: Callable[[Arrays], float]) -> Callable[[Arrays], float]:
     """Batch-norm statistics differ a little between the processes, and so would their scores."""
-    return lambda: of_first(validate() if distributed.get_rank() == 0 else 0.0)
+    return lambda weights: of_first(validate(weights) if distributed.get_rank() == 0 else 0.0)
 
 
 def replicated(network: nn.Module) -> nn.Module:

@@ -1,7 +1,7 @@
 """The settings that all neural families share. Importing this does not import torch."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from tabgrove.rules import AUTO, FLAG, NONE, POSITIVE, TEXT, one_of, whole
 from tabgrove.settings import picked, setting
@@ -29,7 +29,7 @@ class TrainingSettings:
     device : str, default="auto"
         Where to train: "cpu", "cuda", "cuda:N" or "mps". "auto" is the CPU.
     fused : bool, default=True
-        Use the fused kernels on a CPU. False trains in plain torch, as a GPU always does.
+        Train in the compiled kernels on a CPU. False trains in plain torch, as a GPU always does.
     mixed_precision : bool, default=False
         Multiply matrices in bfloat16 in training, which pays on a GPU. NODE's cuts stay float32.
     data_parallel : bool, default=False
@@ -51,6 +51,11 @@ class TrainingSettings:
     data_parallel: bool = setting(False, FLAG)
 
 
+class Rates(NamedTuple):
+    learning_rate: float
+    weight_decay: float = 0.0
+
+
 @dataclass(frozen=True)
 class Schedule:
     """`TrainingSettings`, with every "auto" resolved. A family's recipe extends it."""
@@ -69,6 +74,7 @@ class Schedule:
     resolved: State  # the settings that may be "auto", with what they came to
 
     adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.999)
+    epochs_averaged: ClassVar[int] = 1  # roughly, by a moving average
 
     @classmethod
     def resolve(cls, settings: TrainingSettings, automatic: State) -> Self:
@@ -76,3 +82,31 @@ class Schedule:
         resolved = {name: automatic[name] if own == "auto" else own for name, own in given.items()}
         fused = settings.fused and not settings.mixed_precision  # the kernels are float32
         return picked(cls, settings, **resolved, fused=fused, resolved=resolved)
+
+    @property
+    def trains_in_kernels(self) -> bool:
+        return allow_kernel_steps(self)
+
+    @property
+    def nus(self) -> tuple[float, float]:
+        return (0.7, 1.0) if self.optimizer == "qhadam" else (1.0, 1.0)
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        return (0.95, 0.998) if self.optimizer == "qhadam" else self.adam_betas
+
+    def rates(self, name: str) -> Rates:
+        """Return how fast the weights of that name learn and decay."""
+        return Rates(self.learning_rate)
+
+    def average_decay(self, steps_per_epoch: int) -> float:
+        """Return the share of the moving average that one step keeps, or 0 if there is none."""
+        if self.averaging != "ema":
+            return 0.0
+        return max(0.95, 1 - 1 / (self.epochs_averaged * steps_per_epoch))
+
+
+def allow_kernel_steps(settings: TrainingSettings | Schedule) -> bool:
+    """Tell whether these settings let whole training steps run in kernels, without torch."""
+    is_plain = not (settings.mixed_precision or settings.data_parallel)
+    return settings.fused and is_plain and settings.device in ("auto", "cpu")

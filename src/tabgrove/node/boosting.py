@@ -1,22 +1,24 @@
 """Greedily boosted hard oblivious trees: the start that `init="boosted"` trains from."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-import torch
 
-from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.losses import Loss
+from tabgrove.arrays import Array, Floats, Ints, aligned_empty, aligned_zeros
+from tabgrove.neural.objective import Objective, Outputs, Rows
 from tabgrove.node import boosting_kernels as kernels
+from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Search
 from tabgrove.runtime.clock import Deadline
-from tabgrove.runtime.threads import split_range
+from tabgrove.runtime.teams import in_team
 
 _TREES_PER_CHECK = 5
-_CELLS_PER_THREAD = 200_000
+_CELLS_PER_THREAD = 50_000  # of one level's search
+_MANY_CELLS = 50_000_000  # a tree that searches more is grown alone, to watch the clock
+_ROWS_PER_PART = 4096
 _BINNED_ROWS = 100_000
 _MOST_CANDIDATES = 64  # a wide table gains little from trying more columns per level
 
@@ -78,9 +80,9 @@ class Bins:
 
 
 def boost(
-    train: Batch,
+    train: Rows,
     bias: Floats,
-    loss: Loss,
+    objective: Objective,
     plan: Boosting,
     *,
     x_valid: Floats | None,
@@ -90,97 +92,91 @@ def boost(
     record: Callable[[int, float], None],
 ) -> HardTrees:
     """Add trees until the validation score stalls, and keep those up to the best one."""
-    x, weight = train.inputs[0].numpy(), train.weight.numpy()
-    bins = Bins.fit(x, plan.n_bins)
-    grower = _Grower(bins, x, len(bias), plan, rng)
-    raw = np.tile(bias, (len(x), 1))
-    valid_bins = bins.transform(x[:0] if x_valid is None else x_valid)
-    valid_raw = np.tile(bias, (valid_bins.shape[1], 1))
-    trees: list[tuple[list[_Question], Floats]] = []
-    best_score, best_count = -math.inf, 0
+    if len(train.query):
+        train = train.take(np.argsort(train.query, kind="stable"))
+    bins = Bins.fit(train.inputs, plan.n_bins)
+    grower = _Grower(bins, train, train.inputs[:0] if x_valid is None else x_valid, objective, plan)
+    grower.start_from(bias)
+    grown: list[Grown] = []
+    n_trees, best_score, best_count = 0, -math.inf, 0
 
-    while len(trees) < plan.most_trees:
-        derivatives = loss.newton(torch.from_numpy(raw), train)
-        gradient, curvature = (part.contiguous().numpy() for part in derivatives)
-        questions, nodes = grower.grow(gradient, curvature, weight)
-        leaves = np.empty((2**plan.depth, len(bias)), np.float32)
-        kernels.fit_leaves(gradient, curvature, weight, nodes, plan.penalty, plan.rate, leaves)
-        kernels.add_leaves(leaves, nodes, raw)
-        kernels.add_leaves(leaves, _leaf_numbers(valid_bins, questions), valid_raw)
-        trees.append((questions, leaves))
-
-        last = deadline.passed or len(trees) == plan.most_trees
-        if len(trees) >= plan.fewest_trees and (last or len(trees) % _TREES_PER_CHECK == 0):
-            current = math.nan if x_valid is None else score(valid_raw)
-            record(len(trees), current)
+    while n_trees < plan.most_trees:
+        grown.append(grower.grow(min(grower.trees_per_call, plan.most_trees - n_trees), rng))
+        n_trees += len(grown[-1].leaves)
+        last = deadline.passed or n_trees == plan.most_trees
+        if n_trees >= plan.fewest_trees and (last or n_trees % _TREES_PER_CHECK == 0):
+            current = math.nan if x_valid is None else score(grower.held_out_raw())
+            record(n_trees, current)
             if not current <= best_score:  # also when there is no score
-                best_score, best_count = current, len(trees)
-            if last or len(trees) - best_count >= plan.patience:
+                best_score, best_count = current, n_trees
+            if last or n_trees - best_count >= plan.patience:
                 break
 
-    asked = [questions for questions, _ in trees[:best_count]]
-    return HardTrees(
-        columns=np.array([[q.column for q in tree] for tree in asked]),
-        thresholds=np.array([[bins.cuts[q.column][q.cut] for q in tree] for tree in asked]),
-        gaps=np.array([[bins.gaps[q.column][q.cut] for q in tree] for tree in asked]),
-        leaves=np.array([leaves for _, leaves in trees[:best_count]]),
-    )
-
-
-class _Question(NamedTuple):
-    column: int
-    cut: int
+    columns, cuts, leaves = (np.concatenate(part)[:best_count] for part in zip(*grown, strict=True))
+    places = np.cumsum([0, *map(len, bins.cuts)])[columns] + cuts
+    thresholds, gaps = np.concatenate(bins.cuts)[places], np.concatenate(bins.gaps)[places]
+    return HardTrees(columns, thresholds, gaps, leaves)
 
 
 class _Grower:
-    """Chooses each tree's questions, on a fresh sample of the rows."""
+    """The kernel's arrays, and its random draws."""
 
     def __init__(
-        self, bins: Bins, x: Floats, n_outputs: int, plan: Boosting, rng: np.random.Generator
+        self, bins: Bins, train: Rows, x_valid: Floats, objective: Objective, plan: Boosting
     ) -> None:
-        self.binned, self.plan, self.rng = bins.transform(x), plan, rng
-        self.n_bins = np.array([len(cuts) + 1 for cuts in bins.cuts])
-        n_rows = min(plan.most_rows, math.ceil(plan.row_share * len(x)))
-        self.statistics = np.zeros((n_rows, kernels.statistics_width(n_outputs)), np.float32)
-        self.n_candidates = min(_MOST_CANDIDATES, math.ceil(plan.column_share * x.shape[1]))
-
-    def grow(
-        self, gradient: Floats, curvature: Floats, weight: Floats
-    ) -> tuple[list[_Question], Ints]:
-        """Each level's question, and each row's leaf."""
-        n_columns, n_rows = self.binned.shape
-        drawn = self.rng.choice(n_rows, len(self.statistics), replace=False, shuffle=False)
-        rows = np.sort(drawn.astype(np.uint32))
-        kernels.gather_statistics(gradient, curvature, weight, rows, self.statistics)
-        orders = self.rng.random((self.plan.depth, n_columns)).argsort(axis=1)
-        nodes, questions = np.zeros(n_rows, np.uint32), []
-        for level, order in enumerate(orders):
-            gains = self._gains(order[: self.n_candidates], rows, nodes, 1 << level)
-            top = gains.max(axis=1)
-            best = (top + self.plan.jitter * top.std() * self.rng.normal(size=len(top))).argmax()
-            question = _Question(order[best], gains[best].argmax())
-            kernels.descend(self.binned[question.column], question.cut, level, nodes)
-            questions.append(question)
-        return questions, nodes
-
-    def _gains(self, candidates: Ints, rows: Ints, nodes: Ints, n_nodes: int) -> Floats:
-        gains = np.empty((len(candidates), self.plan.n_bins), np.float32)
-        room = self.plan.n_bins * n_nodes * self.statistics.shape[1]
-
-        def score_some(first: int, last: int) -> None:
-            kernels.score_columns(
-                self.binned, self.n_bins, candidates[first:last], rows, nodes, n_nodes,
-                self.statistics, self.plan.penalty, np.empty(room, np.float32), gains[first:last],
-            )  # fmt: skip
-
-        split_range(
-            score_some, len(candidates), grain=1 + _CELLS_PER_THREAD // self.statistics.size
+        (n_rows, n_columns), n_outputs = train.inputs.shape, objective.n_outputs
+        n_drawn = min(plan.most_rows, math.ceil(plan.row_share * n_rows))
+        n_candidates = min(_MOST_CANDIDATES, math.ceil(plan.column_share * n_columns))
+        outputs = Outputs.room(objective, n_rows)._replace(losses=aligned_zeros(0))
+        outputs.targets[:, :n_rows], outputs.weight[:n_rows] = train.targets.T, train.weight
+        outputs.query[: len(train.query)] = train.query
+        self.plan = plan
+        self.rows = BinnedRows(
+            objective,
+            bins=bins.transform(train.inputs),
+            n_bins=np.array([len(cuts) + 1 for cuts in bins.cuts]),
+            outputs=outputs,
+            nodes=np.zeros(n_rows, np.uint32),
+            held_out_bins=bins.transform(x_valid),
+            held_out_raw=aligned_zeros(n_outputs, len(x_valid)),
+            held_out_nodes=np.zeros(len(x_valid), np.uint32),
+            rows_per_part=n_rows if objective.joins_rows else _ROWS_PER_PART,
         )
-        return gains
+        self.search = Search(
+            drawn=np.zeros(n_drawn, np.uint32),
+            nodes=np.zeros(n_drawn, np.uint32),
+            statistics=aligned_zeros(n_drawn, kernels.statistics_width(n_outputs)),
+            gains=np.zeros(n_candidates, np.float32),
+            cuts=np.zeros(n_candidates, np.int64),
+            penalty=float(plan.penalty),
+            rate=float(plan.rate),
+        )
+        cells = self.search.statistics.size * n_candidates
+        self._most_threads = min(n_candidates, 1 + cells // _CELLS_PER_THREAD)
+        self.trees_per_call = _TREES_PER_CHECK if cells * plan.depth < _MANY_CELLS else 1
+        room = plan.n_bins * 2 ** (plan.depth - 1) * self.search.statistics.shape[1]
+        self._workspaces = defaultdict[int, tuple[Floats, Floats]](
+            lambda: (aligned_empty(room), np.empty((2**plan.depth, 2)))
+        )
 
+    def start_from(self, bias: Floats) -> None:
+        self.rows.outputs.raw[:] = self.rows.held_out_raw[:] = bias[:, None]
 
-def _leaf_numbers(binned: Array, questions: list[_Question]) -> Ints:
-    nodes = np.zeros(binned.shape[1], np.uint32)
-    for level, question in enumerate(questions):
-        kernels.descend(binned[question.column], question.cut, level, nodes)
-    return nodes
+    def held_out_raw(self) -> Floats:
+        return np.ascontiguousarray(self.rows.held_out_raw.T)
+
+    def grow(self, n_trees: int, rng: np.random.Generator) -> Grown:
+        (n_columns, n_rows), levels = self.rows.bins.shape, (n_trees, self.plan.depth)
+        draws = Draws(
+            rows=rng.random((n_trees, n_rows), np.float32),
+            columns=rng.random((*levels, n_columns)).argsort(axis=2),
+            jitter=rng.normal(0, self.plan.jitter, (*levels, len(self.search.gains))),
+        )
+        leaves = np.empty((n_trees, 2**self.plan.depth, self.rows.objective.n_outputs), np.float32)
+        grown = Grown(np.empty(levels, np.int64), np.empty(levels, np.int64), leaves)
+        shared = self.rows, self.search, draws, grown
+        in_team(
+            lambda seat, team: kernels.grow(team, *shared, *self._workspaces[seat]),
+            self._most_threads,
+        )
+        return grown

@@ -1,106 +1,210 @@
-"""Growing one hard oblivious tree on binned columns, a level at a time.
+"""Growing hard oblivious trees on binned columns, a level at a time.
 
 A row's statistics are (gradient, curvature) pairs, one per output, side by side. With several
 outputs they are padded with zeros to a multiple of eight floats.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.runtime.kernels import kernel
+from tabgrove.neural.objective import Objective, Outputs, differentiate
+from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.lanes import tiles
+from tabgrove.runtime.teams import Team, claim_part, own_part
+
+_DRAWN_PER_PART = 1024
+
+
+class BinnedRows(NamedTuple):
+    """The training rows and the held-out ones, with the outputs of the trees so far."""
+
+    objective: Objective
+    bins: Array  # [columns, rows] uint8
+    n_bins: Ints  # [columns]
+    outputs: Outputs
+    nodes: Ints  # uint32: each row's leaf in the latest tree
+    held_out_bins: Array
+    held_out_raw: Floats  # [outputs, rows]
+    held_out_nodes: Ints
+    rows_per_part: int
+
+
+class Search(NamedTuple):
+    """The search for one tree's questions, on a sample of the rows."""
+
+    drawn: Ints  # uint32: the sample's rows, in order
+    nodes: Ints  # [drawn] uint32
+    statistics: Floats  # [drawn, width]
+    gains: Floats  # [candidates]: of each one's best cut
+    cuts: Ints  # [candidates]; cut `i` has the bins up to `i` on its low side
+    penalty: float
+    rate: float
+
+
+class Draws(NamedTuple):
+    rows: Floats  # [trees, rows], uniform
+    columns: Ints  # [trees, depth, columns]: the first are a level's candidates
+    jitter: Floats  # [trees, depth, candidates]
+
+
+class Grown(NamedTuple):
+    columns: Ints  # [trees, depth]
+    cuts: Ints  # [trees, depth]
+    leaves: Floats  # [trees, 2**depth, outputs]
 
 
 def statistics_width(n_outputs: int) -> int:
     return 2 if n_outputs == 1 else -(-n_outputs // 4) * 8
 
 
-@kernel
-def gather_statistics(
-    gradient: Floats, curvature: Floats, weight: Floats, rows: Ints, statistics: Floats
+@bare_kernel
+def grow(
+    team: Team,
+    rows: BinnedRows,
+    search: Search,
+    draws: Draws,
+    grown: Grown,
+    histogram: Floats,  # this thread's room for [bins, nodes, width]
+    sums: Floats,  # and for [leaves, 2], float64
 ) -> None:
-    for i, row in enumerate(rows):
-        for output in range(gradient.shape[1]):
-            statistics[i, 2 * output] = gradient[row, output] * weight[row]
-            statistics[i, 2 * output + 1] = curvature[row, output] * weight[row]
+    """Fill `grown` with further trees, and add their outputs to those of the rows."""
+    n_rows, n_drawn, size = len(rows.nodes), len(search.drawn), rows.rows_per_part
+    for tree in range(len(grown.leaves)):
+        columns, cuts = grown.columns[tree], grown.cuts[tree]
+        while claim_part(team, 1 + -(-n_rows // size)):
+            part = own_part(team)
+            if part == 0:
+                _draw_rows(draws.rows[tree], search)
+            else:
+                differentiate(
+                    rows.objective, rows.outputs, (part - 1) * size, min(part * size, n_rows)
+                )
+        while claim_part(team, -(-n_drawn // _DRAWN_PER_PART)):
+            first = own_part(team) * _DRAWN_PER_PART
+            _gather_statistics(rows, search, first, min(first + _DRAWN_PER_PART, n_drawn))
+        for level in range(len(columns)):
+            candidates = draws.columns[tree, level]
+            while claim_part(team, len(search.gains)):
+                part = own_part(team)
+                values, n_bins = rows.bins[candidates[part]], rows.n_bins[candidates[part]]
+                found = _best_cut(values, n_bins, search, 1 << level, histogram)
+                search.gains[part], search.cuts[part] = found
+            while claim_part(team, 1):
+                best = _best_candidate(search.gains, draws.jitter[tree, level])
+                columns[level], cuts[level] = candidates[best], search.cuts[best]
+                values, cut = rows.bins[columns[level]], cuts[level]
+                for i in range(n_drawn):
+                    search.nodes[i] |= np.uint32(values[search.drawn[i]] > cut) << np.uint32(level)
+        while claim_part(team, 1):
+            _find_leaves(rows.bins, columns, cuts, rows.nodes)
+            _find_leaves(rows.held_out_bins, columns, cuts, rows.held_out_nodes)
+        while claim_part(team, rows.objective.n_outputs):
+            output = own_part(team)
+            _fit_leaves(rows, search, output, sums, grown.leaves[tree])
 
 
-@kernel
-def score_columns(
-    bins: Array,  # [columns, all rows] uint8
-    n_bins: Ints,  # [columns]
-    candidates: Ints,
-    rows: Ints,  # the rows that choose this tree, uint32
-    nodes: Ints,  # [all rows] uint32
-    n_nodes: int,
-    statistics: Floats,  # [rows, width]
-    penalty: float,
-    histogram: Floats,  # room for [bins, nodes, width]
-    gains: Floats,  # [candidates, cuts]; cut `i` has bins up to `i` on its low side
-) -> None:
-    """The second-order gain of every cut of each candidate, summed over all nodes."""
+@bare_kernel
+def _draw_rows(uniform: Floats, search: Search) -> None:
+    """Take each row with the chance that leaves the right number in the end (Knuth's way)."""
+    n_taken = 0
+    for row in range(len(uniform)):
+        if n_taken == len(search.drawn):
+            break
+        search.drawn[n_taken], search.nodes[n_taken] = row, 0
+        n_taken += uniform[row] * (len(uniform) - row) < len(search.drawn) - n_taken
+
+
+@bare_kernel
+def _gather_statistics(rows: BinnedRows, search: Search, first: int, last: int) -> None:
+    drawn, statistics = search.drawn[first:last], search.statistics[first:last]
+    for output in range(rows.objective.n_outputs):
+        slopes, curvatures = rows.outputs.slopes[output], rows.outputs.curvatures[output]
+        for i in range(len(drawn)):
+            statistics[i, 2 * output] = slopes[drawn[i]]
+            statistics[i, 2 * output + 1] = curvatures[drawn[i]]
+
+
+@bare_kernel
+def _best_cut(
+    values: Array, n_bins: int, search: Search, n_nodes: int, histogram: Floats
+) -> tuple[float, int]:
+    """Return the highest second-order gain of a column, summed over all nodes, and its cut."""
+    drawn, nodes, statistics = search.drawn, search.nodes, search.statistics
     width = statistics.shape[1]
-    span, l2 = n_nodes * width, np.float32(penalty)
-    for candidate, column in enumerate(candidates):
-        values = bins[column]
-        histogram[: n_bins[column] * span] = 0
-        if width == 2:
-            sums, pairs = tiles(histogram, 2), tiles(statistics, 2)
-            for i in range(len(rows)):
-                sums[np.intp(values[rows[i]]) * n_nodes + nodes[rows[i]]] += pairs[i]
-        else:
-            totals, octets, n_octets = tiles(histogram, 8), tiles(statistics, 8), width // 8
-            for i in range(len(rows)):
-                cell = (np.intp(values[rows[i]]) * n_nodes + nodes[rows[i]]) * n_octets
-                for octet in range(n_octets):
-                    totals[cell + octet] += octets[i * n_octets + octet]
+    span, l2 = n_nodes * width, np.float32(search.penalty)
+    for cell in range(n_bins * span):
+        histogram[cell] = 0
+    if width == 2:
+        sums, pairs = tiles(histogram, 2), tiles(statistics, 2)
+        for i in range(len(drawn)):
+            sums[np.intp(values[drawn[i]]) * n_nodes + nodes[i]] += pairs[i]
+    else:
+        totals, octets, n_octets = tiles(histogram, 8), tiles(statistics, 8), width // 8
+        for i in range(len(drawn)):
+            first = (np.intp(values[drawn[i]]) * n_nodes + nodes[i]) * n_octets
+            for octet in range(n_octets):
+                totals[first + octet] += octets[i * n_octets + octet]
 
-        for cut in range(1, n_bins[column]):
-            low, high = histogram[(cut - 1) * span :], histogram[cut * span :]
-            for cell in range(span):
-                high[cell] += low[cell]
-        whole = histogram[(n_bins[column] - 1) * span :]
-        gains[candidate].fill(-np.inf)
-        for cut in range(n_bins[column] - 1):
-            low, gain = histogram[cut * span :], np.float32(0)
-            for pair in range(np.uintp(span // 2)):
-                g, h = pair + pair, pair + pair + np.uintp(1)
-                g_low, h_low = low[g], low[h] + l2
-                g_high, h_high = whole[g] - low[g], abs(whole[h] - low[h]) + l2
-                gain += (g_low * g_low * h_high + g_high * g_high * h_low) / (h_low * h_high)
-            gains[candidate, cut] = gain
+    for cut in range(1, n_bins):
+        low, high = histogram[(cut - 1) * span :], histogram[cut * span :]
+        for cell in range(span):
+            high[cell] += low[cell]
+    whole, best_gain, best_cut = histogram[(n_bins - 1) * span :], np.float32(-np.inf), 0
+    for cut in range(n_bins - 1):
+        low, gain = histogram[cut * span :], np.float32(0)
+        for pair in range(np.uintp(span // 2)):
+            g, h = pair + pair, pair + pair + np.uintp(1)
+            g_low, h_low = low[g], low[h] + l2
+            g_high, h_high = whole[g] - low[g], abs(whole[h] - low[h]) + l2
+            gain += (g_low * g_low * h_high + g_high * g_high * h_low) / (h_low * h_high)
+        if gain > best_gain:
+            best_gain, best_cut = gain, cut
+    return float(best_gain), best_cut
 
 
-@kernel
-def descend(values: Array, cut: int, level: int, nodes: Ints) -> None:
-    """Set bit `level` for the rows above the cut."""
+@bare_kernel
+def _best_candidate(gains: Floats, jitter: Floats) -> int:
+    """Add noise in proportion to the gains' spread, so that the trees differ more."""
+    mean, variance, best = 0.0, 0.0, 0
+    for gain in gains:
+        mean += gain / len(gains)
+    for gain in gains:
+        variance += (gain - mean) ** 2 / len(gains)
+    spread = np.sqrt(variance)
+    for i in range(len(gains)):
+        if gains[i] + spread * jitter[i] > gains[best] + spread * jitter[best]:
+            best = i
+    return best
+
+
+@bare_kernel
+def _find_leaves(bins: Array, columns: Ints, cuts: Ints, nodes: Ints) -> None:
     for row in range(len(nodes)):
-        nodes[row] |= np.uint32(values[row] > cut) << np.uint32(level)
+        nodes[row] = 0
+    for level in range(len(columns)):
+        values, cut, bit = bins[columns[level]], np.uint8(cuts[level]), np.uint32(1 << level)
+        for row in range(len(nodes)):
+            nodes[row] |= bit if values[row] > cut else np.uint32(0)
 
 
-@kernel
-def fit_leaves(
-    gradient: Floats,  # [rows, outputs]
-    curvature: Floats,
-    weight: Floats,
-    nodes: Ints,
-    penalty: float,
-    rate: float,
-    leaves: Floats,  # [leaves, outputs]
+@bare_kernel
+def _fit_leaves(
+    rows: BinnedRows, search: Search, output: int, sums: Floats, leaves: Floats
 ) -> None:
-    """One shrunken Newton step per leaf."""
-    g, h = np.zeros(leaves.shape), np.zeros(leaves.shape)
-    for row, node in enumerate(nodes):
-        for output in range(leaves.shape[1]):
-            g[node, output] += gradient[row, output] * weight[row]
-            h[node, output] += curvature[row, output] * weight[row]
-    for node in range(len(leaves)):
-        for output in range(leaves.shape[1]):
-            leaves[node, output] = -rate * g[node, output] / (h[node, output] + penalty)
-
-
-@kernel
-def add_leaves(leaves: Floats, nodes: Ints, raw: Floats) -> None:
-    for row, node in enumerate(nodes):
-        for output in range(leaves.shape[1]):
-            raw[row, output] += leaves[node, output]
+    """Take one shrunken Newton step per leaf for one output, and add it to the rows' outputs."""
+    slopes, curvatures = rows.outputs.slopes[output], rows.outputs.curvatures[output]
+    for leaf in range(len(leaves)):
+        sums[leaf, 0], sums[leaf, 1] = 0, search.penalty
+    for row in range(len(rows.nodes)):
+        sums[rows.nodes[row], 0] += slopes[row]
+        sums[rows.nodes[row], 1] += curvatures[row]
+    for leaf in range(len(leaves)):
+        leaves[leaf, output] = -search.rate * sums[leaf, 0] / sums[leaf, 1]
+    for raw, nodes in (
+        (rows.outputs.raw[output], rows.nodes),
+        (rows.held_out_raw[output], rows.held_out_nodes),
+    ):
+        for row in range(len(nodes)):
+            raw[row] += leaves[nodes[row], output]

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tabgrove.arrays import Floats, aligned_empty
-from tabgrove.node import kernels
+from tabgrove.arrays import Floats, Ints, aligned_empty
 from tabgrove.node.kernels import OCTET, TILE, Scratch, Trees
+from tabgrove.node.packing import pack
 
 NOTHING = np.empty((0, 0, TILE), np.float32)  # for `saved`, when no backward pass follows
 
@@ -23,7 +23,7 @@ def scratch_for(trees: Trees, lanes: int) -> Scratch:
 def packed_rows(x: Floats) -> Floats:
     """[rows, columns] as [tiles, columns, TILE]."""
     packed = aligned_empty(-(-len(x) // TILE), x.shape[1], TILE)
-    kernels.pack(x, packed)
+    pack(x, packed)
     return packed
 
 
@@ -53,3 +53,15 @@ def padded_for_walking(leaves: Floats) -> Floats:
     padded.fill(0)
     padded[:, :, :outputs] = leaves
     return padded
+
+
+def empty_lists(n_selectors: int, n_columns: int) -> tuple[Ints, Ints, Ints, Floats]:
+    """Return the first four parts of `Trees`, with room for every selector to list every column."""
+    room = n_selectors * n_columns
+    starts = np.arange(0, room, n_columns, dtype=np.int32)
+    return starts, starts.copy(), np.empty(room, np.int32), np.empty(room, np.float32)
+
+
+def trees_per_group(n_trees: int) -> int:
+    """Return how many trees always go to one thread together, which fixes the order of sums."""
+    return max(16, -(-n_trees // 32))

@@ -12,6 +12,7 @@ from tabgrove.fitting.training import fit_tiny
 from tabgrove.model.fitted import Fitted
 from tabgrove.neural.family import NeuralFamily
 from tabgrove.node import analysis, views
+from tabgrove.node.dense import warm_start
 from tabgrove.node.onnx import raw_outputs
 from tabgrove.node.settings import NODESettings, Recipe
 from tabgrove.node.sparse import SparseNODE
@@ -40,6 +41,10 @@ class NODEFamily(NeuralFamily[SparseNODE]):
     def warm_up() -> None:
         fit_tiny(NODEFamily(NODESettings(n_trees=2, max_epochs=1, device="cpu")))
 
+    def needs_torch(self) -> bool:
+        recipe = Recipe.of(self.settings, n_rows=1, n_columns=1, validated=False)
+        return not recipe.trains_in_kernels or recipe.init == "random"
+
     def default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2  # even, for two cores
 
@@ -50,9 +55,10 @@ class NODEFamily(NeuralFamily[SparseNODE]):
         return Fitter(partial(fit_bag, recipe), recipe.resolved)
 
     def torch_module(self, model: SparseNODE, n_columns: int) -> nn.Module:
-        from tabgrove.node.start import warm_start
+        from tabgrove.node.autograd import module_of
 
-        return warm_start(Recipe.of(self.settings, 1, n_columns, validated=False), model)
+        recipe = Recipe.of(self.settings, 1, n_columns, validated=False)
+        return module_of(recipe, warm_start(recipe, model))
 
     def views(self, fitted: Fitted[SparseNODE], table: Table) -> Iterator[View]:
         from tabgrove.node.plots import draw_layers, draw_tree

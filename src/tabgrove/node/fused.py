@@ -12,6 +12,7 @@ from tabgrove.node import buffers, kernels
 from tabgrove.node.buffers import packed_rows, scratch_for, unpacked_rows
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Gradients, Trees
+from tabgrove.node.packing import list_support, spread_support
 from tabgrove.runtime.threads import split_range
 
 
@@ -53,7 +54,7 @@ class _FusedTrees(torch.autograd.Function):
         (n_rows, n_columns), (n_trees, _, outputs) = x.shape, leaves.shape
         dense, packed = _array(selectors), _pack(x)
         trees = _unlisted_trees(n_columns, thresholds, log_temperatures, leaves, alpha)
-        depth, grain = len(thresholds) // n_trees, _grain(n_trees)
+        depth, grain = len(thresholds) // n_trees, buffers.trees_per_group(n_trees)
         group = grain if summed else 1
         out = aligned_empty(len(packed), -(-n_trees // group), outputs, TILE)
         if noise is not None:
@@ -64,7 +65,7 @@ class _FusedTrees(torch.autograd.Function):
             )
 
         def run(first: int, last: int) -> None:
-            kernels.list_support(dense, trees, first * depth, last * depth)
+            list_support(dense, 0, trees, first * depth, last * depth)
             work = scratch_for(trees, TILE)
             kernels.forward(packed, trees, first, last, group, noise is not None, saved, work, out)
 
@@ -81,7 +82,7 @@ class _FusedTrees(torch.autograd.Function):
         packed, trees, saved, clean = ctx.arrays
         thresholds, leaves = ctx.saved_tensors
         (n_tiles, n_columns, _), (n_trees, _, outputs) = packed.shape, leaves.shape
-        depth, grain = len(thresholds) // n_trees, _grain(n_trees)
+        depth, grain = len(thresholds) // n_trees, buffers.trees_per_group(n_trees)
         d_packed = _pack(d_out.flatten(1)).reshape(n_tiles, -1, outputs, TILE)
         n_groups = -(-n_trees // grain) if ctx.needs_input_grad[0] else 0
         gradients = Gradients(
@@ -101,20 +102,13 @@ class _FusedTrees(torch.autograd.Function):
             kernels.backward(
                 packed, trees, first, last, grain, saved, clean, d_packed, work, gradients
             )
-            kernels.spread_support(
-                gradients.weights, trees, first * depth, last * depth, d_selectors
-            )
+            spread_support(gradients.weights, 0, trees, first * depth, last * depth, d_selectors)
 
         split_range(run, n_trees, grain=grain, parts_per_thread=_parts(n_trees, packed))
         d_x = _unpack(gradients.inputs.sum(axis=0), len(d_out)) if n_groups else None
         d_leaves = np.ascontiguousarray(gradients.leaves[:, :, :outputs])
         rest = (d_selectors, gradients.thresholds, gradients.log_temperatures, d_leaves)
         return d_x, *map(torch.from_numpy, rest), None, None, None, None
-
-
-def _grain(n_trees: int) -> int:
-    """Trees that always go to one thread together, which fixes the order of every sum."""
-    return max(16, -(-n_trees // 32))
 
 
 def _parts(n_trees: int, packed: Floats) -> int:
@@ -125,12 +119,9 @@ def _parts(n_trees: int, packed: Floats) -> int:
 def _unlisted_trees(
     n_columns: int, thresholds: Tensor, log_temperatures: Tensor, leaves: Tensor, alpha: float
 ) -> Trees:
-    """Trees with room for every selector to list every column."""
-    room = len(thresholds) * n_columns
-    starts = np.arange(0, room, n_columns, dtype=np.int32)
     sharpness, (table, reach) = _array((-log_temperatures).exp()), gate_table(alpha)
     walk = buffers.walking_pays(sharpness, reach, _array(leaves))
-    lists = starts, np.empty_like(starts), np.empty(room, np.int32), np.empty(room, np.float32)
+    lists = buffers.empty_lists(len(thresholds), n_columns)
     values = buffers.padded_for_walking(_array(leaves)) if walk else _array(leaves)
     return Trees(*lists, _array(thresholds), sharpness, values, walk, table, reach)
 

@@ -18,12 +18,11 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.runtime import lanes
-from tabgrove.runtime.kernels import helper, kernel
+from tabgrove.runtime.kernels import bare_kernel, helper
 from tabgrove.runtime.lanes import Tiles, after, clip, dot, fma, splat, sqrt, tiles, width_of
 
 TILE = 64
 OCTET = 8  # a walk handles this many outputs at once
-_BLOCK = 32  # selectors transposed together, so that both sides stay in cache
 
 
 class Trees(NamedTuple):
@@ -59,50 +58,6 @@ class Scratch(NamedTuple):
     shares: Floats  # [2 * leaves]: one row's weights on the leaves it reaches, then gradients
     reached: Ints  # [leaves + 2] uint32
     forked: Ints  # [lanes] uint32: the rows that reach more than two leaves
-
-
-@kernel
-def pack(x: Floats, packed: Floats) -> None:
-    """[rows, columns] to [tiles, columns, TILE]. The last tile is padded with zeros."""
-    n_tiles, n_columns, _ = packed.shape
-    for tile in range(n_tiles):
-        filled = min(TILE, len(x) - tile * TILE)
-        for lane in range(filled):
-            for column in range(n_columns):
-                packed[tile, column, lane] = x[np.uintp(tile * TILE + lane), column]
-        for column in range(n_columns):
-            for lane in range(filled, TILE):
-                packed[tile, column, lane] = 0
-
-
-@kernel
-def list_support(dense: Floats, trees: Trees, first: int, last: int) -> None:
-    """Fill selectors `first` to `last` of `trees` from the nonzeros of [columns, selectors]."""
-    starts, stops, columns, weights = trees.starts, trees.stops, trees.columns, trees.weights
-    for selector in range(first, last):
-        stops[selector] = starts[selector]
-    for block in range(first, last, _BLOCK):
-        for column in range(len(dense)):
-            for selector in range(np.uintp(block), np.uintp(min(block + _BLOCK, last))):
-                entry, weight = np.uint32(stops[selector]), dense[column, selector]
-                columns[entry], weights[entry] = column, weight
-                stops[selector] = entry + (weight != 0)
-
-
-@kernel
-def spread_support(values: Floats, trees: Trees, first: int, last: int, dense: Floats) -> None:
-    """The reverse of `list_support`: write one value per entry, and zeros elsewhere."""
-    starts, stops, columns = trees.starts, trees.stops, trees.columns
-    turned = np.empty((len(dense), _BLOCK), np.float32)
-    for block in range(first, last, _BLOCK):
-        size = min(_BLOCK, last - block)
-        turned.fill(0)
-        for offset in range(size):
-            for entry in range(np.uint32(starts[block + offset]), np.uint32(stops[block + offset])):
-                turned[np.uint32(columns[entry]), offset] = values[entry]
-        for column in range(len(dense)):
-            for offset in range(size):
-                dense[column, np.uintp(block + offset)] = turned[column, offset]
 
 
 # Gates
@@ -403,7 +358,7 @@ def _forward_tile(
         out[output] = gates[0]
 
 
-@kernel
+@bare_kernel
 def forward(
     x: Floats,  # [tiles, columns, TILE]
     trees: Trees,
@@ -427,7 +382,7 @@ def forward(
             )  # fmt: skip
 
 
-@kernel
+@bare_kernel
 def forward_rows(
     x: Floats,  # [rows, columns]
     trees: Trees,
@@ -447,7 +402,7 @@ def forward_rows(
             )  # fmt: skip
 
 
-@kernel
+@bare_kernel
 def backward(
     x: Floats,  # [tiles, columns, TILE]
     trees: Trees,

@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from tabgrove.neural.settings import Schedule, TrainingSettings
+from tabgrove.neural.settings import Rates, Schedule, TrainingSettings
 from tabgrove.node.sparse import MAX_ALPHA, MAX_DEPTH
 from tabgrove.rules import AUTO, BELOW_ONE, FLAG, NONE, UP_TO_ONE, number, one_of, whole
 from tabgrove.settings import setting
 from tabgrove.storage.state import State
 
 _TREES = 300
+_RATE_MULTIPLES = {"logits": 3, "log_temperatures": 1, "thresholds": 0.2, "leaves": 2, "bias": 0}
 _ALPHAS = {"sparsemax": 2.0, "softmax": 1.0, "gumbel": 1.0}
 
 
@@ -86,6 +87,16 @@ class Recipe(Schedule):
     @property
     def alpha(self) -> float:
         return _ALPHAS.get(self.choice, float(self.entmax_alpha))
+
+    @property
+    def trains_in_kernels(self) -> bool:
+        """Other designs run each layer's trees in kernels, and the rest in torch."""
+        is_plain = self.n_layers == 1 and self.alpha == 1.5 and not self.input_dropout
+        return is_plain and super().trains_in_kernels
+
+    def rates(self, name: str) -> Rates:
+        multiple = _RATE_MULTIPLES[name.rpartition(".")[2]] if self.init == "boosted" else 1
+        return Rates(self.learning_rate * multiple)
 
 
 def _automatic(settings: NODESettings, n_rows: int, n_columns: int, validated: bool) -> State:

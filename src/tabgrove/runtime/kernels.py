@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.types.misc import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,7 +25,7 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile on first use: serial, without the GIL, and cached where the disk allows."""
-    return _compile(function, _OPTIONS)
+    return _compile(function, _OPTIONS | {"_nrt": True})  # or it would follow its first caller
 
 
 def bare_kernel(function: Function) -> Function:
@@ -44,9 +45,13 @@ def _compile(function: Function, options: dict[str, Any]) -> Function:
         # Numba names a cache file after its function. Left alone, it would overlook edits in other
         # files, and fail on a file that names a class which a later release has renamed.
         function.__qualname__ += f"_{_source_checksum(inspect.getmodule(function)):x}"
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        compiled = numba.njit(cache=True, **options)(function)
     except (RuntimeError, TypeError, OSError):  # there is no writable folder, or no source file
-        return cast(Function, numba.njit(**options)(function))
+        compiled = numba.njit(**options)(function)
+    # Numba would also compile a kernel again for each constant that another one passes to it.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: template_for(tuple(map(unliteral, args)), kws)
+    return cast(Function, compiled)
 
 
 @cache

@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numba.np.arrayobj import populate_array
 
 Lanes = Any  # to a type checker; the compiler sees _LanesType and _TilesType
 Tiles = Any
@@ -81,6 +82,66 @@ def after(typing: Any, view: Any, count: Any) -> Any:
 
 
 @intrinsic
+def skip(typing: Any, view: Any, count: Any) -> Any:
+    """The same view without its first `count` floats."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _address(builder, args[0], args[1], 1)
+
+    return view(view, types.intp), build
+
+
+@intrinsic
+def as_matrix(typing: Any, array: Any, first: Any, n_lines: Any, length: Any) -> Any:
+    """View a C-contiguous array, from its cell `first` on, as [n_lines, length]."""
+    result = array.copy(ndim=2)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _reshaped(context, builder, array, result, args[0], args[1], args[2:])
+
+    return (result(array, types.intp, types.intp, types.intp), build) if array.is_c_contig else None
+
+
+@intrinsic
+def as_flat(typing: Any, array: Any) -> Any:
+    """View a C-contiguous array as one line. Numba's `reshape` costs a call at run time."""
+    result = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = context.make_array(array)(context, builder, args[0]).nitems
+        return _reshaped(context, builder, array, result, args[0], size.type(0), [size])
+
+    return (result(array), build) if array.is_c_contig else None
+
+
+@intrinsic
+def transpose_square(
+    typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
+) -> Any:
+    """Copy a square of tiles with rows and columns swapped. The strides count floats."""
+    width, half = source.width, source.width // 2
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def line(start: Any, stride: Any, number: int) -> Any:
+            first = _address(builder, start, stride, number)
+            return _tile_pointer(builder, first, stride.type(0), width)
+
+        def interleaved(left: Any, right: Any, first: int) -> Any:
+            lanes = [first + lane // 2 + lane % 2 * width for lane in range(width)]
+            return builder.shuffle_vector(left, right, ir.VectorType(_INDEX, width)(lanes))
+
+        lines = [builder.load(line(args[0], args[1], number), align=4) for number in range(width)]
+        for _ in range(width.bit_length() - 1):
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [interleaved(*pair, first) for pair in pairs for first in (0, half)]
+        for number, values in enumerate(lines):
+            builder.store(values, line(args[2], args[3], number), align=4)
+        return context.get_dummy_value()
+
+    return types.void(source, types.intp, target, types.intp), build
+
+
+@intrinsic
 def width_of(typing: Any, view: Any) -> Any:
     return types.intp(view), lambda context, *_: context.get_constant(types.intp, view.width)
 
@@ -131,6 +192,12 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 @intrinsic
 def sqrt(typing: Any, lanes: Any) -> Any:
     return _elementwise(_llvm("sqrt"), lanes)
+
+
+@intrinsic
+def log(typing: Any, lanes: Any) -> Any:
+    """The C library's, a lane at a time, so it is far slower than `exp`."""
+    return _elementwise(_llvm("log"), lanes)
 
 
 @intrinsic
@@ -285,6 +352,18 @@ def _declare(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
 
 def _address(builder: Any, pointer: Any, index: Any, width: int) -> Any:
     return builder.gep(pointer, [builder.mul(index, index.type(width))])
+
+
+def _reshaped(
+    context: Any, builder: Any, kind: Any, new_kind: Any, array: Any, first: Any, shape: Any
+) -> Any:
+    old, new = context.make_array(kind)(context, builder, array), context.make_array(new_kind)
+    view, strides = new(context, builder), [old.itemsize]
+    for size in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], size))
+    data = builder.gep(old.data, [first])
+    populate_array(view, data, list(shape), strides, old.itemsize, meminfo=None)
+    return view._getvalue()  # noqa: SLF001 (Numba has no public name for it)
 
 
 def _tile_pointer(builder: Any, pointer: Any, index: Any, width: int) -> Any:

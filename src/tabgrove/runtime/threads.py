@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, TypeVar
 
@@ -23,8 +23,12 @@ Result = TypeVar("Result")
 
 class _Budget:
     def __init__(self, threads: int) -> None:
-        self.spare = threads - 1
+        self.threads, self.spare = threads, threads - 1
         self._lock = threading.Lock()
+
+    @cached_property
+    def n_without_core(self) -> int:
+        return max(0, self.threads - _usable_cores(""))
 
     def take(self, most: int) -> int:
         with self._lock:
@@ -55,16 +59,30 @@ def count_threads(n_jobs: int | None) -> int:
     """Return the threads that `n_jobs` asks for. None and -1 mean all, and -2 all but one."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    usable = _usable_cores(allowed, os.environ.get("OMP_NUM_THREADS", ""))
+    usable = _usable_cores(os.environ.get("OMP_NUM_THREADS", ""))
     return max(1, usable + 1 + (n_jobs or -1))
 
 
-@lru_cache(maxsize=1)
-def _usable_cores(allowed: int, share: str) -> int:
+def count_idle_cores() -> int:
+    """Return the budget's spare threads, as far as the machine has cores to spare for them.
+
+    Fine work is split only over these. Parts that had to take turns would only wait for each other.
+    """
+    if (budget := _budget.get()) is None or budget.spare <= 0:
+        return 0
+    return max(0, budget.spare - budget.n_without_core)
+
+
+def _usable_cores(share: str) -> int:
     """Count the cores, within any share that joblib, Ray or torchrun gave this process."""
-    cores: int = cpu_count()  # follows affinity and container quota, but is slow to ask
+    cores = _count_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
     return min(cores, int(share)) if share.isdecimal() and int(share) else cores
+
+
+@lru_cache(maxsize=1)
+def _count_cores(n_allowed: int) -> int:
+    """Ask joblib, which follows any container's quota but is slow, when the affinity changes."""
+    return int(cpu_count())
 
 
 @contextmanager
@@ -86,10 +104,12 @@ def using_cores(n_jobs: int | None) -> AbstractContextManager[None]:
     return thread_budget(count_threads(n_jobs))
 
 
-def map_tasks(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def map_tasks(
+    task: Callable[[Item], Result], items: Sequence[Item], most_at_once: int | None = None
+) -> list[Result]:
     """Apply `task` to each item, on this thread and on any spare cores."""
     budget = _budget.get()
-    n_helpers = budget.take(len(items) - 1) if budget else 0
+    n_helpers = budget.take(min(len(items), most_at_once or len(items)) - 1) if budget else 0
     if budget is None or n_helpers == 0:
         return [task(item) for item in items]
 
@@ -120,6 +140,24 @@ def map_tasks(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
     return results
 
 
+def divide_cores(task: Callable[[int], object], n_parts: int) -> None:
+    """Run `task(threads)` that many times side by side, each with its own part of the idle cores.
+
+    With one budget for all, a part could find its cores lent out just when it starts long work.
+    """
+    n_cores = 1 + count_idle_cores()
+    n_parts = min(n_parts, n_cores)
+
+    def run(part: int) -> None:
+        token = _budget.set(_Budget(threads := (n_cores + part) // n_parts))
+        try:
+            task(threads)
+        finally:
+            _budget.reset(token)
+
+    map_tasks(run, range(n_parts))
+
+
 def split_range(
     task: Callable[[int, int], object], size: int, *, grain: int = 1, parts_per_thread: int = 1
 ) -> None:
@@ -127,11 +165,10 @@ def split_range(
 
     With several parts per thread, a fast core takes over from a slow one.
     """
-    budget = _budget.get()
-    grains, threads = -(-size // grain), budget.spare + 1 if budget else 1
+    grains, threads = -(-size // grain), 1 + count_idle_cores()
     parts = min(size // grain, threads * parts_per_thread) if threads > 1 else 1
     if parts <= 1:
         task(0, size)
         return
     cuts = [min(size, grains * part // parts * grain) for part in range(parts + 1)]
-    map_tasks(lambda part: task(cuts[part], cuts[part + 1]), range(parts))
+    map_tasks(lambda part: task(cuts[part], cuts[part + 1]), range(parts), threads)

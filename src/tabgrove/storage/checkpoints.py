@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from tabgrove.errors import InputError, ModelFileError
 from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
 from tabgrove.storage.state import State
 from tabgrove.version import __version__
+
+Value = TypeVar("Value")
 
 _WITHOUT_EFFECT = ("checkpoint", "cluster", "n_jobs", "time_limit", "verbose")
 
@@ -59,7 +61,7 @@ class Checkpoint:
         if self.folder is not None and is_storable(found := state()):
             write_model_file(self.folder / self.name, found)
 
-    def kept(self, value: int) -> int:
+    def kept(self, value: Value) -> Value:
         """Return the value that the first attempt had here, and store it if this is the first."""
         if (state := self.load()) is not None:
             return state["value"]

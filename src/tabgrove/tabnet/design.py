@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_zeros
+from tabgrove.runtime.products import padded, room_for_products
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.tabnet import kernels
-from tabgrove.tabnet.kernels import LANES, NORM_EPSILON, Saved, Scratch, Weights, Wiring
+from tabgrove.tabnet.kernels import NORM_EPSILON, Saved, Scratch, Weights, Wiring
 
 NO_PRIOR, NO_MASKS = np.zeros((0, 0), np.float32), np.zeros((0, 0, 0), np.float32)
 _ROWS_AT_ONCE = 48
@@ -45,6 +46,13 @@ class Stack:
     @property
     def n_weights(self) -> int:
         return int(self.matrix_starts[-1, -1] + np.prod(self.matrix_shape(self.units[1] - 1)))
+
+    def initial_matrices(self, rng: np.random.Generator) -> Floats:
+        flat = np.empty(self.n_weights, np.float32)
+        for number, block in np.ndindex(self.units[:2]):
+            matrix = self.matrix(flat, number, block)
+            matrix[:] = _initial(matrix.shape, rng)
+        return flat
 
     def matrix(self, weights: Any, transformer: int, block: int) -> Any:
         """A view of an array or tensor."""
@@ -85,8 +93,11 @@ class Design:
         attention = (self.n_steps, self.n_groups * self.n_a)
         return [(self.stack.n_weights,), units, units, attention, masks, masks]
 
+    def initial_attention(self, rng: np.random.Generator) -> Floats:
+        return _initial((self.n_steps, self.n_groups, self.n_a), rng).reshape(self.n_steps, -1)
+
     def new_saved(self, n_rows: int) -> Saved:
-        rows, stack = _padded(n_rows), self.stack
+        rows, stack = padded(n_rows), self.stack
         masks = (self.n_steps, self.n_groups)
         return Saved(
             inputs=aligned_zeros(stack.n_transformers, stack.n_inputs, rows),
@@ -103,7 +114,8 @@ class Design:
     def new_scratch(self, n_rows: int) -> Scratch:
         features, width = len(self.groups), self.stack.width
         sizes = (features, features, width, 2 * width, self.n_groups, self.n_groups)
-        return Scratch(*(aligned_zeros(size, _padded(n_rows)) for size in sizes))
+        lines = [aligned_zeros(size, padded(n_rows)) for size in sizes]
+        return Scratch._make([*lines, room_for_products(n_rows, max(features, width))])
 
     def predict(
         self, folded: Weights, features: Floats, prior: Floats = NO_PRIOR, *, with_masks: bool
@@ -137,6 +149,6 @@ def fold(scale: Floats, shift: Floats, mean: Floats, variance: Floats) -> tuple[
     return scale, shift - mean * scale
 
 
-def _padded(n_rows: int) -> int:
-    """An odd number of tiles, so that the features' lines do not collide in the cache."""
-    return (-(-n_rows // LANES) | 1) * LANES
+def _initial(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Every matrix feeds a norm, so its size only sets how fast it learns."""
+    return rng.normal(0, 2**0.5 * shape[-1] ** -0.25, shape).astype(np.float32)

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
-
 from tabgrove.errors import InputError
 from tabgrove.fitting.family import FitPlan, Fitter, SearchSpace, View
 from tabgrove.fitting.training import fit_tiny
@@ -19,6 +17,7 @@ from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 from tabgrove.tabnet.model import Pretrained, TabNetModel
 from tabgrove.tabnet.onnx import raw_outputs
+from tabgrove.tabnet.recipe import Recipe
 from tabgrove.tabnet.settings import TabNetSettings, mask_entries
 from tabgrove.tabnet.views import mean_masks
 
@@ -60,7 +59,6 @@ class TabNetFamily(NeuralFamily[TabNetModel]):
         return self.pretrained.schema
 
     def fitter(self, plan: FitPlan[TabNetModel]) -> Fitter[TabNetModel]:
-        from tabgrove.tabnet.recipe import Recipe
         from tabgrove.tabnet.training import Trainer
 
         names, start = plan.schema.names, self.pretrained
@@ -71,12 +69,11 @@ class TabNetFamily(NeuralFamily[TabNetModel]):
         return Fitter(trainer, recipe.resolved | settled)
 
     def torch_module(self, model: TabNetModel, n_columns: int) -> nn.Module:
-        from tabgrove.tabnet.layers import TabNet
-        from tabgrove.tabnet.recipe import Recipe
+        from tabgrove.tabnet.autograd import module_of
 
-        recipe = Recipe.of(self.settings, 10_000, n_columns, validated=False)
-        body = recipe.body_of(model.network, np.random.default_rng(0))
-        return TabNet(body, model.network.arrays["head"], model.network.arrays["bias"])
+        return module_of(
+            Recipe.of(self.settings, 10_000, n_columns, validated=False), model.network
+        )
 
     def views(self, fitted: Fitted[TabNetModel], table: Table) -> Iterator[View]:
         from tabgrove.tabnet.plots import draw_masks

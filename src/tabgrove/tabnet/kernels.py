@@ -15,8 +15,8 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.runtime import lanes
 from tabgrove.runtime.kernels import bare_kernel, helper, kernel
 from tabgrove.runtime.lanes import Lanes, after, clip, dot, exp, fma, splat, sqrt, tiles
+from tabgrove.runtime.products import LANES, add_products, multiply
 
-LANES = 16
 NORM_EPSILON = 1e-5
 F: Any = np.float32
 _ROOT_HALF = F(0.5**0.5)
@@ -65,6 +65,7 @@ class Scratch(NamedTuple):
     normed: Floats  # [2 * width]
     masks: Floats  # [groups]
     priors: Floats  # [groups]
+    room: Floats  # for `add_products`
 
 
 @bare_kernel
@@ -91,7 +92,7 @@ def forward(
     _transform(wiring, weights, saved, 0, n, training)
     for step in range(len(saved.masks)):
         logits, hint = saved.logits[step], saved.outputs[step, -1, n_d:]
-        _multiply(weights.attention[step], len(hint), 1, hint, n, False, logits)
+        multiply(weights.attention[step], len(hint), 1, hint, n, False, logits)
         if training:
             _normalise(logits, saved.live, n, saved.attention_moments[step])
         _attend(wiring, weights, saved, step, n)
@@ -118,10 +119,9 @@ def predict(
     decisions: Floats,
     masks: Floats,
 ) -> None:
-    training: Any = np.bool_(False)  # a literal would compile `forward` a second time
     for start in range(0, features.shape[1], size):
         stop = min(start + size, features.shape[1])
-        forward(wiring, folded, features, prior, start, stop, training, saved, decisions, masks)
+        forward(wiring, folded, features, prior, start, stop, False, saved, decisions, masks)
 
 
 @kernel
@@ -182,8 +182,8 @@ def backward(
             d_weights.attention_shift[step],
         )  # fmt: skip
         hint = saved.outputs[step, -1, n_d:]
-        _add_products(d.masks, hint, n, d_weights.attention[step])
-        _multiply(weights.attention[step], 1, len(hint), d.masks, n, False, d.outputs[n_d:])
+        add_products(d.masks, hint, n, d.room, d_weights.attention[step])
+        multiply(weights.attention[step], 1, len(hint), d.masks, n, False, d.outputs[n_d:])
     _fill(d.outputs[:n_d], 0)
     _transform_back(wiring, weights, saved, 0, n, d, d_weights)
     for at in range(d.features.size // LANES):
@@ -200,7 +200,7 @@ def _transform(
     for block in range(saved.outputs.shape[1]):
         x = saved.outputs[number, block - 1] if block else saved.inputs[number]
         normed = saved.normed[number, block]
-        _multiply(
+        multiply(
             weights.linear[wiring.matrix_starts[number, block] :], len(x), 1, x, n, False, normed
         )
         if training:
@@ -250,8 +250,8 @@ def _transform_back(
         d_x = d.outputs if block else d.inputs
         if block:
             x = saved.outputs[number, block - 1]
-        _add_products(d.normed, x, n, d_weights.linear[first:])
-        _multiply(weights.linear[first:], 1, len(x), d.normed, n, block > 0, d_x)
+        add_products(d.normed, x, n, d.room, d_weights.linear[first:])
+        multiply(weights.linear[first:], 1, len(x), d.normed, n, block > 0, d_x)
 
 
 @bare_kernel
@@ -367,59 +367,6 @@ def _attend_back(
 @helper
 def _slope(share: Lanes, entmax: bool) -> Lanes:
     return sqrt(share) if entmax else lanes.at_least(share, 1e-30)
-
-
-@bare_kernel
-def _multiply(
-    matrix: Floats, out_step: int, in_step: int, x: Floats, n: int, adds: bool, out: Floats
-) -> None:
-    """`out = matrix @ x`, or `+=`, four outputs at a time; the last four may repeat one."""
-    stride, last = x.shape[1] // LANES, len(out) - 1
-    for t in range(_n_tiles(n)):
-        column, into = after(tiles(x, LANES), t), after(tiles(out, LANES), t)
-        for a in range(0, len(out), 4):
-            b, c, e = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            p = q = r = s = splat(into, 0)
-            if adds:
-                p, q, r, s = into[a * stride], into[b * stride], into[c * stride], into[e * stride]
-            for i in range(len(x)):
-                value, at = column[i * stride], i * in_step
-                p = fma(value, matrix[np.uintp(at + a * out_step)], p)
-                q = fma(value, matrix[np.uintp(at + b * out_step)], q)
-                r = fma(value, matrix[np.uintp(at + c * out_step)], r)
-                s = fma(value, matrix[np.uintp(at + e * out_step)], s)
-            into[a * stride], into[b * stride], into[c * stride], into[e * stride] = p, q, r, s
-
-
-@bare_kernel
-def _add_products(d_out: Floats, x: Floats, n: int, d_matrix: Floats) -> None:
-    """`d_matrix += d_out @ x.T`, in blocks of four by two."""
-    n_in, last = len(x), len(d_out) - 1
-    for a in range(0, len(d_out), 4):
-        u0, u1 = tiles(d_out[a], 8), tiles(d_out[min(a + 1, last)], 8)
-        u2, u3 = tiles(d_out[min(a + 2, last)], 8), tiles(d_out[min(a + 3, last)], 8)
-        for i in range(0, n_in, 2):
-            v0, v1 = tiles(x[i], 8), tiles(x[min(i + 1, n_in - 1)], 8)
-            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = splat(v0, 0)
-            for t in range(2 * _n_tiles(n)):
-                left, right = v0[t], v1[t]
-                p0, q0 = fma(u0[t], left, p0), fma(u0[t], right, q0)
-                p1, q1 = fma(u1[t], left, p1), fma(u1[t], right, q1)
-                p2, q2 = fma(u2[t], left, p2), fma(u2[t], right, q2)
-                p3, q3 = fma(u3[t], left, p3), fma(u3[t], right, q3)
-            _add_pair(d_matrix, a, last, i, n_in, p0, q0)
-            _add_pair(d_matrix, a + 1, last, i, n_in, p1, q1)
-            _add_pair(d_matrix, a + 2, last, i, n_in, p2, q2)
-            _add_pair(d_matrix, a + 3, last, i, n_in, p3, q3)
-
-
-@helper
-def _add_pair(matrix: Floats, a: int, last: int, i: int, n_in: int, p: Lanes, q: Lanes) -> None:
-    one = splat(tiles(matrix, 8), 1)
-    if a <= last:
-        matrix[np.uintp(a * n_in + i)] += dot(p, one)
-        if i + 1 < n_in:
-            matrix[np.uintp(a * n_in + i + 1)] += dot(q, one)
 
 
 @helper

@@ -4,7 +4,7 @@ Tensors inside are [features, rows], as the kernels have them.
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,9 +15,11 @@ from tabgrove.arrays import Floats
 from tabgrove.neural.backends import Implementations
 from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.entmax import entmax_plain
+from tabgrove.neural.torch_learner import arrays_of
 from tabgrove.tabnet.design import NO_PRIOR, Design, Stack, fold
 from tabgrove.tabnet.fused import FusedEncoder, Pass, Workspace, ghost_batches
 from tabgrove.tabnet.kernels import NORM_EPSILON, Weights
+from tabgrove.tabnet.model import Network
 
 _ALPHAS = {"sparsemax": 2.0, "entmax": 1.5}
 
@@ -63,11 +65,7 @@ class FeatureTransformers(nn.Module):
         self, stack: Stack, rng: np.random.Generator, ghost_size: int | None, momentum: float
     ) -> None:
         super().__init__()
-        self.stack, linear = stack, np.empty(stack.n_weights)
-        for number, block in np.ndindex(stack.units[:2]):
-            matrix = stack.matrix(linear, number, block)
-            matrix[:] = _initial(matrix.shape, rng)
-        self.linear = nn.Parameter(tensor(linear))
+        self.stack, self.linear = stack, nn.Parameter(tensor(stack.initial_matrices(rng)))
         self.norms = GhostNorms(stack.units, ghost_size, momentum)
 
     def forward(self, x: Tensor, number: int) -> Tensor:
@@ -92,7 +90,7 @@ class Encoder(nn.Module):
         self.design, self.fused = design, fused
         self.transformers = FeatureTransformers(design.stack, rng, ghost_size, momentum)
         shape = (design.n_steps, design.n_groups)
-        self.attention = nn.Parameter(tensor(_initial((*shape, design.n_a), rng)).flatten(1))
+        self.attention = nn.Parameter(tensor(design.initial_attention(rng)))
         self.attention_norms = GhostNorms(shape, ghost_size, momentum)
         self.register_buffer("groups", torch.tensor(design.groups), persistent=False)
         self.register_buffer("shares", torch.tensor(design.shares)[:, None], persistent=False)
@@ -159,13 +157,6 @@ class Body(nn.Module):
         self.embeddings, self.encoder = embeddings, encoder
         self.norm = GhostNorms((len(encoder.design.groups),), None, momentum)
 
-    @torch.no_grad()
-    def start_from(self, inputs: Floats) -> None:
-        """Running statistics that begin at 0 and 1 take long to reach an unscaled column's."""
-        features = self.embeddings(torch.from_numpy(inputs[:: 1 + len(inputs) // 4096]))
-        self.norm.mean.copy_(features.mean(1))
-        self.norm.variance.copy_(features.var(1, correction=0))
-
     def forward(self, inputs: Tensor, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`shown` [groups, rows] is 0 for hidden cells, and also the first prior."""
         features = self.norm(self.embeddings(inputs))
@@ -211,6 +202,7 @@ def mask_entropy(masks: Tensor, epsilon: float = 1e-15) -> Tensor:
     return (masks * (masks + epsilon).log()).sum() / -(masks.shape[0] * masks.shape[2])
 
 
-def _initial(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-    """Every matrix feeds a norm, so its size only sets how fast it learns."""
-    return rng.normal(0, math.sqrt(2) * shape[-1] ** -0.25, shape)
+def frozen(network: nn.Module) -> Network:
+    """Return the arrays of a torch network that has a `body`."""
+    body = cast(Body, network.body)
+    return Network.of(body.embeddings.lookups, body.encoder.design, arrays_of(network))

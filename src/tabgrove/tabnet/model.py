@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Arrays, Floats, Ints
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.lookup import Lookups, table_of
 from tabgrove.runtime.progress import History
 from tabgrove.storage.state import State, checked
 from tabgrove.table.schema import Schema
@@ -18,7 +18,15 @@ from tabgrove.tabnet import kernels
 from tabgrove.tabnet.design import Design, fold
 from tabgrove.tabnet.kernels import Weights
 
-_NORM = ("scale", "shift", "mean", "variance")
+NORM_PARTS = ("scale", "shift", "mean", "variance")
+ENCODER_WEIGHTS = (  # in the order of `Weights`
+    "body.encoder.transformers.linear",
+    "body.encoder.transformers.norms.scale",
+    "body.encoder.transformers.norms.shift",
+    "body.encoder.attention",
+    "body.encoder.attention_norms.scale",
+    "body.encoder.attention_norms.shift",
+)
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,15 @@ class Network:
 
     lookups: Lookups
     design: Design
-    arrays: dict[str, Floats]
+    arrays: Arrays
     table: Floats  # of the embeddings, as `Embeddings.table` makes it from `arrays`
 
+    @classmethod
+    def of(cls, lookups: Lookups, design: Design, weights: Arrays) -> Self:
+        return cls(lookups, design, weights, table_of(weights, "body.embeddings."))
+
     def folded(self, norm: str) -> tuple[Floats, Floats]:
-        return fold(*(self.arrays[f"body.{norm}.{part}"] for part in _NORM))
+        return fold(*(self.arrays[f"body.{norm}.{part}"] for part in NORM_PARTS))
 
     @cached_property
     def weights(self) -> Weights:
@@ -80,7 +92,7 @@ class Network:
         linear, units, _, attention, masks, _ = design.weight_shapes
         shapes = {"encoder.transformers.linear": linear, "encoder.attention": attention}
         shapes |= {f"embeddings.{name}": shape for name, shape in lookups.embedding_shapes.items()}
-        for part in _NORM:
+        for part in NORM_PARTS:
             shapes[f"norm.{part}"] = (len(design.groups),)
             shapes[f"encoder.transformers.norms.{part}"] = units
             shapes[f"encoder.attention_norms.{part}"] = masks

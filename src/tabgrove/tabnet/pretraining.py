@@ -27,6 +27,7 @@ from tabgrove.table.frames import as_frame
 from tabgrove.table.restoring import with_gaps_filled
 from tabgrove.tabnet.family import TabNetFamily
 from tabgrove.tabnet.model import Pretrained
+from tabgrove.tabnet.recipe import Recipe
 from tabgrove.tabnet.settings import TabNetSettings, mask_entries
 from tabgrove.targets import splits
 from tabgrove.targets.samples import Sample
@@ -51,8 +52,7 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn to reconstruct hidden cells of `X`. `y` is ignored."""
-        from tabgrove.tabnet.recipe import Recipe
-        from tabgrove.tabnet.reconstruction import Pretraining
+        from tabgrove.tabnet.reconstruction import Pretraining, PretrainingRecipe
 
         check_settings(self)
         if self.data_parallel:
@@ -68,7 +68,9 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
             0
         ]
         valid = rows.take(held_out) if len(held_out) else None
-        recipe = Recipe.of(family.settings, n_rows, len(schema.names), validated=valid is not None)
+        recipe = PretrainingRecipe.of(
+            family.settings, n_rows, len(schema.names), validated=valid is not None
+        )
         entries = mask_entries(self.column_groups, schema.names)
         with (
             winding_up_on_interrupt(deadline),
@@ -101,7 +103,6 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
 
         A column that was constant or empty at fit, or has over 255 levels, keeps its gaps.
         """
-        from tabgrove.tabnet.recipe import Recipe
         from tabgrove.tabnet.reconstruction import filled
 
         learned, frame = self._learned, as_frame(X)

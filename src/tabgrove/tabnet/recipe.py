@@ -1,25 +1,20 @@
 """TabNet's settings with every "auto" resolved, and the networks that they describe."""
 
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
-from torch import nn
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
-from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import arrays_of, load_arrays
-from tabgrove.neural.lookup import Lookups
-from tabgrove.neural.settings import Schedule
+from tabgrove.neural.lookup import table_of
+from tabgrove.neural.settings import Rates, Schedule
 from tabgrove.table.table import Layout
 from tabgrove.tabnet.design import Design
-from tabgrove.tabnet.layers import Body, Encoder
-from tabgrove.tabnet.model import Network
+from tabgrove.tabnet.model import NORM_PARTS, Network
 from tabgrove.tabnet.settings import TabNetSettings
 
-EPOCHS_AVERAGED = 3
 _WAVES = 1.5
 _FIRST_ATTENTION = 0.1  # masks that start sparse hide columns before they can prove useful
 _DECAYED = ("linear", "attention", "head")
@@ -40,6 +35,8 @@ class Recipe(Schedule):
     momentum: float
     weight_decay: float
 
+    epochs_averaged = 3
+
     @classmethod
     def of(cls, settings: TabNetSettings, n_rows: int, n_columns: int, *, validated: bool) -> Self:
         if settings.n_shared + settings.n_independent == 0:
@@ -59,47 +56,43 @@ class Recipe(Schedule):
         }
         return cls.resolve(settings, automatic)
 
-    def plan(
-        self, encoder: InputEncoder, inputs: Floats, layout: Layout, entries: Ints
-    ) -> tuple[Lookups, Design]:
-        """`entries` are the original columns' mask entries, from `mask_entries`."""
+    def rates(self, name: str) -> Rates:
+        return Rates(self.learning_rate, self.weight_decay if name.endswith(_DECAYED) else 0.0)
+
+    def new_body(
+        self,
+        encoder: InputEncoder,
+        inputs: Floats,
+        layout: Layout,
+        entries: Ints,  # the original columns' mask entries, from `mask_entries`
+        rng: np.random.Generator,
+    ) -> Network:
+        """Return an untrained network for these inputs, with neither a head nor a decoder."""
         lookups = encoder.embedding_lookups(inputs, self.number_width, self.category_width)
-        groups = np.unique(entries[encoder.sources(layout)], return_inverse=True)[1][
-            lookups.sources
-        ]
+        input_groups = np.unique(entries[encoder.sources(layout)], return_inverse=True)[1]
+        groups = input_groups[lookups.sources].astype(np.int64)
         names = ("n_d", "n_a", "n_steps", "n_shared", "n_independent")
         sizes: dict[str, Any] = {name: int(getattr(self, name)) for name in names}
         shares = np.ones(len(groups), np.float32)
-        return lookups, Design(
-            groups.astype(np.int64), shares, gamma=self.gamma, mask_type=self.mask_type, **sizes
-        )
-
-    def new_body(self, lookups: Lookups, design: Design, rng: np.random.Generator) -> Body:
-        size = self.virtual_batch_size
-        encoder = Encoder(design, rng, ghost_size=size, momentum=self.momentum, fused=self.fused)
-        encoder.attention_norms.scale.data *= _FIRST_ATTENTION
-        embeddings = Embeddings(lookups, rng, waves=_WAVES, fused=self.fused)
-        return Body(embeddings, encoder, self.momentum)
-
-    def body_of(self, network: Network, rng: np.random.Generator) -> Body:
-        body = self.new_body(network.lookups, network.design, rng)
-        load_arrays(body, network.arrays, "body.")
-        return body
-
-    def parameter_groups(self, network: nn.Module) -> list[dict[str, Any]]:
-        decays = {name: name.endswith(_DECAYED) for name, _ in network.named_parameters()}
-        return [
-            {
-                "params": [each for name, each in network.named_parameters() if decays[name] == on],
-                "lr": self.learning_rate,
-                "weight_decay": self.weight_decay * on,
-            }
-            for on in (False, True)
-        ]
-
-
-def frozen(network: nn.Module) -> Network:
-    """The arrays of a torch network that has a `body`."""
-    body = cast(Body, network.body)
-    table = body.embeddings.table().numpy(force=True).copy()
-    return Network(body.embeddings.lookups, body.encoder.design, arrays_of(network), table)
+        design = Design(groups, shares, gamma=self.gamma, mask_type=self.mask_type, **sizes)
+        weights = {
+            "body.encoder.transformers.linear": design.stack.initial_matrices(rng),
+            "body.encoder.attention": design.initial_attention(rng),
+            **lookups.initial_weights(rng, waves=_WAVES, prefix="body.embeddings."),
+        }
+        # Running statistics that began at 0 and 1 would take long to reach an unscaled column's.
+        some_inputs = inputs[:: 1 + len(inputs) // 4096]
+        features = lookups.apply(some_inputs, table_of(weights, "body.embeddings."))
+        moments = features.mean(axis=1, dtype=float), features.var(axis=1, dtype=float)
+        for norm, shape, values in (
+            ("norm", (len(groups),), (1, 0, *moments)),
+            ("encoder.transformers.norms", design.stack.units, (1, 0, 0, 1)),
+            (
+                "encoder.attention_norms",
+                (self.n_steps, design.n_groups),
+                (_FIRST_ATTENTION, 0, 0, 1),
+            ),
+        ):
+            for part, value in zip(NORM_PARTS, values, strict=True):
+                weights[f"body.{norm}.{part}"] = np.full(shape, value, np.float32)
+        return Network.of(lookups, design, weights)

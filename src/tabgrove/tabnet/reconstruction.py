@@ -7,20 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.neural import fitting, loop
+from tabgrove.arrays import Array, Arrays, Floats, Ints
+from tabgrove.neural import fitting
 from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import load_arrays
+from tabgrove.neural.shuffling import Shuffler
+from tabgrove.neural.torch_learner import TorchLearner, forward_in_chunks, load_arrays
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import Record
 from tabgrove.table.table import MISSING_CODE, Table
+from tabgrove.tabnet.autograd import body_of
 from tabgrove.tabnet.design import Stack
-from tabgrove.tabnet.layers import Body, Decoder
+from tabgrove.tabnet.layers import Body, Decoder, frozen
 from tabgrove.tabnet.model import TabNetModel
-from tabgrove.tabnet.recipe import Recipe, frozen
+from tabgrove.tabnet.recipe import Recipe
 from tabgrove.targets.samples import Sample
 
 _MOST_LEVELS = 256  # a category with more is an input only
@@ -73,8 +75,13 @@ class Reconstructor(nn.Module):
 
 
 @dataclass(frozen=True)
+class PretrainingRecipe(Recipe):
+    epochs_averaged = 1
+
+
+@dataclass(frozen=True)
 class Pretraining:
-    recipe: Recipe
+    recipe: PretrainingRecipe
     entries: Ints
     ratio: float
     seed: int
@@ -87,28 +94,30 @@ class Pretraining:
         device = resolve_device(recipe.device)
         encoder = InputEncoder.fit(train, recipe.scaling, as_codes=True)
         inputs, known = _inputs_of(encoder, train.own_table())
-        body = recipe.new_body(*recipe.plan(encoder, inputs, train.table.layout, self.entries), rng)
-        body.start_from(inputs)
-        network = Reconstructor(body, len(encoder.slots), recipe, rng)
+        start = recipe.new_body(encoder, inputs, train.table.layout, self.entries, rng)
+        network = Reconstructor(body_of(recipe, start), len(encoder.slots), recipe, rng)
         numbers = np.where(known, inputs, np.nan)[:, : len(encoder.slots)]
         network.centres.copy_(tensor(np.nanmean(numbers, axis=0, dtype=float)))
         network.spreads.copy_(tensor(np.nanstd(numbers, axis=0, dtype=float)).clamp(min=1e-30))
-        game = _Game(network, self.ratio, torch.Generator(device).manual_seed(self.seed)).to(device)
+        game = _Game(network, self.ratio, torch.Generator(device).manual_seed(self.seed))
+        shuffler = Shuffler(len(inputs), recipe.batch_size, rng)
+        batches = Batches(Batch.of((inputs, known), train, device), shuffler, device)
+        learner = TorchLearner.by_schedule(recipe, game, batches, lambda errors, _: errors.mean())
 
         validate = None
         if valid is not None:
             held_out = Batch.of(_inputs_of(encoder, valid.own_table()), valid, device).inputs
 
-            def validate() -> float:
+            def validate(weights: Arrays) -> float:
                 same_cells = _Game(network, self.ratio, torch.Generator(device).manual_seed(0))
-                return -float(loop.forward_in_chunks(same_cells, held_out, 4096).mean())
+                with learner.holding(weights):
+                    return -float(forward_in_chunks(same_cells, held_out, 4096).mean())
 
-        epochs = fitting.train(
-            recipe, game, Batches(Batch.of((inputs, known), train, device), recipe.batch_size, rng),
-            recipe.parameter_groups(network), loss=lambda errors, _: errors.mean(),
-            validate=validate, deadline=deadline, record=record,
-        )  # fmt: skip
-        return TabNetModel(encoder, frozen(network), {"epochs": epochs})
+        weights, epochs = fitting.train(
+            recipe, learner, validate=validate, deadline=deadline, record=record
+        )
+        with learner.holding(weights):
+            return TabNetModel(encoder, frozen(network), {"epochs": epochs})
 
 
 class _Game(nn.Module):
@@ -130,15 +139,13 @@ class _Game(nn.Module):
 def filled(model: TabNetModel, recipe: Recipe, table: Table) -> Table:
     """Fill the gaps. Cells stay missing where training had nothing to learn them from."""
     encoder, rng = model.encoder, np.random.default_rng(0)
-    network = Reconstructor(
-        recipe.body_of(model.network, rng), len(encoder.slots), recipe, rng
-    ).eval()
+    network = Reconstructor(body_of(recipe, model.network), len(encoder.slots), recipe, rng).eval()
     load_arrays(network, model.network.arrays)
     inputs, known = _inputs_of(encoder, table)
     shown = np.ones((len(table), model.network.design.n_groups), np.float32)
     rows, columns = np.nonzero(~known)
     shown[rows, network.input_groups.numpy()[columns]] = 0
-    out = loop.forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
+    out = forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
     numbers, codes = table.numbers.copy(), table.codes.copy()
     guesses = out[:, : network.n_numbers] * network.spreads.numpy() + network.centres.numpy()
     for curve, slot in enumerate(encoder.slots):

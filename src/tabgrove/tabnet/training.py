@@ -1,18 +1,16 @@
 """Fitting one bag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from torch import Tensor
+import numpy as np
 
 from tabgrove.arrays import Ints
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.fitting import BagRows, train_bag
-from tabgrove.neural.losses import loss_for
-from tabgrove.tabnet.layers import TabNet, mask_entropy
-from tabgrove.tabnet.model import TabNetModel
-from tabgrove.tabnet.recipe import EPOCHS_AVERAGED, Recipe, frozen
+from tabgrove.neural.loop import Learner
+from tabgrove.tabnet.model import Network, TabNetModel
+from tabgrove.tabnet.recipe import Recipe
+from tabgrove.tabnet.steps import TabNetLearner
 
 
 @dataclass(frozen=True)
@@ -22,31 +20,28 @@ class Trainer:
     lambda_sparse: float
     pretrained: TabNetModel | None
 
-    @serial_torch()
     def __call__(self, job: BagJob[TabNetModel]) -> TabNetModel:
-        recipe, start, loss = self.recipe, job.previous or self.pretrained, loss_for(job.task)
-        rows = BagRows.of(recipe, job, start)
-        encoder, inputs, rng = rows.encoder, rows.inputs, rows.rng
-        if start:
-            body = recipe.body_of(start.network, rng)
-        else:
-            plan = recipe.plan(encoder, inputs, job.train.table.layout, self.entries)
-            body = recipe.new_body(*plan, rng)
-            body.start_from(inputs)
-        if job.previous:
-            head, bias = (job.previous.network.arrays[name] for name in ("head", "bias"))
-        else:
-            n_d = body.encoder.design.n_d
-            head = rng.normal(0, 0.1 / n_d**0.5, (job.task.n_outputs, n_d))
-            bias = loss.best_constant(rows.batch, job.task.n_outputs).numpy(force=True)
-        network = TabNet(body, head, bias).to(rows.device)
+        rows = BagRows.of(self.recipe, job, job.previous or self.pretrained)
+        start = job.previous.network if job.previous else self._with_new_head(rows)
+        weights, epochs = train_bag(self.recipe, self._learner(rows, start), rows, job)
+        network = Network.of(start.lookups, start.design, weights)
+        return TabNetModel(rows.encoder, network, {"epochs": epochs})
 
-        def with_sparsity(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-            value, weight = loss(outputs[0], batch), self.lambda_sparse
-            return value + weight * mask_entropy(outputs[1]) if weight else value
+    def _with_new_head(self, rows: BagRows) -> Network:
+        if self.pretrained:
+            body = self.pretrained.network
+        else:
+            inputs, layout = rows.train.inputs, rows.sample.table.layout
+            body = self.recipe.new_body(rows.encoder, inputs, layout, self.entries, rows.rng)
+        weights = {name: array for name, array in body.arrays.items() if name.startswith("body.")}
+        n_d, bias = body.design.n_d, rows.best_constant()
+        head = rows.rng.normal(0, 0.1 / n_d**0.5, (len(bias), n_d)).astype(np.float32)
+        return replace(body, arrays=weights | {"head": head, "bias": bias})
 
-        epochs = train_bag(
-            recipe, network, rows, job, recipe.parameter_groups(network), loss=with_sparsity,
-            memory=EPOCHS_AVERAGED, predict=lambda x: network(x)[0],
-        )  # fmt: skip
-        return TabNetModel(encoder, frozen(network), {"epochs": epochs})
+    def _learner(self, rows: BagRows, start: Network) -> Learner:
+        has_statistics = min(rows.shuffler.n_rows, self.recipe.batch_size) > 1  # in every batch
+        if self.recipe.trains_in_kernels and has_statistics:
+            return TabNetLearner(self.recipe, rows, start, self.lambda_sparse)
+        from tabgrove.tabnet.autograd import torch_learner
+
+        return torch_learner(self.recipe, rows, start, self.lambda_sparse)

@@ -54,6 +54,9 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
     def warm_up() -> None:
         fit_tiny(TabPETFamily(TabPETSettings(max_epochs=1, device="cpu")))
 
+    def needs_torch(self) -> bool:
+        return True
+
     def default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 4 if n_rows < 200_000 else 2
 

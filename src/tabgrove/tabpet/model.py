@@ -39,7 +39,7 @@ class TabPETModel:
     @cached_property
     def network(self) -> Transformer:
         from tabgrove.neural.devices import serial_torch
-        from tabgrove.neural.fitting import load_arrays
+        from tabgrove.neural.torch_learner import load_arrays
         from tabgrove.tabpet.backbones import Transformer
 
         n_outputs = len(self.arrays["head.bias"])
@@ -69,13 +69,12 @@ class TabPETModel:
     ) -> Floats:
         import torch
 
-        from tabgrove.neural import devices, loop
+        from tabgrove.neural.devices import serial_torch
+        from tabgrove.neural.torch_learner import forward_in_chunks
 
         inputs = torch.from_numpy(self.encoder.transform(table).clip(-1e6, 1e6))
-        with devices.serial_torch():
-            return loop.forward_in_chunks(
-                function, [inputs], rows_at_once(self.design, fused=fused)
-            )
+        with serial_torch():
+            return forward_in_chunks(function, [inputs], rows_at_once(self.design, fused=fused))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,7 +1,7 @@
 """Tab-PET's settings with every "auto" resolved, and fitting one bag by them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,18 +9,18 @@ import torch
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.neural.devices import serial_torch
+from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import BagRows, arrays_of, load_arrays, train_bag
+from tabgrove.neural.fitting import BagRows, train_bag
 from tabgrove.neural.losses import loss_for
-from tabgrove.neural.settings import Schedule
-from tabgrove.runtime.memory import keep_freed_memory, require_memory
+from tabgrove.neural.settings import Rates, Schedule
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays
+from tabgrove.runtime.memory import require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.model import TabPETModel, rows_at_once
 from tabgrove.tabpet.settings import TabPETSettings
 
-_EPOCHS_AVERAGED = 3
 _TOKEN_RATE_MULTIPLE = 3
 _WIDE = 200  # columns
 
@@ -36,6 +36,8 @@ class Recipe(Schedule):
     attention_dropout: float
     dropout: float
     weight_decay: float
+
+    epochs_averaged = 3
 
     @classmethod
     def of(cls, settings: TabPETSettings, n_rows: int, n_columns: int, validated: bool) -> Self:
@@ -55,13 +57,21 @@ class Recipe(Schedule):
         }
         return cls.resolve(settings, automatic)
 
+    def rates(self, name: str) -> Rates:
+        rate = self.learning_rate * (_TOKEN_RATE_MULTIPLE if name.startswith("tokens") else 1)
+        return Rates(rate, self.weight_decay if name.endswith("weight") else 0.0)
+
     @serial_torch()
     def fit(
         self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob[TabPETModel]
     ) -> TabPETModel:
-        keep_freed_memory()
         start, loss, rows = job.previous, loss_for(job.task), BagRows.of(self, job, job.previous)
-        encoder, inputs, device, rng = rows.encoder, rows.inputs, rows.device, rows.rng
+        encoder, inputs, device, rng = (
+            rows.encoder,
+            rows.train.inputs,
+            resolve_device(self.device),
+            rows.rng,
+        )
         design = start.design if start else self._design(encoder, inputs, alpha * encodings, job)
         fused = self.fused and device.type == "cpu"
         if device.type == "cpu":
@@ -70,21 +80,24 @@ class Recipe(Schedule):
             )
             require_memory(needed, "A training step", "Lower batch_size, width or n_blocks.")
         network = Transformer(
-            design, job.task.n_outputs, rng, attention_dropout=self.attention_dropout,
-            dropout=self.dropout, fused=self.fused,
-        ).to(device)  # fmt: skip
+            design,
+            job.task.n_outputs,
+            rng,
+            attention_dropout=self.attention_dropout,
+            dropout=self.dropout,
+            fused=self.fused,
+        )
         if start:
             load_arrays(network, start.arrays)
         else:
-            network.head.bias.data.copy_(loss.best_constant(rows.batch, job.task.n_outputs))
+            network.head.bias.data.copy_(torch.from_numpy(rows.best_constant()))
             chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
             network.references.copy_(torch.from_numpy(inputs[chosen]))
 
-        epochs = train_bag(
-            self, network, rows, job, self._parameter_groups(network), loss=loss,
-            memory=_EPOCHS_AVERAGED, rows_at_once=rows_at_once(design, fused=fused),
-        )  # fmt: skip
-        return TabPETModel(encoder, design, arrays_of(network), {"epochs": epochs})
+        learner = TorchLearner.of_bag(self, network, rows, loss)
+        learner.rows_at_once = rows_at_once(design, fused=fused)
+        weights, epochs = train_bag(self, learner, rows, job)
+        return TabPETModel(encoder, design, weights, {"epochs": epochs})
 
     def _design(
         self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: BagJob[TabPETModel]
@@ -96,14 +109,3 @@ class Recipe(Schedule):
             encoder.sources(job.train.table.layout).astype(np.int64), encodings.astype(np.float32),
             self.encoding == "learned",
         )  # fmt: skip
-
-    def _parameter_groups(self, network: Transformer) -> list[dict[str, Any]]:
-        return [
-            {
-                "params": [weights],
-                "lr": self.learning_rate
-                * (_TOKEN_RATE_MULTIPLE if name.startswith("tokens") else 1),
-                "weight_decay": self.weight_decay * name.endswith("weight"),
-            }
-            for name, weights in network.named_parameters()
-        ]

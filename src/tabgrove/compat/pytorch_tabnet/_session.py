@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Arrays, Floats
 from tabgrove.compat.pytorch_tabnet.callbacks import Callback, History
 from tabgrove.neural import loop
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays
 from tabgrove.runtime.threads import count_threads, thread_budget
 
 
@@ -48,11 +49,12 @@ class Session:
             callback.set_trainer(model)
         self._tell("on_train_begin", {})
         with thread_budget(count_threads(None)), serial_torch():
-            best = loop.train(
-                self.network, self, loss=self._loss, optimizer=self, validate=self._score,
-                stopping=loop.Stopping(model.max_epochs, model.patience or None),
-                callbacks=[self._end_epoch],
-            )  # fmt: skip
+            learner = TorchLearner(self.network, self, self._loss, optimizer=self)
+            stopping = loop.Stopping(model.max_epochs, model.patience or None)
+            weights, best = loop.train(
+                learner, stopping, validate=self._score, callbacks=[self._end_epoch]
+            )
+            load_arrays(self.network.eval(), weights)
         if self.logs and model.patience:
             model.best_epoch, name = best - 1, next(reversed(self.logs))
             model.best_cost = model.history[name][best - 1]
@@ -98,8 +100,9 @@ class Session:
         self.last = self.loss(outputs, batch)
         return self.last
 
-    def _score(self) -> float:
-        """NaN makes the loop keep the latest weights."""
+    def _score(self, _: Arrays) -> float:
+        """Score the latest weights, which the network holds. NaN makes the loop keep them."""
+        self.network.eval()
         self.logs = self.evaluate() if self.epoch else {}
         if not (self.logs and self.model.patience):
             return math.nan

@@ -14,8 +14,7 @@ from tabgrove.compat.pytorch_tabnet._session import Session
 from tabgrove.compat.pytorch_tabnet.abstract_model import TabModel, eval_names
 from tabgrove.errors import InputError
 from tabgrove.neural.batches import Batch
-from tabgrove.tabnet.layers import Body, TabNet, mask_entropy
-from tabgrove.tabnet.recipe import frozen
+from tabgrove.tabnet.layers import Body, TabNet, frozen, mask_entropy
 
 _FROM_PRETRAINING = (
     "cat_dims", "cat_emb_dim", "cat_idxs", "grouped_features", "mask_type", "n_a", "n_d",

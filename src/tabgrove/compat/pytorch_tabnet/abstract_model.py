@@ -18,15 +18,14 @@ from tabgrove.compat.pytorch_tabnet import _files
 from tabgrove.errors import InputError, ModelFileError
 from tabgrove.neural.devices import resolve_device
 from tabgrove.neural.embeddings import Embeddings
-from tabgrove.neural.fitting import arrays_of, load_arrays
 from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.torch_learner import arrays_of, load_arrays
 from tabgrove.rules import UP_TO_ONE, one_of, whole
 from tabgrove.runtime.threads import count_threads, map_tasks, thread_budget
 from tabgrove.settings import setting
 from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
 from tabgrove.tabnet.design import Design
-from tabgrove.tabnet.layers import Body, Encoder
-from tabgrove.tabnet.recipe import frozen
+from tabgrove.tabnet.layers import Body, Encoder, frozen
 from tabgrove.tabnet.settings import mask_entries
 
 _CHUNK = 2048
@@ -198,7 +197,12 @@ class TabModel(BaseEstimator, ABC):
         if not (warm_start and hasattr(self, "network")):
             self.input_dim = np.shape(X)[-1]
             self.network = self._new_network()
-            self.network.body.to("cpu").start_from(self._matrix(X))
+            # Running statistics that began at 0 and 1 would be slow to reach an unscaled column's.
+            body, inputs = self.network.body.to("cpu"), self._matrix(X)
+            with torch.no_grad():
+                features = body.embeddings(torch.from_numpy(inputs[:: 1 + len(inputs) // 4096]))
+                body.norm.mean.copy_(features.mean(1))
+                body.norm.variance.copy_(features.var(1, correction=0))
             self.network.to(self.device)
         for module in self.network.body.encoder.modules():
             if hasattr(module, "ghost_size"):

@@ -1,0 +1,76 @@
+"""Whose turn it is: which member a free lane trains next, and with how much of the time."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from tabgrove.auto.portfolio import Candidate, Portfolio
+from tabgrove.fitting.jobs import Resources
+from tabgrove.runtime import cluster
+from tabgrove.runtime.threads import count_idle_cores, divide_cores
+
+_LEAST_OF_EXPECTED = 0.6  # a later member is skipped if it would have less of the time it needs
+
+
+class Experience(Protocol):
+    """What the members so far tell about those that wait."""
+
+    def most_promising(self, waiting: Sequence[Candidate]) -> Candidate: ...
+    def expected_seconds(self, candidate: Candidate) -> float: ...
+
+
+class Turns:
+    """A lane is a part of the cores, enough for one member's folds to train side by side.
+
+    Which lane is free first depends on the clock. But a member's work depends only on its own pages
+    of the ledger, so a replay needs to know which members had a turn, and not in what order.
+    """
+
+    def __init__(
+        self, portfolio: Portfolio, resources: Resources, n_folds: int, experience: Experience
+    ) -> None:
+        self._first, self._later = list(portfolio.first), list(portfolio.later)
+        self._resources, self._experience, self._lock = resources, experience, threading.Lock()
+        remote, is_timed = cluster.current(), resources.deadline.end < math.inf
+        n_cores = remote.n_cores if remote else 1 + count_idle_cores()
+        # Against the clock, further cores do more for the first members than for further ones.
+        most = len(portfolio.first if is_timed else portfolio.all)
+        self.n_lanes = most if remote and not is_timed else min(max(1, n_cores // n_folds), most)
+        self._n_idle = self.n_lanes
+
+    def take_all(self, train: Callable[[Candidate, Resources], None]) -> None:
+        def run_lane(threads: int) -> None:
+            try:
+                while (turn := self._next()) is not None:
+                    own = self._resources.part(turn[0].name, turn[1])
+                    train(turn[0], replace(own, threads=threads))
+            except BaseException:
+                self._resources.deadline.cancel()  # or the other lanes would train on to their end
+                raise
+
+        if self.n_lanes > 1 and cluster.current() is None:
+            divide_cores(run_lane, self.n_lanes)
+        else:
+            cluster.side_by_side(run_lane, [self._resources.threads] * self.n_lanes)
+
+    def _next(self) -> tuple[Candidate, float] | None:
+        with self._lock:
+            self._n_idle = max(0, self._n_idle - 1)
+            if self._first:
+                candidate = self._first.pop(0)
+                still_waiting = sum(each.cost for each in self._first[self._n_idle :])
+                return candidate, candidate.cost / (candidate.cost + still_waiting / self.n_lanes)
+            while self._later:
+                self._later.remove(candidate := self._most_promising())
+                deadline = self._resources.deadline.branch(f"{candidate.name}-turn")
+                needed = _LEAST_OF_EXPECTED * self._experience.expected_seconds(candidate)
+                if not deadline.settle(deadline.earlier(needed).is_over):
+                    return candidate, 1.0
+                self._resources.monitor.expect(-1)
+            return None
+
+    def _most_promising(self) -> Candidate:
+        is_timed = self._resources.deadline.end < math.inf
+        return self._experience.most_promising(self._later) if is_timed else self._later[0]

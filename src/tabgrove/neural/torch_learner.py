@@ -1,0 +1,190 @@
+"""Training through torch's autograd: for GPUs, for what no kernel does, and as their oracle."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tabgrove.arrays import Arrays, Floats
+from tabgrove.neural import parallel
+from tabgrove.neural.batches import Batch, Batches
+from tabgrove.neural.devices import resolve_device, serial_torch
+from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.loop import Learner
+from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.settings import Schedule
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.memory import keep_freed_memory
+from tabgrove.storage.state import State
+
+_STEPS_PER_CHECK = 32  # reading the loss makes a GPU wait, so not at every step
+
+BatchLoss = Callable[[Any, Batch], Tensor]  # it takes what the network returns
+
+
+class Optimizer(Protocol):
+    """Ours, or any of torch's."""
+
+    def zero_grad(self) -> None: ...
+    def step(self) -> Any: ...
+
+
+@dataclass
+class TorchLearner(Learner):
+    """Buffers such as batch-norm statistics count as weights."""
+
+    network: nn.Module
+    batches: Iterable[Batch]
+    loss: BatchLoss
+    optimizer: Optimizer
+    average_decay: float = 0.0
+    wrapped: nn.Module | None = None  # it takes the network's place in training
+    steps_per_look: int = 1  # at the deadline
+    rows_at_once: int = 4096  # in prediction
+
+    def __post_init__(self) -> None:
+        tensors = self.network.state_dict()
+        self._latest = {name: each for name, each in tensors.items() if each.is_floating_point()}
+        self._average = {k: v.clone() for k, v in self._latest.items() if self.average_decay}
+        self._n_steps = 0
+
+    @classmethod
+    def by_schedule(
+        cls, schedule: Schedule, network: nn.Module, batches: Batches, loss: BatchLoss
+    ) -> Self:
+        keep_freed_memory()
+        network.to(batches.device)
+        wrapped = _InBfloat16(network) if schedule.mixed_precision else network
+        if schedule.data_parallel:
+            wrapped, batches.place = parallel.replicated(wrapped), parallel.place()
+        groups = [
+            dict(zip(("lr", "weight_decay"), schedule.rates(name), strict=True), params=[weights])
+            for name, weights in network.named_parameters()
+        ]
+        optimizer = QHAdam(groups, nus=schedule.nus, betas=schedule.betas, fused=schedule.fused)
+        decay = schedule.average_decay(len(batches))
+        steps_per_look = parallel.STEPS_PER_LOOK if schedule.data_parallel else 1
+        return cls(network, batches, loss, optimizer, decay, wrapped, steps_per_look)
+
+    @classmethod
+    def of_bag(cls, schedule: Schedule, network: nn.Module, rows: BagRows, loss: BatchLoss) -> Self:
+        device = resolve_device(schedule.device)
+        everything = Batch.of((rows.train.inputs,), rows.sample, device)
+        return cls.by_schedule(schedule, network, Batches(everything, rows.shuffler, device), loss)
+
+    @serial_torch()
+    def run_epoch(self, deadline: Deadline) -> float:
+        network = (self.wrapped or self.network).train()
+        total: Any = 0.0
+        n_rows = 0
+        for step, batch in enumerate(self.batches, 1):
+            self.optimizer.zero_grad()
+            with torch.enable_grad():
+                value = self.loss(network(*batch.inputs), batch)
+                torch.autograd.backward(value)
+            self.optimizer.step()
+            self._update_average()
+            total, n_rows = total + value.detach() * len(batch), n_rows + len(batch)
+            if step % self.steps_per_look == 0 and deadline.passed:
+                break
+            if step % _STEPS_PER_CHECK == 0 and not total.isfinite():
+                break
+        return float(total) / n_rows
+
+    def weights(self) -> Arrays:
+        return _copied(self._average or self._latest)
+
+    def predict(self, weights: Arrays, inputs: Floats) -> Floats:
+        with self.holding(weights):
+            held_out = torch.from_numpy(inputs).to(next(self.network.parameters()).device)
+            return forward_in_chunks(self._raw_outputs, [held_out], self.rows_at_once)
+
+    @contextmanager
+    def holding(self, weights: Arrays) -> Iterator[None]:
+        """Give the network these weights for the length of the block, in evaluation mode."""
+        with serial_torch():
+            before = [tensor.clone() for tensor in self._latest.values()]
+            _fill(self._latest, weights)
+            self.network.eval()
+            yield
+            torch._foreach_copy_(list(self._latest.values()), before)
+
+    def to_state(self) -> State:
+        generator = getattr(self.network, "generator", None)
+        return {
+            "tensors": _copied(self._kept_between_epochs()),
+            "steps": self._n_steps,
+            "generator": generator and generator.get_state().numpy(),
+        }
+
+    @serial_torch()
+    def restore(self, state: State) -> None:
+        assert isinstance(self.optimizer, QHAdam)
+        _fill(self._kept_between_epochs(), state["tensors"])
+        self._n_steps = self.optimizer.steps = state["steps"]
+        if (generator := getattr(self.network, "generator", None)) is not None:
+            generator.set_state(torch.tensor(state["generator"]))
+
+    def _kept_between_epochs(self) -> dict[str, Tensor]:
+        assert isinstance(self.optimizer, QHAdam)
+        tensors = [*self._latest.values(), *self._average.values(), *self.optimizer.moments]
+        return {str(number): tensor for number, tensor in enumerate(tensors)}
+
+    def _update_average(self) -> None:
+        self._n_steps += 1
+        if decay := self.average_decay:
+            share = (1 - decay) / (1 - decay**self._n_steps)  # it forgets the start at once
+            torch._foreach_lerp_(list(self._average.values()), list(self._latest.values()), share)
+
+    def _raw_outputs(self, inputs: Tensor) -> Tensor:
+        out = self.network(inputs.clamp(-1e6, 1e6))  # unscaled inputs could overflow
+        return out[0] if isinstance(out, tuple) else out
+
+
+class _InBfloat16(nn.Module):
+    """bfloat16 has the range of float32, so the loss needs no scaling."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *inputs: Tensor) -> Any:
+        with torch.autocast(inputs[0].device.type, torch.bfloat16):
+            out = self.network(*inputs)
+        return tuple(each.float() for each in out) if isinstance(out, tuple) else out.float()
+
+
+@torch.no_grad()
+def forward_in_chunks(
+    network: Callable[..., Tensor], inputs: Sequence[Tensor], size: int
+) -> Floats:
+    chunks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
+    return torch.cat([network(*chunk) for chunk in chunks]).cpu().numpy()
+
+
+def arrays_of(network: nn.Module) -> Arrays:
+    return _copied(network.state_dict())
+
+
+def load_arrays(network: nn.Module, arrays: Mapping[str, Floats], prefix: str = "") -> None:
+    """Load those under `prefix`. Raise ValueError unless they are exactly the network's."""
+    own = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+    if not all(v.dtype == np.float32 and np.isfinite(v).all() for v in own.values()):
+        raise ValueError("a weight is not a finite float32")
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in own.items()})
+    except RuntimeError as error:
+        raise ValueError("the weights do not fit the network") from error
+
+
+def _copied(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
+
+
+def _fill(tensors: Mapping[str, Tensor], arrays: Arrays) -> None:
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.tensor(arrays[name]))

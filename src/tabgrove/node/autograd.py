@@ -1,0 +1,95 @@
+"""NODE's weights as a torch module: the paper's random start, and training there."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabgrove.arrays import Arrays, Floats
+from tabgrove.neural.devices import resolve_device, serial_torch
+from tabgrove.neural.embeddings import tensor
+from tabgrove.neural.entmax import entmax
+from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.losses import loss_for
+from tabgrove.neural.torch_learner import TorchLearner, arrays_of, load_arrays
+from tabgrove.node.dense import DenseLayer, DenseNODE, blank_layers, to_sparse
+from tabgrove.node.gates import gate_input
+from tabgrove.node.layers import ObliviousTrees, TreeStack
+from tabgrove.node.settings import Recipe
+from tabgrove.node.sparse import SparseLayer
+
+
+def module_of(recipe: Recipe, model: DenseNODE) -> TreeStack:
+    layers = [
+        ObliviousTrees(
+            n_inputs=len(layer.logits),
+            n_trees=len(layer.leaves),
+            depth=recipe.depth,
+            n_outputs=layer.leaves.shape[2],
+            alpha=recipe.alpha,
+            gumbel=recipe.choice == "gumbel",
+            fused=recipe.fused,
+        )
+        for layer in model.layers
+    ]
+    stack = TreeStack(
+        layers,
+        bias=tensor(model.bias),
+        scale=model.scale,
+        mirrored=recipe.mirror_inputs,
+        input_dropout=recipe.input_dropout,
+    )
+    load_arrays(stack, model.weights)
+    return stack
+
+
+@serial_torch()
+def random_start(
+    recipe: Recipe, first_batch: Floats, bias: Floats, rng: np.random.Generator
+) -> DenseNODE:
+    """Each cut sits at a random row of the batch, and each gate slopes over the whole batch."""
+    n_trees = [recipe.n_trees] * recipe.n_layers
+    layers = blank_layers(recipe, first_batch.shape[1], n_trees, len(bias))
+    stack = module_of(recipe, DenseNODE(layers, bias, 1 / sum(n_trees))).eval()
+    with torch.no_grad():
+        stack(tensor(first_batch), before_layer=lambda layer, x: start_at_random(layer, x, rng))
+    weights = arrays_of(stack)
+    return DenseNODE([DenseLayer.among(weights, i) for i in range(len(layers))], bias, stack.scale)
+
+
+@torch.no_grad()
+def start_at_random(layer: ObliviousTrees, inputs: Tensor, rng: np.random.Generator) -> None:
+    reach = min(float(gate_input(np.array(1 - 1e-12), layer.alpha)), 4.0)
+    layer.logits.copy_(tensor(rng.random(layer.logits.shape)))
+    layer.leaves.copy_(tensor(rng.standard_normal(layer.leaves.shape)))
+    choices = inputs @ entmax(layer.logits, layer.alpha, 0)
+    rows = torch.from_numpy(rng.integers(len(inputs), size=(1, choices.shape[1])))
+    layer.thresholds.copy_(choices.gather(0, rows.to(choices.device))[0])
+    widest = (choices - layer.thresholds).abs().amax(0)
+    layer.log_temperatures.copy_(torch.where(widest > 1e-6, widest / reach, 1).log())
+
+
+class TorchNODELearner(TorchLearner):
+    network: TreeStack
+
+    @classmethod
+    @serial_torch()
+    def of(cls, recipe: Recipe, rows: BagRows, start: DenseNODE, seed: int) -> "TorchNODELearner":
+        stack, device = module_of(recipe, start), resolve_device(recipe.device)
+        stack.generator = torch.Generator(device).manual_seed(seed)
+        learner = cls.of_bag(recipe, stack, rows, loss_for(rows.task))
+        fused = recipe.fused and device.type == "cpu"  # the twin needs far more memory
+        learner.rows_at_once = max(recipe.batch_size, 2048 if fused else 1)
+        return learner
+
+    def sparse_layers(self, weights: Arrays, some_inputs: Floats) -> list[SparseLayer]:
+        layers, n_mirrored = list[SparseLayer](), some_inputs.shape[1] * self.network.mirrored
+
+        def convert(layer: ObliviousTrees, inputs: Tensor) -> None:
+            shares = entmax(layer.logits, layer.alpha, 0).numpy(force=True)
+            seen = np.delete(inputs.numpy(force=True), slice(n_mirrored, 2 * n_mirrored), axis=1)
+            own = DenseLayer.among(weights, len(layers))
+            layers.append(to_sparse(own, shares, seen, n_mirrored, layer.alpha))
+
+        with self.holding(weights), torch.no_grad():
+            self.network(tensor(some_inputs).to(self.network.bias.device), before_layer=convert)
+        return layers

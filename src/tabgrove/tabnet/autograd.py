@@ -1,0 +1,39 @@
+"""A TabNet's arrays as torch modules, and training them there."""
+
+import numpy as np
+from torch import Tensor
+
+from tabgrove.neural.batches import Batch
+from tabgrove.neural.devices import serial_torch
+from tabgrove.neural.embeddings import Embeddings
+from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.losses import loss_for
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays
+from tabgrove.tabnet.layers import Body, Encoder, TabNet, mask_entropy
+from tabgrove.tabnet.model import Network
+from tabgrove.tabnet.recipe import Recipe
+
+
+def body_of(recipe: Recipe, network: Network) -> Body:
+    rng, size, momentum = np.random.default_rng(0), recipe.virtual_batch_size, recipe.momentum
+    encoder = Encoder(network.design, rng, ghost_size=size, momentum=momentum, fused=recipe.fused)
+    body = Body(Embeddings(network.lookups, rng, fused=recipe.fused), encoder, momentum)
+    load_arrays(body, network.arrays, "body.")
+    return body
+
+
+def module_of(recipe: Recipe, network: Network) -> TabNet:
+    return TabNet(body_of(recipe, network), network.arrays["head"], network.arrays["bias"])
+
+
+@serial_torch()
+def torch_learner(
+    recipe: Recipe, rows: BagRows, start: Network, lambda_sparse: float
+) -> TorchLearner:
+    loss = loss_for(rows.task)
+
+    def with_sparsity(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
+        value = loss(outputs[0], batch)
+        return value + lambda_sparse * mask_entropy(outputs[1]) if lambda_sparse else value
+
+    return TorchLearner.of_bag(recipe, module_of(recipe, start), rows, with_sparsity)

@@ -1,0 +1,48 @@
+"""Whole fits in kernels, against the same fits in plain torch."""
+
+import numpy as np
+import pytest
+from helpers import labels_of, mixed_table
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tabgrove
+from tabgrove.neural import kernel_learner
+from tabgrove.runtime import threads
+
+X, SIGNAL = mixed_table(700)
+FAMILIES = {
+    "NODE": {"n_trees": 40, "depth": 3, "batch_size": 690},
+    "MLP": {"width": 20, "batch_size": 300},
+    # Its norm cancels some gradients of embedded numbers, and Adam would magnify their rounding.
+    "TabNet": {"n_d": 6, "number_width": 0, "batch_size": 300, "virtual_batch_size": 64},
+}
+SHARED = {"max_epochs": 3, "n_bags": 1, "validation": None, "random_state": 0, "verbose": 0}
+CASES = {
+    "classes": ("Classifier", labels_of(SIGNAL), {"optimizer": "qhadam"}),
+    "two targets": ("Regressor", np.c_[SIGNAL, -(SIGNAL**2)], {"averaging": None}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_fit_in_kernels_follows_the_one_in_torch(family, case):
+    task, y, settings = CASES[case]
+    weight = np.random.default_rng(0).uniform(0.2, 2, len(X))
+    kind, settings = getattr(tabgrove, family + task), SHARED | FAMILIES[family] | settings
+    ours, twin = (kind(**settings, fused=f).fit(X, y, sample_weight=weight) for f in (True, False))
+    losses = [model.history_["train_loss"].dropna() for model in (ours, twin)]
+    assert losses[0].is_monotonic_decreasing
+    assert_allclose(*losses, rtol=1e-3)
+    predict = "predict_proba" if task == "Classifier" else "predict"
+    found, expected = (getattr(model, predict)(X) for model in (ours, twin))
+    assert_allclose(found, expected, atol=0.01 * expected.std())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_team_of_any_size_and_stretches_of_any_length_give_the_same_bits(family, monkeypatch):
+    settings = SHARED | FAMILIES[family] | ({"dropout": 0.0} if family == "MLP" else {})
+    model = getattr(tabgrove, f"{family}Regressor")(**settings)
+    alone = model.set_params(n_jobs=1).fit(X, SIGNAL).predict(X)
+    monkeypatch.setattr(threads, "_usable_cores", lambda _: 5)
+    monkeypatch.setattr(kernel_learner, "_WORK_PER_STRETCH", 1)
+    assert_array_equal(model.set_params(n_jobs=5).fit(X, SIGNAL).predict(X), alone)
