@@ -16,7 +16,7 @@ WEIGHT = RNG.uniform(0.5, 1.5, 301).astype(np.float32)
 def boosted(kind, y, n_outputs, n_trees, *, score=None):
     plan = Boosting(
         most_trees=n_trees, fewest_trees=1, depth=3, rate=0.5, penalty=2.0, n_bins=16,
-        row_share=1.0, most_rows=1000, column_share=1.0, jitter=0.0, patience=10,
+        row_share=1.0, most_rows=1000, column_share=1.0, jitter=0.0, patience=20,
     )  # fmt: skip
     rows = Rows(X, y.reshape(len(X), -1).astype(np.float32), WEIGHT, np.zeros(0, np.int64))
     return boost(
@@ -71,9 +71,9 @@ def test_boosting_equals_an_exhaustive_search(kind, y, n_outputs):
 
 
 def test_boosting_keeps_the_trees_up_to_the_best_score():
-    scores = iter([-3, -1, -2, -2])  # after 5, 10, 15 and 20 trees; a fifth look would raise
+    scores = iter([-3, -1, -2, -2])  # after 10, 20, 30 and 40 trees; a fifth look would raise
     trees = boosted(SQUARED_ERROR, SIGNAL, 1, 99, score=lambda _: next(scores))
-    assert len(trees.leaves) == 10
+    assert len(trees.leaves) == 20
 
 
 def test_bins_agree_with_their_cuts_and_respect_the_limit():

@@ -21,6 +21,7 @@ from tabgrove.fitting.training import PILOT_SHARE
 from tabgrove.model.calibration import fit_temperature
 from tabgrove.model.fitted import joined
 from tabgrove.runtime.clock import now
+from tabgrove.runtime.threads import thread_budget
 from tabgrove.storage.modelfile import is_storable
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import make_score
@@ -124,13 +125,14 @@ class Search:
         family = self.family_for(candidate, own.deadline.seconds_left() / self._n_lanes)
         if own.deadline.end < math.inf:
             family.warm_up()
-        own = replace(
-            own, deadline=own.deadline.apart(), monitor=own.monitor.of_member(candidate.name)
-        )
+        threads = min(own.threads, family.most_threads() or own.threads)
+        is_capped, monitor = threads < own.threads, own.monitor.of_member(candidate.name)
+        own = Resources(threads, own.deadline.apart(), monitor, own.checkpoint)
         jobs = [replace(job, seed=candidate.seed_for(job.seed)) for job in self.jobs]
         pilot = replace(jobs[0], deadline=own.deadline.share(PILOT_SHARE).branch("pilot"))
         plan = replace(self.plan, jobs=jobs, pilot=pilot, resources=own)
-        entry.fitter, bags = bagging.fit_family(family, plan)
+        with thread_budget(threads, apart=is_capped):
+            entry.fitter, bags = bagging.fit_family(family, plan)
         return bags
 
     def _judge(self, entry: Entry, bags: list[BagResult[Any]]) -> None:

@@ -20,7 +20,7 @@ from tabgrove.storage.state import State, checked, require, require_indices
 Kind = Literal["random", "extra", "completely-random"]
 KINDS = ("random", "extra", "completely-random")
 
-_INSTANCES_PER_CALL = 20_000  # small trees are grown several at a time, to hide Python
+_INSTANCES_PER_CALL = 100_000  # small trees are grown several at a time, to hide Python
 _SPARSE_BREADTH = 0.4  # draws favour the common columns there, so each tells and costs more
 _BLOCK_BYTES = 2**23
 _EVERY_TREE = np.zeros((0, 0), bool)
@@ -200,7 +200,7 @@ def _grow_batches(
     features, limits, own = data.features, plan.limits(data), threading.local()
     n_trees = plan.n_trees * max(1, holdout.n_folds)
     seeds, n_instances = tree_seeds(seed, n_trees), len(data) * limits.positions_per_row
-    at_once = min(1 + _INSTANCES_PER_CALL // n_instances, 1 + n_trees // 8)
+    at_once = min(1 + _INSTANCES_PER_CALL // n_instances, 1 + n_trees // 12)
     # Each tree's leaves hold another quantile, so together they sample the whole distribution.
     levels = (np.arange(n_trees) * _GOLDEN + seed % 997 / 997) % 1 - (plan.quantile is None)
 

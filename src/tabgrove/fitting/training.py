@@ -44,7 +44,7 @@ def train(
 ) -> tuple[Fitted[Model], Floats]:
     """Return the model and its out-of-fold predictions. A warm start continues `previous`."""
     threads, checkpoint = count_threads(options.n_jobs), _open_checkpoint(rows, options, previous)
-    if options.n_jobs is None and options.cluster is None:
+    if options.cluster is None:
         threads = min(threads, family.most_threads() or threads)
     with thread_budget(threads), cluster.connected(options.cluster, threads):
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from tabgrove.arrays import Floats
+from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
@@ -14,11 +15,11 @@ _PRIOR_STRENGTH = 4.0  # a few separable rows would otherwise drive the temperat
 def fit_temperature(task: Task, raw: Floats, sample: Sample) -> float:
     """Find the divisor of the logits that minimises log loss. It never changes the top class."""
     used = np.arange(0, len(sample), 1 + len(sample) // _MOST_ROWS)
-    raw, sample = raw[used], sample.take(used)
+    raw, error = raw[used], error_of_raw(task, sample.take(used))
 
     def objective(log_temperature: float) -> float:
-        loss = task.error(task.respond(raw / np.exp(log_temperature)), sample)
-        return loss + _PRIOR_STRENGTH * log_temperature**2 / len(sample)
+        loss = error(raw / np.exp(log_temperature))
+        return loss + _PRIOR_STRENGTH * log_temperature**2 / len(used)
 
     best = minimize_scalar(objective, bounds=(-2.5, 2.5), options={"xatol": 1e-3})
     return float(np.exp(best.x))

@@ -19,9 +19,9 @@ from tabgrove.runtime.threads import map_tasks
 from tabgrove.storage.state import State
 
 MOST_PARTS = 4  # of a batch, each with its own gradients; fixed, so that sums are reproducible
-_WORK_PER_STRETCH = 4e8  # weights times rows; a few hundredths of a second
+_WORK_PER_STRETCH = 2e9  # weights times rows; up to a tenth of a second
 _ROWS_LIKE_AN_UPDATE = 16
-_ROWS_PER_SLICE = 1024
+_ROWS_PER_SLICE = 4096
 _KEPT_BETWEEN_EPOCHS = ("weights", "means", "squares", "average")
 
 

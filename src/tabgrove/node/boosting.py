@@ -15,7 +15,7 @@ from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Search
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.teams import in_team
 
-_TREES_PER_CHECK = 5
+_TREES_PER_CHECK = 10
 _CELLS_PER_THREAD = 50_000  # of one level's search
 _MANY_CELLS = 50_000_000  # a tree that searches more is grown alone, to watch the clock
 _ROWS_PER_PART = 4096

@@ -86,13 +86,13 @@ def _count_cores(n_allowed: int) -> int:
 
 
 @contextmanager
-def thread_budget(threads: int) -> Iterator[None]:
+def thread_budget(threads: int, *, apart: bool = False) -> Iterator[None]:
     """Let the work inside use this many threads in all. Outside any budget, work is serial.
 
-    Inside another budget, several threads mean the spare ones of that.
+    Inside another budget, several threads mean the spare ones of that, unless they are `apart`.
     """
     outer = _budget.get()
-    token = _budget.set(outer if outer and threads > 1 else _Budget(threads))
+    token = _budget.set(outer if outer and threads > 1 and not apart else _Budget(threads))
     try:
         yield
     finally:
@@ -149,11 +149,8 @@ def divide_cores(task: Callable[[int], object], n_parts: int) -> None:
     n_parts = min(n_parts, n_cores)
 
     def run(part: int) -> None:
-        token = _budget.set(_Budget(threads := (n_cores + part) // n_parts))
-        try:
+        with thread_budget(threads := (n_cores + part) // n_parts, apart=True):
             task(threads)
-        finally:
-            _budget.reset(token)
 
     map_tasks(run, range(n_parts))
 

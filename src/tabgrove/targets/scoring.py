@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError
 from tabgrove.targets import metrics
+from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
@@ -23,7 +24,8 @@ def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], f
         return lambda raw: metrics.ndcg(raw[:, 0], relevance, query, top, sample.weight)
     # scikit-learn's log loss would refuse a fold that lacks a rare class.
     if scoring is None or (scoring == "neg_log_loss" and isinstance(task, Classification)):
-        return lambda raw: -task.error(task.respond(raw), sample)
+        error = error_of_raw(task, sample)
+        return lambda raw: -error(raw)
     if isinstance(scoring, str) and scoring not in get_scorer_names():
         raise InputError(
             f"scoring={scoring!r} is unknown. sklearn.metrics.get_scorer_names() lists the names."

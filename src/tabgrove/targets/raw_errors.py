@@ -1,0 +1,54 @@
+"""The usual errors, straight from raw outputs, as kernels. `Task.error` has their twins.
+
+A fit asks for them thousands of times, and NumPy's many small calls would hold Python's lock.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.runtime.kernels import bare_kernel
+from tabgrove.targets.metrics import PROBABILITY_FLOOR
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Regression, Task
+
+_SOFTMAX, _LOGISTIC, _SQUARED_ERROR = range(3)
+_KINDS = {"softmax": _SOFTMAX, "logistic": _LOGISTIC, "squared_error": _SQUARED_ERROR}
+_MOST_LOG_LOSS = -math.log(PROBABILITY_FLOOR)
+
+
+def error_of_raw(task: Task, sample: Sample) -> Callable[[Floats], float]:
+    """Return the function that takes the sample's raw outputs to the task's error."""
+    is_plain = not isinstance(task, Regression) or (task.n_outputs == 1 and task.scale[0] > 0)
+    if task.loss not in _KINDS or not is_plain:
+        return lambda raw: task.error(task.respond(raw), sample)
+    kind, y = _KINDS[task.loss], np.array(sample.y.reshape(len(sample), -1), np.float64, order="C")
+    weight = sample.weight / sample.weight.sum(dtype=np.float64)
+
+    def error(raw: Floats) -> float:
+        mean = _mean_loss(kind, np.array(raw, np.float64, order="C"), y, weight)
+        return float(task.scale[0]) * math.sqrt(mean) if isinstance(task, Regression) else mean
+
+    return error
+
+
+@bare_kernel
+def _mean_loss(kind: int, raw: Floats, y: Floats, weight: Floats) -> float:
+    total = 0.0
+    for row in range(len(raw)):
+        own, loss = raw[row], 0.0
+        if kind == _SOFTMAX:
+            odds = 0.0
+            for value in own:
+                odds += math.exp(min(value - own[int(y[row, 0])], _MOST_LOG_LOSS))
+            loss = min(math.log(odds), _MOST_LOG_LOSS)
+        elif kind == _LOGISTIC:
+            for label in range(len(own)):
+                against = own[label] * (1 - 2 * y[row, label])
+                loss += math.log1p(math.exp(min(against, _MOST_LOG_LOSS))) / len(own)
+        else:
+            loss = (own[0] - y[row, 0]) ** 2
+        total += weight[row] * loss
+    return total

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tabgrove.targets.raw_errors import error_of_raw
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Classification, Regression, Targets
+
+RNG = np.random.default_rng(0)
+WEIGHT = RNG.random(50).astype(np.float32)
+TARGETS = {
+    "two classes": RNG.integers(2, size=(50, 1)),
+    "four classes": RNG.integers(4, size=(50, 1)),
+    "labels": RNG.integers(2, size=(50, 3)),
+    "numbers": 7 + 100 * RNG.normal(size=(50, 1)),
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+@given(spread=st.floats(0, 6), odd=st.sampled_from([0, 1e30, np.nan]))
+def test_the_kernel_gives_the_tasks_own_error(name, spread, odd):
+    targets = Targets(TARGETS[name], None)
+    if name == "numbers":
+        task = Regression.learn(targets, WEIGHT, "squared_error")
+    else:
+        task = Classification.learn(targets, WEIGHT)
+    sample = Sample(None, np.arange(50), task.encode(targets), WEIGHT)
+    raw = spread * np.random.default_rng(1).standard_normal((50, task.n_outputs), np.float32)
+    raw[0, 0] = odd
+    expected = task.error(task.respond(raw), sample)
+    assert error_of_raw(task, sample)(raw) == pytest.approx(expected, rel=1e-5, nan_ok=True)
