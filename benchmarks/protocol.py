@@ -35,6 +35,10 @@ class Problem:
         return self.task in ("binary", "multiclass")
 
 
+def table_names(folder: Path) -> list[str]:
+    return [entry["name"] for entry in json.loads((folder / "manifest.json").read_text())]
+
+
 def load_problem(folder: Path, name: str, *, dev: bool = False) -> Problem:
     """Read a table. With `dev`, split its training rows again and leave the test rows unseen."""
     entries = {entry["name"]: entry for entry in json.loads((folder / "manifest.json").read_text())}
