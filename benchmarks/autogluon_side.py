@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 from autogluon.tabular import TabularPredictor
 from protocol import Problem, load_problem, loss_of, table_names
-from records import recorded_peers, record_peer
+from records import record_peer, recorded_peers
 
 SECONDS, CORES = 60, 2
 
@@ -32,7 +32,9 @@ def measure(problem: Problem, preset: str) -> dict[str, float]:
     metric = "log_loss" if problem.has_classes else "root_mean_squared_error"
     rows = pd.concat([problem.X_train, problem.y_train], axis=1)
     with tempfile.TemporaryDirectory() as folder:
-        predictor = TabularPredictor(problem.y_train.name, problem.task, metric, folder, verbosity=0)
+        predictor = TabularPredictor(
+            problem.y_train.name, problem.task, metric, folder, verbosity=0
+        )
         started = time.perf_counter()
         predictor.fit(
             rows,
@@ -50,5 +52,8 @@ if __name__ == "__main__":
     data, preset = Path(sys.argv[1]), sys.argv[2]
     for name in sys.argv[3:] or table_names(data):
         if (peer := f"autogluon-{preset}") not in recorded_peers().get(name, {}):
-            record_peer(name, peer, found := measure(load_problem(data, name), preset))
-            print(name, found, flush=True)
+            try:
+                record_peer(name, peer, found := measure(load_problem(data, name), preset))
+                print(name, found, flush=True)
+            except RuntimeError as error:  # no model was finished in time, so try another preset
+                print(name, error, flush=True)

@@ -27,6 +27,7 @@ class Options:
     seed: int
     settings: dict[str, Any]
     dev: bool
+    records: Path = Path("records")
 
     def problems(self, default: Sequence[str]) -> Iterator[Problem]:
         for name in self.tables or default:

@@ -11,12 +11,14 @@ import auto_studies
 import core_studies
 import forest_studies
 import large_studies
+import member_records
 import node_studies
 import product_studies
 import suite
 import tabnet_studies
 import tabpet_claims
 import tabpet_studies
+import wide_suite
 from harness import Options, markdown
 
 from tabgrove.commands.problems import parse_settings
@@ -35,6 +37,9 @@ BENCHMARKS = {
     "auto": auto_studies.timed_blend,
     "auto-tuned-boosters": auto_studies.tuned_boosters,
     "auto-bagged-catboost": auto_studies.bagged_catboost,
+    "wide": wide_suite.against_peers,
+    "shapes": wide_suite.against_simple_models,
+    "members-record": member_records.record,
     "reading": product_studies.reading,
     "explaining": product_studies.explaining,
     "faithfulness": product_studies.faithfulness,
@@ -76,11 +81,19 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--dev", action="store_true", help="for tuning: leave the test rows unseen")
     parser.add_argument("--json", type=Path, help="also write the rows here")
+    parser.add_argument("--records", type=Path, default="records", help="for the members' outputs")
     given = parser.parse_args()
 
     settings = parse_settings(given.set)
     options = Options(
-        given.data, given.model, given.tables, given.threads, given.seed, settings, given.dev
+        given.data,
+        given.model,
+        given.tables,
+        given.threads,
+        given.seed,
+        settings,
+        given.dev,
+        given.records,
     )
     rows = []
     for row in BENCHMARKS[given.benchmark](options):

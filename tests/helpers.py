@@ -12,6 +12,8 @@ from tabgrove import (
     AutoRegressor,
     DeepForestClassifier,
     DeepForestRegressor,
+    LinearClassifier,
+    LinearRegressor,
     MLPClassifier,
     MLPRegressor,
     NODEClassifier,
@@ -63,6 +65,7 @@ MEMBERS = [
     {"family": "deep-forest", "n_trees": 8, "max_levels": 1},
 ]
 MLP |= {"n_bags": 2, "random_state": 0, "verbose": 0}
+LINEAR = {"n_bags": 2, "random_state": 0, "verbose": 0}
 AUTO = {"members": MEMBERS, "n_bags": 2, "random_state": 0, "verbose": 0}
 
 # Every family's classifier and regressor, with settings that fit in a blink.
@@ -78,8 +81,18 @@ NETWORK_REGRESSORS = [
     (TabPETRegressor, TABPET),
     (MLPRegressor, MLP),
 ]
-CLASSIFIERS = [*NETWORK_CLASSIFIERS, (DeepForestClassifier, FOREST), (AutoClassifier, AUTO)]
-REGRESSORS = [*NETWORK_REGRESSORS, (DeepForestRegressor, FOREST), (AutoRegressor, AUTO)]
+CLASSIFIERS = [
+    *NETWORK_CLASSIFIERS,
+    (DeepForestClassifier, FOREST),
+    (LinearClassifier, LINEAR),
+    (AutoClassifier, AUTO),
+]
+REGRESSORS = [
+    *NETWORK_REGRESSORS,
+    (DeepForestRegressor, FOREST),
+    (LinearRegressor, LINEAR),
+    (AutoRegressor, AUTO),
+]
 
 
 def mixed_table(rows=400, seed=0):

@@ -8,8 +8,11 @@ from .errors import InputError as InputError
 from .errors import InputWarning as InputWarning
 from .errors import LeakWarning as LeakWarning
 from .errors import ModelFileError as ModelFileError
+from .errors import NoSkillWarning as NoSkillWarning
 from .errors import TrainingError as TrainingError
 from .estimator.loading import load as load
+from .linear.estimators import LinearClassifier as LinearClassifier
+from .linear.estimators import LinearRegressor as LinearRegressor
 from .mlp.estimators import MLPClassifier as MLPClassifier
 from .mlp.estimators import MLPRegressor as MLPRegressor
 from .model.explanation import Explanation as Explanation

@@ -29,6 +29,10 @@ class LeakWarning(InputWarning):
     """One column all but gives the target away."""
 
 
+class NoSkillWarning(InputWarning):
+    """On held-out rows, the model is no better than a constant."""
+
+
 class DriftWarning(InputWarning):
     """A column has far more missing, unseen or out-of-range cells than it had in training."""
 

@@ -16,6 +16,8 @@ from tabgrove.auto.selection import greedy_weights
 from tabgrove.fitting import bagging
 from tabgrove.runtime import clock, threads
 from tabgrove.storage.checkpoints import Checkpoint
+from tabgrove.table.frames import as_frame
+from tabgrove.table.schema import Schema
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)
@@ -149,7 +151,10 @@ def test_the_plan_follows_the_table_and_the_time():
     assert count_folds(1000, 120) == (8, None)
     assert count_folds(100_000, 120) == (2, 0.1)
     assert count_folds(100_000, 10_000) == (8, None)
-    small, large = (Portfolio.automatic(rows, 20, np.inf) for rows in (1000, 100_000))
+    small, large = (
+        Portfolio.automatic(Schema.learn(as_frame(X)).layout, rows, is_timed=False)
+        for rows in (1000, 100_000)
+    )
     assert len(small.first + small.later) > len(large.first + large.later)
 
 

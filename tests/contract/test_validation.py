@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
-from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeriesSplit
 
 from tabgrove import InputError
 from tabgrove.runtime import clock
@@ -57,7 +57,8 @@ def test_out_of_fold_predictions_come_from_models_that_never_saw_the_row(regress
     rng = np.random.default_rng(0)
     groups = rng.integers(0, 40, 400)
     x, y = rng.normal(size=(40, 3))[groups], rng.normal(size=40)[groups]  # only memory can help
-    assert metrics.r2_score(y, regressor().fit(x, y).oof_predictions_) > 0.6
+    at_random = regressor(validation=KFold(2, shuffle=True, random_state=0)).fit(x, y)
+    assert metrics.r2_score(y, at_random.oof_predictions_) > 0.6
     for validation in ("auto", GroupKFold(2)):
         model = regressor(validation=validation).fit(x, y, groups=groups)
         assert metrics.r2_score(y, model.oof_predictions_) < 0.25
@@ -90,9 +91,9 @@ def test_validation_rows_do_not_reach_the_scalers(regressor):
 def test_a_refit_learns_from_the_rows_that_were_held_out(regressor):
     table = pd.DataFrame({"t": np.arange(400.0)})
     options = {"time_column": "t", "validation": 0.3}
-    stale = regressor(refit=False, **options).fit(table, table["t"])
-    refitted = regressor(**options).fit(table, table["t"])
-    assert refitted.predict(table[-1:]) > max(320, stale.predict(table[-1:]) + 10)
+    stale = regressor(refit=False, **options).fit(table, table["t"] ** 2 / 400)
+    refitted = regressor(**options).fit(table, table["t"] ** 2 / 400)
+    assert refitted.predict(table[-1:]) > max(280, stale.predict(table[-1:]) + 10)
     assert_array_equal(refitted.oof_predictions_, stale.oof_predictions_)
     assert set(refitted.history_["refit"]) == {False, True}
 
@@ -111,7 +112,7 @@ def test_the_best_score_in_the_history_is_the_models_weighted_score(classifier, 
         model.set_params(members=model.members[:1])
     model.fit(X, y, X_val=X_NEW, y_val=y_val, sample_weight_val=weight)
     scorer = metrics.get_scorer(scoring or "neg_log_loss")
-    best = model.history_.query("stage in ('epoch', 'level')")["val_score"].max()
+    best = model.history_.query("stage in ('epoch', 'level', 'solved')")["val_score"].max()
     assert best == pytest.approx(scorer(model, X_NEW, y_val, sample_weight=weight), abs=2e-3)
 
 

@@ -11,8 +11,10 @@ import pandas as pd
 
 from tabgrove import (
     AutoClassifier,
+    AutoRegressor,
     DeepForestClassifier,
     DeepForestRegressor,
+    LinearClassifier,
     MLPRegressor,
     NODEClassifier,
     NODERanker,
@@ -53,6 +55,12 @@ MODELS = {
     "auto-classifier": lambda: AutoClassifier(members=MEMBERS, n_bags=1, random_state=0).fit(
         X, CLASSES
     ),
+    "auto-trend-and-crosses": lambda: AutoRegressor(
+        members=[{"family": "linear", "category_crosses": 2}, MEMBERS[0] | {"category_crosses": 2}],
+        n_bags=1,
+        random_state=0,
+    ).fit(X, SIGNAL + X["size"] * (X["count"].fillna(0) % 2)),
+    "linear-classifier": lambda: LinearClassifier(n_bags=1, category_crosses=3).fit(X, CLASSES),
     "mlp-text": lambda: MLPRegressor(**MLP, n_bags=1, column_kinds={"town": "text"}).fit(X, SIGNAL),
     "node-threshold": lambda: NODEClassifier(**NODE, threshold="f1").fit(X, SIGNAL > 1),
     "deep-forest-intervals": lambda: DeepForestRegressor(**FOREST).fit(X, SIGNAL),

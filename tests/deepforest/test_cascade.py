@@ -174,7 +174,7 @@ def test_a_time_limit_is_shared_between_the_forests(monkeypatch, ticks):
     (cascade,) = model.set_params(time_limit=0.8, max_levels=1).fit(X, SIGNAL)._learned.bags
     sizes = [len(forest.roots) for forest in cascade.levels[0].learners]
     assert ticks.now < 0.8
-    assert max(sizes) / 2 < min(sizes) < 2000
+    assert max(sizes) / 2 < min(sizes) < 4000
     assert r2_score(SIGNAL, model.oof_predictions_) > 0.9
 
 

@@ -9,7 +9,14 @@ import pytest
 from helpers import FOREST, QUICK, child_environment, mixed_table
 from numpy.testing import assert_array_equal
 
-from tabgrove import DeepForestRegressor, InputError, NODERegressor, TabNetPretrainer, load
+from tabgrove import (
+    DeepForestRegressor,
+    InputError,
+    LinearRegressor,
+    NODERegressor,
+    TabNetPretrainer,
+    load,
+)
 from tabgrove.neural import resuming
 from tabgrove.runtime.progress import Monitor
 
@@ -112,7 +119,9 @@ def test_ctrl_c_leaves_the_best_model_so_far_and_is_raised(regressor, at_report)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, SIGNAL)
     assert len(reports) == 2
-    assert model.n_bags_ == 1
+    assert model.n_bags_ == (
+        2 if isinstance(model, LinearRegressor) else 1
+    )  # it reports once a bag
     assert np.isfinite(model.predict(X_NEW)).all()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 

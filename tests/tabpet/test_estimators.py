@@ -109,7 +109,7 @@ def test_an_automatic_alpha_trains_the_model_that_its_value_would():
 def test_a_wide_table_gets_cheap_attention_or_an_early_refusal(monkeypatch):
     monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=2**28))
     x = np.random.default_rng(0).normal(size=(200, 600))
-    model = TabPETRegressor(max_epochs=1, n_bags=1, verbose=0).fit(x, x[:, 0])
+    model = TabPETRegressor(max_epochs=1, n_bags=1, max_columns=None, verbose=0).fit(x, x[:, 0])
     assert (model.n_blocks_, model.batch_size_) == (1, 32)
     with pytest.raises(InputError, match="Lower batch_size, width or n_blocks"):
         model.set_params(n_blocks=3, batch_size=256, encoding=None).fit(x, x[:, 0])

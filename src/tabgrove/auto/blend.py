@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, Ints
 from tabgrove.estimator.loading import family_named
 from tabgrove.fitting.jobs import BagJob, FitBag, SelfValidated
 from tabgrove.model.bags import BagModel, export_obstacles
 from tabgrove.storage.state import State, require
 from tabgrove.table.table import Layout, Table
+
+
+@runtime_checkable
+class Trending(Protocol):
+    """A model that goes on beyond the range of its training rows."""
+
+    def trend(self) -> BagModel:
+        """Return the model of what it adds there."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,12 @@ class Blend:
     @property
     def export_obstacles(self) -> list[str]:
         return [each for part in self.parts for each in export_obstacles(part.member)]
+
+    @property
+    def number_slots(self) -> Ints | None:
+        found = [getattr(part.member, "number_slots", None) for part in self.parts]
+        known = [slots for slots in found if slots is not None]
+        return np.unique(np.concatenate(known)) if len(known) == len(found) else None
 
     def predict_raw(self, table: Table) -> Floats:
         outputs = (np.float64(part.factor) * part.member.predict_raw(table) for part in self.parts)
@@ -82,6 +96,12 @@ class BlendRecord:
     def from_state(cls, state: State) -> Self:
         kept = {name: KeptMember(**about) for name, about in state["kept"].items()}
         return cls(state["leaderboard"], kept, state["work"])
+
+
+def trend_of(fit_bag: FitBag[Any], job: BagJob[Any]) -> BagModel:
+    model = fit_bag(job)
+    assert isinstance(model, Trending)
+    return model.trend()
 
 
 def refit(fitters: Sequence[tuple[str, str, float, FitBag[Any]]], job: BagJob[Blend]) -> Blend:

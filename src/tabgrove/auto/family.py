@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.auto.blend import Blend, BlendRecord
+from tabgrove.auto.entries import leaderboard
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
 from tabgrove.auto.search import Search
+from tabgrove.auto.weighing import Scales
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.loading import estimator_for, family_named
@@ -30,10 +32,11 @@ from tabgrove.settings import check_names, check_settings
 from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.storage.state import State
 from tabgrove.table.schema import listing
-from tabgrove.table.table import Table
+from tabgrove.table.table import Layout, Table
 
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 0.2  # for blending and calibration
 _MEASURING_SECONDS = 0.1
+_ANY_LAYOUT = Layout(0, *np.zeros((3, 0), np.int32))  # for the time before the rows are read
 
 
 @dataclass
@@ -48,13 +51,13 @@ class AutoFamily(Family[Blend]):
     load_findings = staticmethod(BlendRecord.from_state)
 
     def prepare(self, options: FitOptions) -> None:
-        for candidate in self._portfolio(0, 1, 1.0).all:
+        for candidate in self._portfolio(_ANY_LAYOUT, 0).all:
             check_settings(self._estimator(candidate.family, candidate.settings))
 
     def warm_up(self) -> None:
         """Later members may never get their turn, so they load their own kernels in it."""
         measure_cores(0)
-        for candidate in self._portfolio(0, 1, 1.0).first:
+        for candidate in self._portfolio(_ANY_LAYOUT, 0).first:
             family_of(self._estimator(candidate.family, candidate.settings)).warm_up()
 
     def start_clock(self, time_limit: float | None) -> Deadline:
@@ -84,15 +87,17 @@ class AutoFamily(Family[Blend]):
             return family_of(self._estimator(candidate.family, settings))
 
         plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
-        search = Search(
-            plan, family_for, self.shared["scoring"], self.shared.get("calibrate", False)
+        scales = Scales(plan, self.shared["scoring"], self.shared.get("calibrate", False))
+        search = Search(plan, family_for, scales)
+        search.train(
+            self._portfolio(plan.schema.layout, len(plan.train), is_timed=seconds < math.inf)
         )
-        search.train(self._portfolio(len(plan.train), len(plan.schema.columns), seconds * cores))
         bags, fit_again = search.blend()
         assert deadline.ledger is not None
         limit = None if seconds == math.inf else seconds
         work = {"time_limit": limit, "cores": cores, "clock": deadline.ledger.pages}
-        record = BlendRecord(search.leaderboard(), search.kept(), work)
+        kept = {entry.candidate.name: entry.as_kept() for entry in search.entries if entry.weight}
+        record = BlendRecord(leaderboard(search.entries), kept, work)
         return Fitter(fit_again, findings=record, finished=bags)
 
     def attributes(self, fitted: Fitted[Blend]) -> State:
@@ -151,9 +156,9 @@ class AutoFamily(Family[Blend]):
         seconds = min(_MEASURING_SECONDS, self.time_limit / 100)
         return self.time_limit, max(0.01, round(measure_cores(seconds), 2))
 
-    def _portfolio(self, n_rows: int, n_columns: int, core_seconds: float) -> Portfolio:
+    def _portfolio(self, layout: Layout, n_rows: int, *, is_timed: bool = True) -> Portfolio:
         if self.members == "auto":
-            return Portfolio.automatic(n_rows, n_columns, core_seconds)
+            return Portfolio.automatic(layout, n_rows, is_timed=is_timed)
         return Portfolio.given(self.members)
 
     def _estimator(self, family: str, settings: Mapping[str, Any]) -> AnyEstimator:

@@ -7,12 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import seed_of
+from tabgrove.table.table import Layout
 
 _SECONDS_PER_TREE_ROW = 5e-7  # on a reference core, for 13 columns
-_SECONDS_PER_FOLD_ROW = 7e-4  # what the first members need together
-_MANY_ROWS = 10_000
+_SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
+_MANY_ROWS, _MANY_LEVELS = 10_000, 30
 _TREES_IN_ALL = 240  # per forest, over the folds
 _FORESTS_GROWN = 12  # three levels of four
 
@@ -60,24 +63,34 @@ class Portfolio:
         return cls(_named([Candidate(own.pop("family"), own) for own in each]), [])
 
     @classmethod
-    def automatic(cls, n_rows: int, n_columns: int, core_seconds: float) -> Self:
-        later = list(_LATER)
-        if core_seconds == math.inf:
-            later = later[: 3 if n_rows * n_columns < 50_000 else 1 if n_rows < 10_000 else 0]
-        named = _named([*_FIRST, *later])
-        return cls(named[: len(_FIRST)], named[len(_FIRST) :])
-
-
-_FIRST = (Candidate("node"), Candidate("deep-forest", cost=0.7), Candidate("mlp", cost=1.1))
-_LATER = (
-    Candidate("tabnet", cost=1.2),
-    Candidate("node", {"depth": 4, "n_trees": 500}),
-    Candidate("mlp", {"number_width": 0}),
-    Candidate("deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.5),
-    Candidate("node", {"depth": 7, "n_trees": 200}, cost=1.5),
-    Candidate("mlp", {"number_width": 8, "n_layers": 2}),
-    Candidate("tab-pet", cost=6),
-)
+    def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
+        """The order of the members is that of their use on the wide suite's training rows."""
+        n_numbers, has_pairs = len(layout.number_sources), len(layout.n_codes) >= 2
+        crossed = Candidate("node", {"category_crosses": 3}, cost=1.3)
+        nodes = [Candidate("node"), *[crossed] * has_pairs]
+        if np.count_nonzero(layout.n_codes > _MANY_LEVELS) >= 2:
+            nodes.reverse()
+        linear = Candidate("linear", cost=1.5 if n_numbers > n_rows else 0.4)
+        first = [linear, nodes[0], Candidate("deep-forest", cost=0.7), Candidate("mlp", cost=1.3)]
+        later = [
+            Candidate("node", {"depth": 3, "n_trees": 500}, cost=0.9),
+            Candidate("mlp", {"number_width": 0}),
+            Candidate(
+                "deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.5
+            ),
+            *nodes[1:],
+            *[Candidate("linear", {"category_crosses": 3})] * has_pairs,
+            Candidate("node", {"depth": 7, "n_trees": 200}, cost=1.5),
+            Candidate("mlp", {"number_width": 8, "n_layers": 2}),
+            *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
+            Candidate("tab-pet", cost=10),
+        ]
+        if not is_timed:
+            later = later[
+                : 3 if n_rows * layout.n_columns < 50_000 else 1 if n_rows < _MANY_ROWS else 0
+            ]
+        named = _named(first + later)
+        return cls(named[: len(first)], named[len(first) :])
 
 
 def count_folds(n_rows: int, core_seconds: float) -> tuple[int, float | None]:

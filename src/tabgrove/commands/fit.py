@@ -25,6 +25,8 @@ from tabgrove.report.results import Evaluation
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.pretraining import TabNetPretrainer
 
+_NOTABLE_LUCK = 0.015
+
 
 @dataclass(frozen=True)
 class Request:
@@ -149,6 +151,17 @@ def _notes(model: AnyEstimator, *, has_test: bool) -> Iterator[str]:
             f"Note: rows were held out at random, but {dates[0]!r} is a date. If the model is for "
             f"later rows, the held-out score flatters it: add --time {shlex.quote(dates[0])}."
         )
+    score, stopped = fitted_of(model).score, "epoch" in set(model.history_["stage"])
+    if stopped and not has_test and score.get("metric") in ("log loss", "RMSE") and score["value"]:
+        # Each bag's stop gains about one nat by luck, in the held-out rows' summed log likelihood.
+        luck = (
+            model.n_bags_ / score["rows"] / (score["value"] if score["metric"] == "log loss" else 1)
+        )
+        if luck >= _NOTABLE_LUCK:
+            yield (
+                f"Note: training stopped on the same {score['rows']:,} rows that the score comes "
+                f"from. Expect a {score['metric']} about {min(luck, 0.5):.0%} higher on new rows."
+            )
     if getattr(model, "threshold_", None) is not None:
         yield f"Threshold: {np.round(model.threshold_, 4)}."
 

@@ -48,7 +48,9 @@ class Binner:
     centres: Floats  # float32
 
     @classmethod
-    def fit(cls, values: Floats, binning: Binning, *, mirror: bool = True) -> Self:
+    def fit(
+        cls, values: Floats, binning: Binning, *, mirror: bool = True, only: Ints | None = None
+    ) -> Self:
         """`values` is float32 [rows, columns]. Without `mirror`, a column is one feature."""
         if len(values) > _SAMPLE:
             rows = np.sort(np.random.default_rng(0).choice(len(values), _SAMPLE, replace=False))
@@ -69,7 +71,8 @@ class Binner:
             highest = (column, len(centres), np.r_[centres, high + gap])
             return [lowest, highest] if mirror and low < high else [lowest]
 
-        found = [each for some in map_tasks(features, range(values.shape[1])) for each in some]
+        columns = range(values.shape[1]) if only is None else only.tolist()
+        found = [each for some in map_tasks(features, columns) for each in some]
         return cls(
             columns=np.array([each[0] for each in found], np.int32),
             missing_bins=np.array([each[1] for each in found], np.uint8),

@@ -150,6 +150,10 @@ class Cascade:
     fingerprint: int  # of the training rows, for a warm start
 
     @property
+    def number_slots(self) -> Ints | None:
+        return self.encoder.numbers.columns if isinstance(self.encoder, TableEncoder) else None
+
+    @property
     def effort(self) -> dict[str, Any]:
         return {"levels": len(self.levels) - self.has_final}
 

@@ -30,14 +30,19 @@ class TableEncoder:
     n_grains = 1
 
     @classmethod
-    def fit(cls, sample: Sample, binning: Binning, seed: int) -> tuple[Self, list[Columns]]:
+    def fit(
+        cls, sample: Sample, slots: Ints, binning: Binning, seed: int
+    ) -> tuple[Self, list[Columns]]:
+        """Of a dense table's numbers, only those in `slots` become features."""
         table, rng = sample.own_table(), np.random.default_rng(seed)
         found = [_level_scores(sample, slot, rng) for slot in range(table.codes.shape[1])]
         row_scores = _side_by_side(len(table), [rows for _, rows in found])
         encoder = cls(
             [levels for levels, _ in found],
             Binner.fit(row_scores, binning),
-            (SparseBinner if table.layout.sparse else Binner).fit(table.numbers, binning),
+            SparseBinner.fit(table.numbers, binning)
+            if table.layout.sparse
+            else Binner.fit(table.numbers, binning, only=slots),
         )
         return encoder, encoder.binned(table, row_scores)
 

@@ -27,6 +27,7 @@ _PAPER = {
     "stride": 1,
     "pool": 1,
     "max_windows": None,
+    "max_columns": None,
 }
 
 

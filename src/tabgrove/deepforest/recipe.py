@@ -9,6 +9,7 @@ from tabgrove.deepforest.objective import has_classes
 from tabgrove.deepforest.scanning import ScanPlan
 from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.errors import InputError
+from tabgrove.targets.screening import MostColumns
 from tabgrove.targets.tasks import Classification, Task
 
 # Kind, features per split as a multiple of √features, and smallest leaf. The first two suit
@@ -45,6 +46,7 @@ class Recipe:
     residual: bool
     screening: bool
     calibrate: bool  # before a level is scored
+    max_columns: MostColumns
     binning: Binning
     scan: ScanPlan | None
 
@@ -85,6 +87,7 @@ class Recipe:
             residual=rules.residual and task.loss == "squared_error",
             screening=rules.screening,
             calibrate=rules.calibrate,
+            max_columns=settings.max_columns,
             binning=Binning(settings.n_bins, settings.binning),
             scan=scan,
         )

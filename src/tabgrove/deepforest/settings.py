@@ -89,6 +89,9 @@ class CascadeSettings(ScanSettings):
     min_samples_split : int, default=2
     min_samples_leaf : int or "auto", default="auto"
         "auto" is 1, apart from the larger leaves of forests="auto".
+    max_columns : int, "auto" or None, default="auto"
+        Each bag keeps only this many numbers, those most related to the target in its own rows.
+        "auto" leaves out the unrelated ones if there are over 200. None keeps all.
     """
 
     forests: Sequence[Any] | Literal["auto"] = setting(
@@ -109,3 +112,4 @@ class CascadeSettings(ScanSettings):
     max_depth: int | None = setting(None, whole(1) | NONE)
     min_samples_split: int = setting(2, whole(2))
     min_samples_leaf: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
+    max_columns: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)

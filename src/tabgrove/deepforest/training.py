@@ -30,6 +30,7 @@ from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline, now
 from tabgrove.runtime.memory import require_memory
 from tabgrove.targets.samples import Sample
+from tabgrove.targets.screening import screened_slots
 from tabgrove.targets.tasks import Classification
 
 _VOTE_FLOOR = 3e-3
@@ -53,6 +54,9 @@ class _Stage:
 
 
 def fit_bag(recipe: Recipe, job: BagJob[Cascade]) -> SelfValidated[Cascade]:
+    ungrouped = replace(job.train, group=None)
+    if job.previous and job.previous.fingerprint == _fingerprint(ungrouped, recipe.n_folds):
+        job = replace(job, train=ungrouped)  # a cascade from format 1 held copies out apart
     return _Fit(recipe, job).run()
 
 
@@ -91,7 +95,11 @@ class _Fit:
         if job.previous is None and scan is not None:
             deadline = job.deadline.share(_SCAN_TIME_SHARE)
             return ScanEncoder.fit(scan, job.task, job.train, job.seed, deadline)
-        encoder, grains = TableEncoder.fit(job.train, self.recipe.binning, job.seed)
+        slots = screened_slots(job.train, self.recipe.max_columns)
+        if job.previous is not None and isinstance(job.previous.encoder, TableEncoder):
+            numbers = job.previous.encoder.numbers
+            slots = np.unique(numbers.columns) if isinstance(numbers, Binner) else slots
+        encoder, grains = TableEncoder.fit(job.train, slots, self.recipe.binning, job.seed)
         before = job.previous.encoder if job.previous else encoder
         if not isinstance(before, TableEncoder) or not np.array_equal(
             _bins_of(encoder), _bins_of(before)

@@ -18,7 +18,7 @@ from tabgrove.fitting.family import Family
 from tabgrove.fitting.goals import Goal
 from tabgrove.fitting.leaks import warn_of_leaks
 from tabgrove.fitting.options import FitOptions
-from tabgrove.fitting.rows import RowArguments, read_rows, with_validation_rows
+from tabgrove.fitting.rows import RowArguments, read_rows, ready_to_train, with_validation_rows
 from tabgrove.fitting.training import begin, train
 from tabgrove.model.bags import Model
 from tabgrove.model.explanation import Explanation
@@ -31,6 +31,7 @@ from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.targets import splits
+from tabgrove.targets.scoring import warn_of_no_skill
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -88,8 +89,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
         """Train on a table as it is.
 
         With `X_val` and `y_val`, every bag trains on all of `X` and stops on those rows.
-        Rows with equal `groups` are always held out together. If `X` is from `scan_table`, then
-        `y`, `sample_weight` and `groups` are names of its columns.
+        Rows with equal `groups` are always held out together, and without groups so are copies of a
+        row. If `X` is from `scan_table`, `y`, `sample_weight` and `groups` name its columns.
         """
         valid = RowArguments(X_val, y_val, sample_weight_val, suffix="_val")
         return self._fit(RowArguments(X, y, sample_weight, groups=groups), valid)
@@ -126,13 +127,16 @@ class Estimator(SavableLearner[Fitted[Model]]):
         family, options = self._family(), self._options()
         deadline, previous = begin(family, options), self._previous_fit(options)
         schema, task = (previous.schema, previous.task) if previous else (None, None)
-        rows = read_rows(given, family, options, schema, task)
-        rows = with_validation_rows(rows, given_valid, family, options)
+        with using_cores(self.n_jobs):
+            rows = read_rows(given, family, options, schema, task)
+            rows = ready_to_train(rows, given.X, family, deadline, is_new=previous is None)
+            rows = with_validation_rows(rows, given_valid, family, options)
         warn_of_leaks(rows.schema, rows.everything.weighted_rows())
         with winding_up_on_interrupt(deadline):
             fitted, out_of_fold = train(rows, family, options, deadline, previous)
             self._adopt(fitted)
             self.oof_predictions_ = out_of_fold
+        warn_of_no_skill(fitted.score, was_timed=self.time_limit is not None)
         if self.verbose and (obstacles := fitted.export_obstacles):
             print(f"Note: ONNX cannot hold {' or '.join(obstacles)}.", file=sys.stderr)
         return self

@@ -8,6 +8,7 @@ import numpy as np
 from tabgrove.arrays import Floats
 from tabgrove.export.graph import ML, Graph, Value
 from tabgrove.table.columns import LIMIT, CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.crosses import Cross, place_values
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE, Layout
 
@@ -26,6 +27,15 @@ class RowValues:
     def zeros(self) -> Value:
         """A column of zeros, [rows, 1]."""
         return self.numbers.take([-1])
+
+    def crossed(self, cross: Cross) -> Value:
+        """Compute what `cross.codes` does."""
+        digits = zip(cross.slots, place_values(cross.slots, self.layout), strict=True)
+        first, *others = (self.codes[slot] * value for slot, value in digits)
+        keys, codes = [-1, *cross.keys.tolist()], list(range(cross.n_codes))
+        return sum(others, first)(
+            "LabelEncoder", domain=ML, keys_int64s=keys, values_int64s=codes, default_int64=0
+        )
 
     @classmethod
     def read(cls, graph: Graph, schema: Schema, names: list[str]) -> Self:

@@ -10,7 +10,7 @@ import numpy as np
 from tabgrove.arrays import Floats
 from tabgrove.fitting.family import Family, FitPlan, Fitter
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources, SelfValidated
-from tabgrove.model.bags import Model, predict_raw
+from tabgrove.model.bags import Model, main_columns, predict_raw
 from tabgrove.model.explanation import shuffle_effects
 from tabgrove.model.fitted import Loader
 from tabgrove.runtime import cluster
@@ -138,6 +138,7 @@ def _fit(
         effects = shuffle_effects(
             lambda table: job.task.respond(predict_raw([model], table)),
             job.train if job.valid is None or len(job.valid) < 30 else job.valid,
+            main_columns(model, job.train.table.layout),
             np.random.default_rng(job.seed),
             hurry=job.deadline.passed,
         )

@@ -25,6 +25,7 @@ class BagJob(Generic[Model]):
     valid: Sample | None
     score: Callable[[Floats], float]  # of raw outputs for `valid`, else `train`; higher is better
     seed: int
+    fold: int = 0
     previous: Model | None = None  # to continue from
     effort: Mapping[str, Any] | None = None  # for a refit: do exactly this much
     deadline: Deadline = field(default_factory=Deadline)

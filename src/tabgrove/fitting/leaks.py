@@ -8,8 +8,9 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import LeakWarning
 from tabgrove.table.schema import Schema
 from tabgrove.targets.samples import Sample
+from tabgrove.targets.screening import screened_slots
 
-_FEWEST_ROWS, _MOST_ROWS = 60, 2000
+_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 60, 2000, 200
 _UNEXPLAINED = 0.01  # a column that leaves less than this share of the target is suspect
 
 
@@ -30,8 +31,9 @@ def warn_of_leaks(schema: Schema, sample: Sample) -> None:
         return float(np.count_nonzero(steps) - n_values + 1 if has_classes else np.mean(steps**2))
 
     by_chance = roughness(np.arange(len(y)))
-    for position, slot in schema.slots.items():
-        kind = schema.columns[position].kind
+    suspects = {*layout.number_sources[screened_slots(sample, _MOST_NUMBERS)], *layout.code_sources}
+    for position in sorted(suspects):
+        kind, slot = schema.columns[position].kind, schema.slots[position]
         if kind not in ("number", "category") or by_chance < 20 * has_classes or not by_chance:
             continue
         cells = table.numbers[:, slot] if kind == "number" else table.codes[:, slot]

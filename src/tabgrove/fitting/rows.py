@@ -6,11 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
+from tabgrove.fitting.copies import find_copies
 from tabgrove.fitting.options import FitOptions
+from tabgrove.fitting.texts import with_text_scores
 from tabgrove.reading.cache import cache_rows
 from tabgrove.reading.sources import FileTable
+from tabgrove.runtime.clock import Deadline
 from tabgrove.table.columns import read_times
 from tabgrove.table.frames import Frame, as_frame, raw_column
 from tabgrove.table.schema import Schema, find_column
@@ -40,6 +43,14 @@ class TrainingRows:
     everything: Sample  # with the rows that have no weight
     times: Floats | None = None  # of the time column
     valid: Sample | None = None  # the user's own validation rows
+    copies: Ints | None = None  # see `find_copies`; only if the user gave no groups
+
+    @property
+    def grouped(self) -> Sample:
+        """All the rows, with any copies as their groups."""
+        return (
+            self.everything if self.copies is None else replace(self.everything, group=self.copies)
+        )
 
 
 class ColumnReader(Protocol):
@@ -75,6 +86,28 @@ def read_rows(
     weight = (weight / weight[weight > 0].mean()).astype(np.float32)
     sample = Sample(table, np.arange(len(table)), y, weight, query, group)
     return TrainingRows(schema, task, sample, times)
+
+
+def with_copies(rows: TrainingRows) -> TrainingRows:
+    has_groups = rows.everything.group is not None
+    return rows if has_groups else replace(rows, copies=find_copies(rows.everything))
+
+
+def ready_to_train(
+    rows: TrainingRows, X: Any, reader: ColumnReader, deadline: Deadline, *, is_new: bool
+) -> TrainingRows:
+    """Find the copies among rows that were read from `X`, and score their texts.
+
+    `is_new` is False for the schema of a model that is to be continued.
+    """
+    rows = with_copies(rows)
+    if isinstance(X, FileTable) or not any(each.kind == "text" for each in rows.schema.columns):
+        return rows
+    frame, seconds = reader.as_frame(X), deadline.branch("texts").seconds_left()
+    schema, table = with_text_scores(
+        rows.schema, frame, rows.task, rows.grouped, seconds, is_new=is_new
+    )
+    return replace(rows, schema=schema, everything=replace(rows.everything, table=table))
 
 
 def with_validation_rows(

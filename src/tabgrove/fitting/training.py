@@ -10,7 +10,7 @@ from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, Resources, seed_of
 from tabgrove.fitting.options import FitOptions
-from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows
+from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows, with_copies
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import Model
 from tabgrove.model.drift import Profile
@@ -68,7 +68,7 @@ def train(
 def fit_tiny(family: Family[Model]) -> None:
     """Fit and predict a few made-up rows, which loads the family's kernels."""
     x, options = np.arange(32.0).reshape(16, 2), FitOptions(n_bags=1, random_state=0)
-    rows = read_rows(RowArguments(x, x[:, 0]), family, options)
+    rows = with_copies(read_rows(RowArguments(x, x[:, 0]), family, options))
     fitted, _ = train(rows, family, options, Deadline())
     fitted.predict(rows.everything.table.take(slice(1)))
 
@@ -108,11 +108,11 @@ def _plan_jobs(
         time_column=options.time_column,
     )
     validation = family.adjust_folds(validation, n_rows, checkpoint.branch("folds"))
-    folds = validation.folds(task, rows.everything, rows.valid, seed)
+    folds = validation.folds(rows, seed)
     jobs: list[BagJob[Model]] = []
     for number, (part, held_out) in enumerate(folds):
         score = make_score(options.scoring, task, held_out or part)
-        jobs.append(BagJob(task, part, held_out, score, seed_of(seed, number)))
+        jobs.append(BagJob(task, part, held_out, score, seed_of(seed, number), number))
     if previous is None:
         return jobs
     return [replace(job, previous=bag) for job, bag in zip(jobs, previous.bags, strict=False)]
@@ -128,7 +128,7 @@ def _fit_bags(
     seed: int,
 ) -> tuple[Fitted[Model], Floats]:
     """Return the model before its last step, and the raw outputs for the held-out rows."""
-    train, deadline = rows.everything.weighted_rows(), resources.deadline
+    train, deadline = rows.grouped.weighted_rows(), resources.deadline
     validated = any(job.valid is not None for job in jobs)
     options.goal.check(rows.task, holds_out=validated or family.validates_itself)
     refits = options.refit and validated and rows.valid is None

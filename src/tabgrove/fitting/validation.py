@@ -8,6 +8,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
+from tabgrove.fitting.rows import TrainingRows
 from tabgrove.targets import splits
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
@@ -27,12 +28,12 @@ class Validation:
     times: Floats | None  # of all the rows
     time_column: str | int | None
 
-    def folds(self, task: Task, everything: Sample, given: Sample | None, seed: int) -> list[Fold]:
-        """Return each bag's rows. The user's own validation rows, if `given`, serve all bags."""
-        train = everything.weighted_rows()
+    def folds(self, rows: TrainingRows, seed: int) -> list[Fold]:
+        """Return each bag's rows. The user's own validation rows, if any, serve all bags."""
+        train, given = rows.grouped.weighted_rows(), rows.valid
         if given is not None or self.setting is None:
             return [(train, given)] * self.n_bags
-        chosen = self._splits(task, everything, train, seed)
+        chosen = self._splits(rows.task, rows.everything, train, seed)
         return [(train.take(a), train.take(b) if len(b) else None) for a, b in chosen]
 
     def _splits(

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Arrays, Floats, aligned_empty, aligned_zeros
+from tabgrove.arrays import Arrays, Floats, Ints, aligned_empty, aligned_zeros
 from tabgrove.mlp import kernels
 from tabgrove.mlp.kernels import LANES
 from tabgrove.neural.encoding import InputEncoder
@@ -41,6 +41,10 @@ class MLPModel:
             scale = np.float32(weights.shape[2] ** -0.5) * (1 if layers else self.arrays["scales"])
             layers.append((weights * scale, np.ascontiguousarray(bias)))
         return layers
+
+    @property
+    def number_slots(self) -> Ints:
+        return self.encoder.number_slots
 
     def predict_raw(self, table: Table) -> Floats:
         return self.raw(self.encoder.transform(table))

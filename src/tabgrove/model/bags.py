@@ -8,7 +8,7 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.runtime.threads import map_tasks
 from tabgrove.storage.state import State
-from tabgrove.table.table import Table
+from tabgrove.table.table import Layout, Table
 
 _CHUNK = 2048  # rows predicted at once: enough to hide Python, few enough to stay in cache
 
@@ -33,6 +33,14 @@ Model = TypeVar("Model", bound=BagModel)
 def export_obstacles(model: BagModel) -> list[str]:
     """Name what ONNX cannot hold. A model that has any lists them under this name."""
     return list(getattr(model, "export_obstacles", []))
+
+
+def main_columns(model: BagModel, layout: Layout) -> Ints:
+    """Return the columns that may matter. A model may name the `number_slots` that it reads."""
+    slots = getattr(model, "number_slots", None)
+    return np.union1d(
+        layout.number_sources[slice(None) if slots is None else slots], layout.code_sources
+    )
 
 
 def predict_raw(bags: Sequence[BagModel], table: Table, rows: Ints | None = None) -> Floats:

@@ -157,14 +157,21 @@ def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator
 
 
 def shuffle_effects(
-    predict: Predict, sample: Sample, rng: np.random.Generator, *, hurry: bool = False
+    predict: Predict,
+    sample: Sample,
+    columns: Ints,
+    rng: np.random.Generator,
+    *,
+    hurry: bool = False,
 ) -> Floats:
-    """Measure how far predictions move when each column's cell comes from another row."""
+    """Measure how far predictions move when the cell in each of `columns` is another row's."""
     n_columns = sample.table.layout.n_columns
-    n_rows = int(np.clip(_SHUFFLED_CELLS // n_columns, 2, 4 if hurry else 400))
+    n_predictions = min(_SHUFFLED_CELLS, _CELLS_AT_ONCE // n_columns)
+    n_rows = int(np.clip(n_predictions // max(1, len(columns)), 2, 4 if hurry else 400))
     own, other = (sample.table.take(_draw_rows(sample, n_rows, rng)) for _ in range(2))
     before, effects = predict(own), np.zeros(n_columns)
-    all_rows, all_columns = own.differences(other)
+    differing = np.array(own.differences(other))
+    all_rows, all_columns = differing[:, np.isin(differing[1], columns)]
     at_once = max(1, _CELLS_AT_ONCE // own.row_size)
     for first in range(0, len(all_rows), at_once):
         rows, columns = all_rows[first : first + at_once], all_columns[first : first + at_once]

@@ -1,6 +1,7 @@
 """A table as one dense matrix of inputs, with every statistic taken from training rows only."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.neural.crosses import CrossInputs, fit_crosses
 from tabgrove.neural.lookup import Lookups
 from tabgrove.runtime.kernels import kernel
 from tabgrove.storage.state import State, checked, require, require_indices
@@ -15,6 +17,7 @@ from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
 from tabgrove.targets.samples import Sample
+from tabgrove.targets.screening import MostColumns, screened_slots
 
 _KNOTS = 256  # a power of two, for the kernel's search
 _QUANTILE_ROWS = 100_000
@@ -28,7 +31,7 @@ _CHUNK = 8192
 
 @dataclass(frozen=True)
 class InputEncoder:
-    """Inputs are scaled numbers, then missing-value flags, then encoded categories.
+    """Inputs are scaled numbers, then missing-value flags, then encoded categories, then crosses.
 
     A number follows a piecewise-linear curve, flat beyond its ends; a missing one becomes 0.
     A category looks up a row of its table: one-hot, target means, or both.
@@ -43,19 +46,36 @@ class InputEncoder:
     lookups: Floats
     mean_targets: Ints  # the classes or target columns whose means encode a category
     mean_scales: list[Floats]  # per code slot, for the means that end its table; often empty
+    crosses: Sequence[CrossInputs] = ()
 
     @cached_property
     def n_inputs(self) -> int:
-        return max(1, len(self.slots) + len(self.flagged) + int(self.widths.sum()))
+        return max(1, self.first_cross + sum(each.table.shape[1] for each in self.crosses))
+
+    @property
+    def number_slots(self) -> Ints:
+        return np.union1d(self.slots, self.flagged)
+
+    @cached_property
+    def first_cross(self) -> int:
+        return len(self.slots) + len(self.flagged) + int(self.widths.sum())
 
     @classmethod
-    def fit(cls, sample: Sample, scaling: str | None, *, as_codes: bool = False) -> Self:
+    def fit(
+        cls,
+        sample: Sample,
+        scaling: str | None,
+        *,
+        as_codes: bool = False,
+        max_columns: MostColumns = None,
+        largest_cross: int = 0,
+    ) -> Self:
         """With `as_codes` a category is one input, the number of its level, for an embedding."""
         slots, curves, flagged = [], [], []
         if len(sample) > _FITTED_ROWS:  # one pass over a table on disk, not one per column
             few = sample.thinned(_FITTED_ROWS)
             sample = replace(few, table=few.own_table(), rows=np.arange(len(few)))
-        for slot in range(sample.table.numbers.shape[1]):
+        for slot in screened_slots(sample, max_columns).tolist():
             values = sample.table.numbers[sample.rows, slot]
             known = values[~np.isnan(values)]
             if 0 < len(known) < len(values):
@@ -79,12 +99,15 @@ class InputEncoder:
             lookups=np.concatenate([[], *(table.ravel() for table in tables)], dtype=np.float32),
             mean_targets=main_targets(sample, _MOST_MEAN_TARGETS),
             mean_scales=[scales for _, scales in categories],
+            crosses=fit_crosses(sample, largest_cross) if largest_cross else (),
         )
 
     def sources(self, layout: Layout) -> Ints:
-        """The original column of each input."""
+        """Return the original column of each input. For a cross, it is the first of them."""
         of_numbers = layout.number_sources[np.r_[self.slots, self.flagged]]
-        found = np.r_[of_numbers, layout.code_sources.repeat(self.widths)]
+        of_crosses = [each.cross.slots[:1].repeat(each.table.shape[1]) for each in self.crosses]
+        code_slots = np.concatenate([np.arange(len(self.widths)).repeat(self.widths), *of_crosses])
+        found = np.r_[of_numbers, layout.code_sources[code_slots]]
         return found if len(found) else np.zeros(1, np.int32)
 
     def embedding_lookups(self, inputs: Floats, number_width: int, category_width: int) -> Lookups:
@@ -109,6 +132,9 @@ class InputEncoder:
                 inputs[:, end - len(scales) : end] = (means * scales).clip(
                     -_MEAN_LIMIT, _MEAN_LIMIT
                 )
+        at = self.first_cross
+        for each in self.crosses:
+            inputs[:, at : (at := at + each.table.shape[1])] = each.for_training(sample, rng)
         return inputs
 
     def transform(self, table: Table) -> Floats:
@@ -117,6 +143,10 @@ class InputEncoder:
             table.numbers, table.codes, self.slots, self.knots, self.heights, self.flagged,
             self.widths, self.offsets, self.lookups, inputs,
         )  # fmt: skip
+        if self.crosses:
+            inputs[:, self.first_cross :] = np.hstack(
+                [each.transform(table) for each in self.crosses]
+            )
         return inputs
 
     def transform_rows(self, sample: Sample) -> Floats:
@@ -127,7 +157,8 @@ class InputEncoder:
         return inputs
 
     def to_state(self) -> State:
-        return asdict(self)
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {"crosses": [each.to_state() for each in self.crosses]}
 
     @classmethod
     def from_state(cls, state: State, layout: Layout) -> Self:
@@ -142,6 +173,7 @@ class InputEncoder:
             lookups=checked(state["lookups"], np.float32, None),
             mean_targets=checked(state["mean_targets"], np.int64, None),
             mean_scales=[checked(scales, np.float64, None) for scales in state["mean_scales"]],
+            crosses=[CrossInputs.from_state(each, layout) for each in state.get("crosses", ())],
         )
         require(len(encoder.heights) in (0, len(slots)), "a scaling curve is absent")
         require_indices(np.r_[slots, encoder.flagged], len(layout.number_sources))

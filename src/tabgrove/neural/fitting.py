@@ -38,12 +38,24 @@ class BagRows:
 
     @classmethod
     def of(
-        cls, schedule: Schedule, job: BagJob[Net], start: Net | None, *, as_codes: bool = True
+        cls,
+        schedule: Schedule,
+        job: BagJob[Net],
+        start: Net | None,
+        *,
+        as_codes: bool = True,
+        largest_cross: int = 0,
     ) -> Self:
         """`start` is a model to go on from, or None. `as_codes` suits a network with embeddings."""
         train, rng = job.train, np.random.default_rng(job.seed)
         if start is None:
-            encoder = InputEncoder.fit(train, schedule.scaling, as_codes=as_codes)
+            encoder = InputEncoder.fit(
+                train,
+                schedule.scaling,
+                as_codes=as_codes,
+                max_columns=schedule.max_columns,
+                largest_cross=largest_cross,
+            )
         else:
             encoder = start.encoder
         rows = Rows.of(encoder.training_inputs(train, rng), train)

@@ -26,6 +26,7 @@ def encoded(rows: RowValues, encoder: InputEncoder) -> Value:
             parts.append(
                 codes.look_up(encoder.lookups[start : start + n * width].reshape(n, width))
             )
+    parts += [rows.crossed(each.cross).look_up(each.table) for each in encoder.crosses]
     return rows.numbers.graph.join(parts or [rows.zeros])
 
 

@@ -34,6 +34,9 @@ class TrainingSettings:
         Multiply matrices in bfloat16 in training, which pays on a GPU. NODE's cuts stay float32.
     data_parallel : bool, default=False
         Under `torchrun`, train one network in all the processes, each on its own batches.
+    max_columns : int, "auto" or None, default="auto"
+        Each bag keeps only this many numbers, those most related to the target in its own rows.
+        "auto" leaves out the unrelated ones if there are over 200. None keeps all.
     """
 
     max_epochs: int | Literal["auto"] = setting("auto", whole(0) | AUTO)
@@ -49,6 +52,7 @@ class TrainingSettings:
     fused: bool = setting(True, FLAG)
     mixed_precision: bool = setting(False, FLAG)
     data_parallel: bool = setting(False, FLAG)
+    max_columns: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)
 
 
 class Rates(NamedTuple):
@@ -71,6 +75,7 @@ class Schedule:
     fused: bool
     mixed_precision: bool
     data_parallel: bool
+    max_columns: int | Literal["auto"] | None
     resolved: State  # the settings that may be "auto", with what they came to
 
     adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.999)

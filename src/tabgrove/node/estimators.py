@@ -46,6 +46,7 @@ class NODEEstimator(NODESettings, NeuralEstimator[SparseNODE]):
             "averaging": "checkpoints",
             "scaling": "quantile",
             "n_bags": 1,
+            "max_columns": None,
         }
     }
 

@@ -45,6 +45,9 @@ class NODESettings(TrainingSettings):
         A layer reads at most this many outputs of earlier layers: the newest.
     input_dropout : float, default=0.0
         The share of a layer's inputs that is zeroed in training.
+    category_crosses : int, default=0
+        1 adds how common each level of a category is. 2 and 3 add the counts and mean targets of
+        the most useful pairs, and triples, of categories.
     """
 
     n_trees: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
@@ -62,6 +65,7 @@ class NODESettings(TrainingSettings):
     extra_outputs: int = setting(0, whole(0))
     max_layer_inputs: int | None = setting(None, whole(0) | NONE)
     input_dropout: float = setting(0.0, BELOW_ONE)
+    category_crosses: int = setting(0, whole(0, 3))
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Recipe(Schedule):
     extra_outputs: int
     max_layer_inputs: int | None
     input_dropout: float
+    category_crosses: int
 
     @classmethod
     def of(cls, settings: NODESettings, n_rows: int, n_columns: int, validated: bool) -> Self:

@@ -106,6 +106,10 @@ class SparseNODE:
     scale: float
     effort: dict[str, Any]
 
+    @property
+    def number_slots(self) -> Ints:
+        return self.encoder.number_slots
+
     def predict_raw(self, table: Table) -> Floats:
         x = self.encoder.transform(table)
         if len(x) <= _FEW_ROWS:

@@ -37,7 +37,9 @@ def fit_bag(recipe: Recipe, job: BagJob[SparseNODE]) -> SparseNODE:
 class _Fit:
     def __init__(self, recipe: Recipe, job: BagJob[SparseNODE]) -> None:
         self.recipe, self.job = recipe, job
-        self.rows = BagRows.of(recipe, job, job.previous, as_codes=False)
+        self.rows = BagRows.of(
+            recipe, job, job.previous, as_codes=False, largest_cross=recipe.category_crosses
+        )
         self.rng = self.rows.rng
         self.effort: dict[str, Any] = dict(job.effort or {})
 

@@ -74,6 +74,14 @@ def _above(position: int, cut: float, encoder: InputEncoder, schema: Schema) -> 
     """What it means for that input to lie above the cut."""
     if position >= encoder.n_inputs:
         return f"output {position - encoder.n_inputs} of {EARLIER} > {cut:.3g}"
+    at = position - encoder.first_cross
+    for each in encoder.crosses if at >= 0 else ():
+        if at < each.table.shape[1]:
+            names = " and ".join(
+                schema.names[i] for i in schema.layout.code_sources[each.cross.slots]
+            )
+            return f"{names} ({'mean target' if at else 'count'}, standardised) > {cut:.3g}"
+        at -= each.table.shape[1]
     source = int(encoder.sources(schema.layout)[position])
     column, n_numbers = schema.columns[source], len(encoder.slots) + len(encoder.flagged)
     if position < len(encoder.slots):

@@ -20,7 +20,7 @@ from tabgrove.storage.state import State
 from tabgrove.version import __version__
 
 FORMAT = "tabgrove-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_SWELLING = 50  # only the description is compressed
 _DESCRIPTION = "model.json"
 _ARRAYS = "arrays.safetensors"

@@ -46,7 +46,9 @@ class NumberColumn:
         if len(values) == 0:
             return cls(name, decimal=decimal)
         distinct = np.unique(values[:: 1 + len(values) // _SAMPLE])
-        low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest").tolist()
+        low, middle, high = (
+            distinct.item(round(q * (len(distinct) - 1))) for q in (0.25, 0.5, 0.75)
+        )
         spread = (high / 2 - low / 2) or abs(middle) or 1.0
         centre = middle if abs(middle) / 50 > spread else 0.0
         return cls(name, centre, 1.0 if 1e-12 < spread < 1e12 else spread, decimal)
@@ -172,8 +174,8 @@ class IgnoredColumn:
 Numeric: TypeAlias = NumberColumn | DateColumn | TextColumn
 Column: TypeAlias = Numeric | CategoryColumn | IgnoredColumn
 KINDS: dict[str, Callable[..., Column]] = {
-    kind.kind: kind
-    for kind in (NumberColumn, DateColumn, TextColumn, CategoryColumn, IgnoredColumn)
+    TextColumn.kind: TextColumn.from_state,
+    **{kind.kind: kind for kind in (NumberColumn, DateColumn, CategoryColumn, IgnoredColumn)},
 }
 
 

@@ -23,6 +23,7 @@ from tabgrove.table.text import TextColumn
 
 _MANY_DISTINCT = 20
 _FEWEST_IDENTIFIERS = 30
+_MANY_LONE_CELLS, _LONE_SHARE = 200, 0.25
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\.?$|^id[\W_]|^unnamed: 0$)|[a-z]I[dD]$"
 )
@@ -111,7 +112,9 @@ def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
 def _kind_of_words(raw: Cells, known: list[Any]) -> str:
     """Cells that hardly repeat are text if they have words, and otherwise name their rows."""
     n_known = np.count_nonzero(~raw.map(is_missing_word, bool))
-    if len(known) < _FEWEST_IDENTIFIERS or len(known) < n_known / 2:
+    n_lone = np.count_nonzero(np.bincount(raw.index) == 1)  # so often will a new cell be unseen
+    is_open = n_lone >= max(_MANY_LONE_CELLS, _LONE_SHARE * n_known)
+    if len(known) < _FEWEST_IDENTIFIERS or (len(known) < n_known / 2 and not is_open):
         return "category"
     some = _texts(known[:: 1 + len(known) // 500])
     if sum(_WORDS.search(cell) is not None for cell in some) > len(some) / 2:

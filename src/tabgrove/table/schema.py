@@ -26,6 +26,7 @@ from tabgrove.table.columns import (
 from tabgrove.table.frames import Frame
 from tabgrove.table.inference import learn_column
 from tabgrove.table.table import FIRST_LEVEL_CODE, Layout, SparseTable, Table
+from tabgrove.table.text import TextColumn
 
 _CELLS_AT_ONCE = 50_000
 
@@ -201,7 +202,13 @@ class Schema:
         return range(len(self.columns))
 
     def to_state(self) -> State:
-        columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
+        columns = [
+            {
+                "kind": each.kind,
+                **(each.to_state() if isinstance(each, TextColumn) else asdict(each)),
+            }
+            for each in self.columns
+        ]
         return {"named": self.named, "sparse": self.sparse, "columns": columns}
 
     @classmethod

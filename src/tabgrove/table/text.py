@@ -1,86 +1,138 @@
-"""Free text as a few numbers: tf-idf of hashed character n-grams, on its main axes."""
+"""Free text as a few numbers: what its n-grams say about the target, and their main axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
-from tabgrove.arrays import Floats
-from tabgrove.table.cells import level_key, to_level
+from tabgrove.arrays import Floats, Ints
+from tabgrove.runtime.threads import map_tasks
+from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.cells import to_level
 from tabgrove.table.frames import RawColumn, as_cells
+from tabgrove.table.ngrams import NGrams, rarities_of
 
-_BITS, _MOST_AXES = 13, 32
-_LENGTHS = (3, 4)
-_MOST_CHARACTERS = 2000  # of a cell
-_LEARNED_CELLS, _CELLS_AT_ONCE = 10_000, 4096
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+FOR_AXES = NGrams(shortest=3, longest=4, with_words=False, bits=13, most_characters=2000)
+FOR_SCORES = NGrams(shortest=2, longest=5, with_words=True, bits=20, most_characters=5000)
+_EVERY_BUCKET = np.arange(FOR_AXES.n_buckets, dtype=np.int32)
+_MOST_AXES = 32
+_LEARNED_CHARACTERS, _CELLS_AT_ONCE = 500_000, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The n-grams that a text's scores are made from."""
+
+    with_characters: bool
+    buckets: Ints  # int32, rising
+    rarities: Floats  # float32, of each
+
+    @cached_property
+    def _columns(self) -> Ints:
+        columns = np.full(FOR_SCORES.n_buckets, -1, np.int32)
+        columns[self.buckets] = np.arange(len(self.buckets))
+        return columns
+
+    def vectors(self, texts: Sequence[str | None]) -> sparse.csr_array:
+        return ngrams_for_scores(self.with_characters).vectors(texts, self._columns, self.rarities)
+
+
+@dataclass(frozen=True, eq=False)
+class TextScorer:
+    """A linear model of the targets, on one column's n-grams."""
+
+    vocabulary: Vocabulary
+    weights: Floats  # float32 [n-grams, scores]
+    targets: Ints  # the class or target column that each score is about
+    n_rows: int  # that it learned from
+
+    def score(self, texts: Sequence[str | None]) -> Floats:
+        return self.vocabulary.vectors(texts) @ self.weights
+
+    def to_state(self) -> State:
+        own = {name: getattr(self.vocabulary, name) for name in Vocabulary.__annotations__}
+        return vars(self) | {"vocabulary": own}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        vocabulary = Vocabulary(**state["vocabulary"])
+        scorer = cls(vocabulary, state["weights"], state["targets"], state["n_rows"])
+        require_indices(checked(vocabulary.buckets, np.int32, None), FOR_SCORES.n_buckets)
+        checked(vocabulary.rarities, np.float32, n_grams := len(vocabulary.buckets))
+        checked(scorer.weights, np.float32, n_grams, len(checked(scorer.targets, np.int64, None)))
+        require(type(scorer.n_rows) is int, "a text column's rows are wrong")
+        return scorer
 
 
 @dataclass(frozen=True, eq=False)
 class TextColumn:
+    """Its slots are its axes, and then any scores."""
+
     name: str
     rarities: Floats  # float32 [buckets]
-    axes: Floats  # float32 [buckets, width]
+    axes: Floats  # float32 [buckets, axes]
+    scorer: TextScorer | None = None
     kind: ClassVar[str] = "text"
 
     def __post_init__(self) -> None:
-        is_whole = self.rarities.shape == self.axes.shape[:1] == (2**_BITS,) and self.axes.ndim == 2
-        if not (is_whole and self.axes.size and np.isfinite(self.axes.sum() + self.rarities.sum())):
+        is_whole = self.rarities.shape == self.axes.shape[:1] == _EVERY_BUCKET.shape
+        is_whole = is_whole and self.axes.ndim == 2 and self.axes.size > 0
+        if not (is_whole and np.isfinite(self.axes.sum() + self.rarities.sum())):
             raise ValueError("a text column's axes are wrong")
 
     @property
     def width(self) -> int:
-        return self.axes.shape[1]
+        return self.axes.shape[1] + (len(self.scorer.targets) if self.scorer else 0)
 
     @classmethod
     def learn(cls, name: str, raw: RawColumn) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
-        distinct = as_cells(raw).distinct
-        counts = _count_ngrams(
-            [to_level(cell) for cell in distinct[:: 1 + len(distinct) // _LEARNED_CELLS]]
-        )
-        in_cells = np.bincount(counts.indices, minlength=2**_BITS)
-        rarities = (1 + np.log((1 + counts.shape[0]) / (1 + in_cells))).astype(np.float32)
-        n_axes = int(np.clip(counts.shape[0] // 10, 1, _MOST_AXES))
-        axes = randomized_svd(_weighted(counts, rarities), n_axes, n_iter=3, random_state=0)[2]
+        texts = texts_of(raw)[0]
+        size = sum(min(len(text or ""), FOR_AXES.most_characters) for text in texts)
+        texts = texts[:: 1 + size // _LEARNED_CHARACTERS]
+        rarities = rarities_of(FOR_AXES.count_texts(texts), len(texts))
+        vectors = FOR_AXES.vectors(texts, _EVERY_BUCKET, rarities)
+        n_axes = int(np.clip(len(texts) // 10, 1, _MOST_AXES))
+        axes = randomized_svd(vectors, n_axes, n_iter=2, random_state=0)[2]
         return cls(name, rarities, np.ascontiguousarray(axes.T, np.float32))
 
     def encode(self, raw: RawColumn) -> Floats:
-        cells = as_cells(raw)
-        texts = [to_level(cell) for cell in cells.distinct]
-        found = np.empty((len(texts), self.width), np.float32)
-        for start in range(0, len(texts), _CELLS_AT_ONCE):
-            part = slice(start, start + _CELLS_AT_ONCE)
-            found[part] = _weighted(_count_ngrams(texts[part]), self.rarities) @ self.axes
-        found[[text is None for text in texts]] = np.nan
-        return found[cells.index]
+        def of_some(texts: Sequence[str | None]) -> Floats:
+            along_axes = FOR_AXES.vectors(texts, _EVERY_BUCKET, self.rarities) @ self.axes
+            return np.c_[along_axes, self.scorer.score(texts)] if self.scorer else along_axes
+
+        texts, index = texts_of(raw)
+        return numbers_of(texts, of_some)[index]
+
+    def to_state(self) -> State:
+        return vars(self) | {"scorer": self.scorer and self.scorer.to_state()}
+
+    @classmethod
+    def from_state(
+        cls, name: str, rarities: Floats, axes: Floats, scorer: State | None = None
+    ) -> Self:
+        return cls(name, rarities, axes, None if scorer is None else TextScorer.from_state(scorer))
 
 
-def _count_ngrams(texts: Sequence[str | None]) -> sparse.csr_array:
-    """[texts, buckets]. All texts are hashed as one array of code points."""
-    padded = [f" {level_key(text[:_MOST_CHARACTERS])} " if text else "" for text in texts]
-    points = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), np.uint32)
-    owners = np.repeat(np.arange(len(texts)), [len(text) for text in padded])
-    hashes, rows, buckets = np.zeros(len(points), np.uint64), [], []
-    for length in range(1, max(_LENGTHS) + 1):
-        size = max(0, len(points) - length + 1)
-        hashes = (
-            hashes[:size] ^ hashes[:size] >> np.uint64(31) ^ points[length - 1 :]
-        ) * _MULTIPLIER
-        # One character of Chinese or Japanese says about as much as three letters.
-        counted = owners[:size] == owners[length - 1 :]
-        counted &= (length in _LENGTHS) | (points[:size] >= 0x2E80)
-        rows.append(owners[:size][counted])
-        buckets.append((hashes[counted] >> np.uint64(64 - _BITS)).astype(np.int32))
-    at = np.concatenate(rows), np.concatenate(buckets)
-    return sparse.csr_array((np.ones(len(at[0]), np.float32), at), (len(texts), 2**_BITS))
+def ngrams_for_scores(with_characters: bool) -> NGrams:
+    return FOR_SCORES if with_characters else FOR_SCORES._replace(longest=0)
 
 
-def _weighted(counts: sparse.csr_array, rarities: Floats) -> sparse.csr_array:
-    values = np.sqrt(counts.data) * rarities[counts.indices]
-    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-    values /= np.sqrt(np.bincount(rows, values**2))[rows].clip(1e-30)
-    return sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)
+def texts_of(raw: RawColumn) -> tuple[list[str | None], Ints]:
+    """Return the distinct texts, and each row's position among them."""
+    cells = as_cells(raw)
+    return [to_level(cell) for cell in cells.distinct], cells.index
+
+
+def numbers_of(
+    texts: Sequence[str | None], of_some: Callable[[Sequence[str | None]], Floats]
+) -> Floats:
+    """Apply a function to a few texts at a time. A missing text gets NaN."""
+    starts = range(0, max(1, len(texts)), _CELLS_AT_ONCE)
+    found = np.concatenate(map_tasks(lambda at: of_some(texts[at : at + _CELLS_AT_ONCE]), starts))
+    found[[text is None for text in texts]] = np.nan
+    return found

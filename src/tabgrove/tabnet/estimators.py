@@ -55,6 +55,7 @@ class TabNetEstimator(TabNetSettings, NeuralEstimator[TabNetModel]):
             "momentum": 0.3,
             "learning_rate": 0.02,
             "weight_decay": 0.0,
+            "max_columns": None,
             "max_epochs": 1000,
             "patience": 100,
             "averaging": None,

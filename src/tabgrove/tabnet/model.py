@@ -112,6 +112,10 @@ class TabNetModel:
     network: Network
     effort: Mapping[str, Any]
 
+    @property
+    def number_slots(self) -> Ints:
+        return self.encoder.number_slots
+
     def predict_raw(self, table: Table) -> Floats:
         return self.network.raw(self.encoder.transform(table))
 

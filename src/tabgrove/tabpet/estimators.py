@@ -31,6 +31,7 @@ _PAPER = {
     "averaging": None,
     "validation": 0.25,
     "n_bags": 1,
+    "max_columns": None,
 }
 
 

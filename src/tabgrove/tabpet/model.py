@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, Ints
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.storage.state import State
 from tabgrove.table.table import Layout, Table
@@ -47,6 +47,10 @@ class TabPETModel:
             network = Transformer(self.design, n_outputs, np.random.default_rng(0))
             load_arrays(network, self.arrays)
         return network.eval()
+
+    @property
+    def number_slots(self) -> Ints:
+        return self.encoder.number_slots
 
     def predict_raw(self, table: Table) -> Floats:
         return self._run(self.network, table)

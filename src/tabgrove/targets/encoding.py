@@ -2,32 +2,46 @@
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.targets.samples import Sample
 
 _FOLDS = 10
 _PRIOR_ROWS = 10.0
 
 
-def level_means(codes: Ints, n_codes: int, targets: Floats, weight: Floats) -> Floats:
+def level_means(
+    codes: Ints, n_codes: int, targets: Floats, weight: Floats, prior_rows: float = _PRIOR_ROWS
+) -> Floats:
     """Return each level's mean target less the overall mean, shrunk if rare: [codes, targets]."""
     weighted = (targets - np.average(targets, axis=0, weights=weight)) * weight[:, None]
     sums = np.stack([np.bincount(codes, column, n_codes) for column in weighted.T], axis=1)
-    return sums / (np.bincount(codes, weight, n_codes)[:, None] + _PRIOR_ROWS)
+    return sums / (np.bincount(codes, weight, n_codes)[:, None] + prior_rows)
 
 
 def cross_fitted_means(
-    codes: Ints, n_codes: int, targets: Floats, sample: Sample, rng: np.random.Generator
+    codes: Ints,
+    n_codes: int,
+    targets: Floats,
+    sample: Sample,
+    rng: np.random.Generator,
+    prior_rows: float = _PRIOR_ROWS,
 ) -> Floats:
     """Return `level_means` for each row, from the other folds only: [rows, targets]."""
-    encoded, weight = np.zeros(targets.shape), sample.weight
     units = np.arange(len(codes)) if sample.group is None else sample.group
-    folds = rng.permutation(units.max() + 1)[units] % _FOLDS
-    for fold in range(_FOLDS):
-        own, rest = folds == fold, folds != fold
-        if own.any() and rest.any():
-            means = level_means(codes[rest], n_codes, targets[rest], weight[rest])
-            encoded[own] = means[codes[own]]
+    folds, weight = rng.permutation(units.max() + 1)[units] % _FOLDS, sample.weight
+    cells = np.unique(codes.astype(np.int64) * _FOLDS + folds, return_inverse=True)[1]
+
+    def in_other_folds(values: Floats) -> tuple[Array, Array]:
+        """For each row, the sums over its level and over all levels."""
+        of_level = np.bincount(codes, values, n_codes)[codes] - np.bincount(cells, values)[cells]
+        return of_level, values.sum(dtype=np.float64) - np.bincount(folds, values)[folds]
+
+    level_weight, all_weight = in_other_folds(weight)
+    encoded = np.empty(targets.shape)
+    for column, target in enumerate(targets.T):
+        level_sum, all_sum = in_other_folds(target * weight)
+        overall = all_sum / np.maximum(all_weight, 1e-9)
+        encoded[:, column] = (level_sum - level_weight * overall) / (level_weight + prior_rows)
     return encoded
 
 

@@ -5,6 +5,7 @@ A fit asks for them thousands of times, and NumPy's many small calls would hold 
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -26,12 +27,14 @@ def error_of_raw(task: Task, sample: Sample) -> Callable[[Floats], float]:
         return lambda raw: task.error(task.respond(raw), sample)
     kind, y = _KINDS[task.loss], np.array(sample.y.reshape(len(sample), -1), np.float64, order="C")
     weight = sample.weight / sample.weight.sum(dtype=np.float64)
+    scale = float(task.scale[0]) if isinstance(task, Regression) else 1.0
+    return partial(_error, kind, y, weight, scale)
 
-    def error(raw: Floats) -> float:
-        mean = _mean_loss(kind, np.array(raw, np.float64, order="C"), y, weight)
-        return float(task.scale[0]) * math.sqrt(mean) if isinstance(task, Regression) else mean
 
-    return error
+def _error(kind: int, y: Floats, weight: Floats, scale: float, raw: Floats) -> float:
+    """Not a closure, as a cluster would then be sent the kernel itself."""
+    mean = _mean_loss(kind, np.array(raw, np.float64, order="C"), y, weight)
+    return scale * math.sqrt(mean) if kind == _SQUARED_ERROR else mean
 
 
 @bare_kernel

@@ -1,5 +1,6 @@
 """Scoring held-out predictions with the task's own loss or one of scikit-learn's scorers."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, NoSkillWarning
+from tabgrove.storage.state import State
 from tabgrove.targets import metrics
 from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
+
+_LEAST_SKILL = 0.002  # the share by which a model must beat a constant
 
 
 def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
@@ -45,6 +49,21 @@ def held_out_score(task: Task, raw: Floats, sample: Sample) -> dict[str, Any]:
         name, value = names.get(task.loss, task.loss), task.error(task.respond(raw), sample)
         baseline = task.error(np.tile(task.baseline, (len(sample), 1)), sample)
     return {"metric": name, "value": value, "baseline": baseline, "rows": len(sample)}
+
+
+def warn_of_no_skill(score: State, *, was_timed: bool) -> None:
+    """Warn if what `held_out_score` found is no better than a constant."""
+    if not score or not score["baseline"] > 0:
+        return
+    gain = score["value"] / score["baseline"] - 1
+    if (gain if score["metric"] == "NDCG" else -gain) < _LEAST_SKILL:
+        warnings.warn(
+            f"The model is no better than a constant: on held-out rows its {score['metric']} is "
+            f"{score['value']:.4g}, against {score['baseline']:.4g}. Check that the target and the "
+            f"columns belong to the same rows, or add columns{' or time' if was_timed else ''}.",
+            NoSkillWarning,
+            stacklevel=4,
+        )
 
 
 def _with_scorer(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:

@@ -11,6 +11,7 @@ from tabgrove.errors import InputError
 Split = tuple[Ints, Ints]  # training rows, held-out rows
 
 SINGLE_BAG_FRACTION = 0.15
+_GROUPS_PER_STRATUM = 10
 
 
 class Splitter(Protocol):
@@ -37,16 +38,20 @@ def random_splits(
     Strata are spread evenly round the circle, and a group sits at one point. A stratum's last
     rows are never held out, as no model could then predict its class.
     """
+    if groups is not None and strata is not None and not _are_within(groups, strata):
+        strata = None
     if groups is None:
         places = _spread(np.zeros(n_rows, int) if strata is None else strata, rng)
     else:
-        places = _place_groups(groups, rng)
+        places = np.empty(n_rows)
+        for rows in [np.arange(n_rows)] if strata is None else _rows_by_number(strata):
+            places[rows] = _place_groups(np.unique(groups[rows], return_inverse=True)[1], rng)
     splits: list[Split] = []
     for bag in range(n_bags):
         held_out = (places - bag / n_bags) % 1 < fraction
         if groups is not None and held_out.all() == held_out.any():  # too few or uneven groups
             held_out = groups == np.unique(groups)[bag % len(np.unique(groups))]
-        if strata is not None and groups is None:
+        if strata is not None:
             held_out &= np.bincount(strata, ~held_out)[strata] > 0
         if held_out.all():
             held_out[:] = False
@@ -98,6 +103,17 @@ def _spread(strata: Ints, rng: np.random.Generator) -> Floats:
     rank = np.empty(len(strata))
     rank[order] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return np.asarray((rank + rng.uniform(0.01, 0.99, len(sizes))[strata]) / sizes[strata])
+
+
+def _are_within(groups: Ints, strata: Ints) -> bool:
+    """Tell whether each group lies in one stratum, and they are enough to be spread by it."""
+    n_pairs, n_groups = len(np.unique(groups * (strata.max() + 1) + strata)), len(np.unique(groups))
+    return n_pairs == n_groups >= _GROUPS_PER_STRATUM * len(np.unique(strata))
+
+
+def _rows_by_number(numbers: Ints) -> list[Ints]:
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
 
 
 def _place_groups(groups: Ints, rng: np.random.Generator) -> Floats:

@@ -11,11 +11,12 @@ from tabgrove.arrays import Ints
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
-from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows
+from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows, ready_to_train, with_copies
 from tabgrove.fitting.training import begin, train
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
+from tabgrove.runtime.clock import Deadline
 from tabgrove.table.columns import Column
 from tabgrove.table.frames import Frame, to_pandas
 from tabgrove.targets.samples import Sample
@@ -41,7 +42,7 @@ class Folds:
         if isinstance(given.X, FileTable):
             raise InputError("Cross-validation needs the table in memory. Give a sample of it.")
         given = replace(given, groups=given.query) if given.groups is None else given
-        whole = read_rows(given, family_of(model), options_of(model))
+        whole = with_copies(read_rows(given, family_of(model), options_of(model)))
         rows = whole.everything
         if not isinstance(cv, int | np.integer):
             chosen = splitter_splits(cv, rows.y, rows.group, rows.rows)
@@ -50,7 +51,7 @@ class Folds:
         else:
             rng, strata = np.random.default_rng(seed), whole.task.strata(rows.y)
             chosen = random_splits(
-                len(rows), int(cv), 1 / cv, strata=strata, groups=rows.group, rng=rng
+                len(rows), int(cv), 1 / cv, strata=strata, groups=whole.grouped.group, rng=rng
             )
         if not all(len(held_out) for _, held_out in chosen):
             raise InputError(f"These rows or groups are too few for cv={cv!r}. Use fewer folds.")
@@ -66,6 +67,7 @@ class Folds:
             columns = list(map(_read_alike, schema.columns, self.whole.schema.columns))
             classes = self.whole.task if isinstance(self.whole.task, Classification) else None
             rows = read_rows(kept, family, options, replace(schema, columns=columns), classes)
+            rows = ready_to_train(rows, kept.X, family, Deadline(), is_new=True)
             return rows, read_rows(held_out, family, options, rows.schema, rows.task).everything
 
     def _arguments(self, frame: Frame, index: Ints) -> RowArguments:

@@ -1,0 +1,65 @@
+"""Generated tables of five ordinary shapes, each with the simple model that suits it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from protocol import Problem
+from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+Shape = tuple[Problem, BaseEstimator]
+
+
+def repeated_rows(rng: np.random.Generator) -> Shape:
+    X = rng.normal(size=(3300, 10))
+    y = X[:, 0] + 1.5 * rng.normal(size=len(X)) > 0
+    rows = np.r_[np.arange(300).repeat(3), 300 : len(X)]
+    return _split("binary", X[rows], y[rows], 900), LogisticRegression()
+
+
+def wide(rng: np.random.Generator) -> Shape:
+    X = rng.standard_normal((1500, 20_000), np.float32)
+    y = X[:, :5].sum(axis=1) + 0.5 * rng.normal(size=len(X)) > 0
+    return _split("binary", X, y, 500), make_pipeline(SelectKBest(k=10), LogisticRegression())
+
+
+def linear(rng: np.random.Generator) -> Shape:
+    X = rng.normal(size=(3300, 30))
+    y = X @ rng.normal(size=30) + 0.5 * rng.normal(size=len(X))
+    return _split("regression", X, y, 300), LinearRegression()
+
+
+def trend(rng: np.random.Generator) -> Shape:
+    X = pd.DataFrame({"day": pd.date_range("2019", periods=1800), "price": rng.normal(size=1800)})
+    y = X.index / 100 - 2 * X["price"] + rng.normal(size=len(X))
+    as_days = FunctionTransformer(lambda X: X.assign(day=(X["day"] - pd.Timestamp("2019")).dt.days))
+    return _split("regression", X, y, 1400), make_pipeline(as_days, LinearRegression())
+
+
+def text(rng: np.random.Generator) -> Shape:
+    """Each of 3,000 words has a mood, and they are as unevenly common as real ones."""
+    words = np.array(["".join(rng.choice(list("aeioubdklmnprst"), 6)) for _ in range(3000)])
+    shares = 1 / np.arange(10, 10 + len(words))
+    drawn = rng.choice(len(words), (9000, 25), p=shares / shares.sum())
+    y = rng.normal(size=len(words))[drawn].sum(axis=1) + rng.logistic(size=len(drawn))
+    X = pd.DataFrame({"review": [" ".join(each) for each in words[drawn]]})
+    tuned = GridSearchCV(LogisticRegression(), {"C": [1, 3, 10, 30]}, scoring="neg_log_loss")
+    simple = make_pipeline(make_column_transformer((TfidfVectorizer(), "review")), tuned)
+    return _split("binary", X, y > np.median(y), 5000), simple
+
+
+def _split(task: str, X: Any, y: Any, n_train: int) -> Problem:
+    X, y = pd.DataFrame(X).rename(columns=str), pd.Series(np.asarray(y))
+    return Problem("", task, [], X[:n_train], y[:n_train], X[n_train:], y[n_train:])
+
+
+SHAPES = {
+    each.__name__.replace("_", "-"): each for each in (repeated_rows, wide, linear, trend, text)
+}

@@ -1,0 +1,104 @@
+"""Which folds the blend keeps, and the members' weights on the rows that those held out."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats
+from tabgrove.auto.blend import Blend
+from tabgrove.auto.entries import Entry
+from tabgrove.auto.selection import greedy_weights, handicap_of
+from tabgrove.fitting import bagging
+from tabgrove.fitting.family import FitPlan
+from tabgrove.fitting.jobs import BagJob
+from tabgrove.model.calibration import fit_temperature
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.scoring import make_score
+from tabgrove.targets.tasks import Classification
+
+_MOST_JUDGED_CELLS = 60_000  # a handful of weights needs no more
+_WORTH_FEWER_FOLDS = 0.02  # the share of the score that makes up for fewer bags
+
+
+class Scales:
+    """Judges the members of one fit by their held-out outputs."""
+
+    def __init__(
+        self, plan: FitPlan[Blend], scoring: str | Callable[..., float] | None, calibrate: bool
+    ) -> None:
+        self._plan, self._task, self._scoring = plan, plan.pilot.task, scoring
+        self._calibrates = calibrate and isinstance(self._task, Classification)
+        most_judged = max(4000, _MOST_JUDGED_CELLS // self._task.n_outputs)
+        self._judged = _held_out_rows(plan.jobs).thinned(most_judged)
+
+    def judge(self, entry: Entry) -> None:
+        """Give a trained member its temperature, outputs and score."""
+        bags, judged = list(entry.bags.values()), self._judged
+        raw = bagging.out_of_fold(bags, len(judged.table), self._task.n_outputs)[judged.rows]
+        if not (known := ~np.isnan(raw[:, 0])).any():
+            return
+        if self._calibrates:
+            entry.temperature = fit_temperature(self._task, raw[known], judged.take(known))
+        if self._plan.validated:  # or only a forest would have held-out outputs to be weighed by
+            entry.raw = raw / entry.temperature
+            entry.score = self._score_on(known)(entry.raw[known])
+
+    def weigh(self, trained: Sequence[Entry]) -> list[int]:
+        """Set the members' weights, and return the folds that the blend is to have.
+
+        Those are the most folds that any member finished, unless one with fewer is far better.
+        """
+        options = sorted({tuple(sorted(each.bags)) for each in trained}, key=lambda f: (-len(f), f))
+        folds, weights = options[0], self._weights(trained, options[0])
+        for fewer in (option for option in options[1:] if set(option) < set(folds)):
+            others = self._weights(trained, fewer)
+            before, after = (self._score_of(trained, each, fewer) for each in (weights, others))
+            if after > before + _WORTH_FEWER_FOLDS * abs(before):
+                folds, weights = fewer, others
+        for entry, weight in zip(trained, weights, strict=True):
+            entry.weight = float(weight)
+            entry.status = "trained" if entry.bags.keys() >= set(folds) else "out of time"
+        return list(folds)
+
+    def _weights(self, trained: Sequence[Entry], folds: Sequence[int]) -> Floats:
+        """Weigh those that have all these folds: alike, if no row was held out."""
+        weights = np.array([entry.bags.keys() >= set(folds) for entry in trained], float)
+        able, rows = (
+            [each for each, w in zip(trained, weights, strict=True) if w],
+            self._rows_of(folds),
+        )
+        if rows.any():
+            outputs = [entry.raw[rows] for entry in able if entry.raw is not None]
+            score = self._score_on(rows)
+            # A log loss counts in nats as it is, and an error's logarithm does so.
+            is_log_loss = self._task.kind == "classification" and self._scoring is None
+            size = 1.0 if is_log_loss else abs(np.nan_to_num(max(map(score, outputs))))
+            stops = np.array([len(folds) * entry.stops_early for entry in able])
+            handicap = handicap_of(stops, size / np.count_nonzero(rows))
+            weights[weights > 0] = greedy_weights(outputs, score, handicap)
+        return weights / weights.sum()
+
+    def _score_of(self, trained: Sequence[Entry], weights: Floats, folds: Sequence[int]) -> float:
+        if not (rows := self._rows_of(folds)).any():
+            return np.nan
+        pairs = zip(trained, weights, strict=True)
+        outputs = [w * entry.raw[rows] for entry, w in pairs if w and entry.raw is not None]
+        return self._score_on(rows)(np.sum(outputs, axis=0))
+
+    def _rows_of(self, folds: Sequence[int]) -> Array:
+        """Mark the judged rows that those folds held out."""
+        parts = [valid.rows for fold in folds if (valid := self._plan.jobs[fold].valid) is not None]
+        return np.isin(self._judged.rows, np.concatenate([[-1], *parts]))
+
+    def _score_on(self, rows: Array) -> Callable[[Floats], float]:
+        return make_score(self._scoring, self._task, self._judged.take(rows))
+
+
+def _held_out_rows(jobs: list[BagJob[Blend]]) -> Sample:
+    """Return each held-out row once, or the training rows if none was held out."""
+    parts = [job.valid for job in jobs if job.valid is not None] or [jobs[0].train]
+    rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
+    y, weight = (
+        np.concatenate([getattr(p, name) for p in parts])[first] for name in ("y", "weight")
+    )
+    return Sample(parts[0].table, rows, y, weight)

@@ -1,0 +1,81 @@
+"""Rows that are copies of each other. Held out apart, each would give the other's target away."""
+
+import numpy as np
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.runtime.kernels import kernel
+from tabgrove.table.table import SparseTable
+from tabgrove.targets.samples import Sample
+
+_MOST_CHANCE_MATCHES = 0.05  # that a row can expect, if it is to count as a copy
+_MOST_DISAGREEMENT = 0.5  # between copies' targets, over that between any two rows
+_FEWEST_COPIES = 0.005  # of the rows
+_MOST_COLUMNS_WEIGHED = 64
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def find_copies(everything: Sample) -> Ints | None:
+    """Number the rows so that copies share a number. Return None if there are hardly any.
+
+    Equal rows are no copies if their cells are common enough to meet by chance, or if their targets
+    differ as those of strangers do. New rows will repeat such rows too, so held-out ones should.
+    """
+    sample = everything.weighted_rows()
+    _, first, numbers, sizes = np.unique(
+        _row_hashes(sample), return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(sample) - len(first) <= _FEWEST_COPIES * len(sample):
+        return None
+    is_unlikely = np.log(len(sample)) + _log_chances(sample, first) < np.log(_MOST_CHANCE_MATCHES)
+    is_copied = (is_unlikely & (sizes > 1))[numbers]
+    later = np.flatnonzero(is_copied & (first[numbers] != np.arange(len(sample))))
+    if len(later) <= _FEWEST_COPIES * len(sample):
+        return None
+    strangers = np.random.default_rng(0).integers(len(sample), size=(2, 20_000))
+    by_chance = _disagreement(sample.y[strangers[0]], sample.y[strangers[1]])
+    if (
+        _disagreement(sample.y[later], sample.y[first[numbers[later]]])
+        > _MOST_DISAGREEMENT * by_chance
+    ):
+        return None
+    copies = np.zeros(len(everything), np.int64)
+    own = np.where(is_copied, first[numbers], np.arange(len(sample)))
+    copies[everything.weight > 0] = np.unique(own, return_inverse=True)[1]
+    return copies
+
+
+def _row_hashes(sample: Sample) -> Array:
+    table, hashes = sample.table, np.zeros(len(sample.table), np.uint64)
+    if table.layout.sparse:
+        return (table.numbers @ np.random.default_rng(0).random(table.layout.n_columns))[
+            sample.rows
+        ]
+    for cells in (np.asarray(table.numbers).view(np.int32), np.asarray(table.codes)):
+        _mix_in(cells, hashes)
+    return hashes[sample.rows]
+
+
+def _log_chances(sample: Sample, rows: Ints) -> Floats:
+    """Return the log chance that a row has the cells of each of these, were cells independent."""
+    table, total = sample.table, np.zeros(len(rows))
+    if isinstance(table, SparseTable):
+        return -3.0 * np.diff(table.numbers.indptr)[sample.rows[rows]]
+    firsts = np.unique(table.layout.number_sources, return_index=True)[1]  # one part of each date
+    columns = [table.numbers[:, slot] for slot in firsts] + list(table.codes.T)
+    for cells in columns[:: 1 + len(columns) // _MOST_COLUMNS_WEIGHED]:
+        _, index, counts = np.unique(cells[sample.rows], return_inverse=True, return_counts=True)
+        total += np.log(counts[index[rows]] / len(sample))
+    return total
+
+
+def _disagreement(some: Array, others: Array) -> float:
+    return float(np.mean(some != others if some.ndim == 1 else np.abs(some - others)))
+
+
+@kernel
+def _mix_in(cells: Ints, hashes: Array) -> None:
+    for row in range(len(cells)):
+        for cell in cells[row]:
+            hashes[row] = (
+                hashes[row] ^ hashes[row] >> np.uint64(29) ^ np.uint64(cell)
+            ) * _MULTIPLIER

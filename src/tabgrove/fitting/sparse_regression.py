@@ -1,0 +1,94 @@
+"""Ridge or logistic regression on sparse rows of length 1, once for each fold that is left out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit
+
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.runtime.kernels import kernel
+from tabgrove.runtime.threads import map_tasks
+
+FOLDS = 10
+_SWEEPS, _INNER_STEPS = 6, 16
+_RIDGE_PENALTIES, _LOGISTIC_PENALTIES = (0.3, 1.0, 3.0, 10.0), (0.03, 0.1, 0.3, 1.0)
+_TRIAL_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class FoldedRegression:
+    """Each target has a model of its own. Its outputs are relative to the target's mean."""
+
+    x: sparse.csr_array
+    y: Floats  # [rows, targets]; 0 or 1 if `is_logistic`
+    weight: Floats
+    folds: Ints
+    is_logistic: bool
+
+    def best_penalty(self) -> tuple[float, float]:
+        """Return the lowest squared error on a few of the folds, and the penalty that has it."""
+        is_held_out = self.folds < _TRIAL_FOLDS
+
+        def error_with(penalty: float) -> tuple[float, float]:
+            raw = self._fit_without(is_held_out, penalty)[1] + self._constants()
+            errors = (expit(raw) if self.is_logistic else raw) - self.y[is_held_out]
+            return float(np.einsum("r,ro,ro->", self.weight[is_held_out], errors, errors)), penalty
+
+        return min(
+            map_tasks(error_with, _LOGISTIC_PENALTIES if self.is_logistic else _RIDGE_PENALTIES)
+        )
+
+    def fit(self, penalty: float) -> tuple[Floats, Floats]:
+        """Return the folds' mean weights, and each row's outputs from the fold that left it out."""
+        fits = map_tasks(lambda fold: self._fit_without(self.folds == fold, penalty), range(FOLDS))
+        held_out = np.empty(self.y.shape, np.float32)
+        for fold, (_, outputs) in enumerate(fits):
+            held_out[self.folds == fold] = outputs
+        return np.ascontiguousarray(np.mean([weights for weights, _ in fits], axis=0)), held_out
+
+    def _constants(self) -> Floats:
+        means = np.average(self.y, axis=0, weights=self.weight)
+        return logit(means.clip(1e-4, 1 - 1e-4)) if self.is_logistic else means
+
+    def _fit_without(self, is_held_out: Array, penalty: float) -> tuple[Floats, Floats]:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_held_out))
+        x, pulls = (self.x.data, self.x.indices, self.x.indptr), self.weight / np.float64(penalty)
+        weights = np.zeros((self.y.shape[1], self.x.shape[1]), np.float32)
+        for own, y, constant in zip(weights, self.y.T, self._constants(), strict=True):
+            _descend(*x, rows, np.array(y, np.float64), constant, pulls, self.is_logistic, own)
+        return weights.T, self.x[is_held_out] @ weights.T
+
+
+@kernel
+def _descend(
+    values: Floats,
+    indices: Ints,
+    ends: Ints,
+    rows: Ints,
+    y: Floats,
+    constant: float,
+    pulls: Floats,  # each row's weight over the penalty
+    is_logistic: bool,
+    weights: Floats,
+) -> None:
+    """Coordinate ascent on the dual (Shalev-Shwartz and Zhang, 2013).
+
+    A row's dual is its pull times its error, once that dual itself has moved its output.
+    """
+    duals = np.zeros(len(y))
+    for _ in range(_SWEEPS):
+        for row in rows:
+            entries, found = range(np.uint32(ends[row]), np.uint32(ends[row + 1])), np.float32(0)
+            for entry in entries:
+                found += values[entry] * weights[np.uint32(indices[entry])]
+            others, dual, pull = constant + found - duals[row], duals[row], pulls[row]
+            for _ in range(_INNER_STEPS if is_logistic else 0):  # with the steepest slope, 1 / 4
+                chance = 1 / (1 + math.exp(-others - dual))
+                dual -= (dual - pull * (y[row] - chance)) / (1 + pull / 4)
+            if not is_logistic:
+                dual = pull * (y[row] - others) / (1 + pull)
+            step, duals[row] = np.float32(dual - duals[row]), dual
+            for entry in entries:
+                weights[np.uint32(indices[entry])] += step * values[entry]

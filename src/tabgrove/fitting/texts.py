@@ -1,0 +1,114 @@
+"""A linear model on each text column's n-grams, whose scores every family gets as numbers.
+
+A training row's scores come from models that never saw it, or a family would trust them too much.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tabgrove.arrays import Floats
+from tabgrove.fitting.sparse_regression import FOLDS, FoldedRegression
+from tabgrove.table.frames import Frame
+from tabgrove.table.ngrams import rarities_of
+from tabgrove.table.schema import Schema
+from tabgrove.table.table import Table
+from tabgrove.table.text import (
+    FOR_SCORES,
+    TextColumn,
+    TextScorer,
+    Vocabulary,
+    ngrams_for_scores,
+    numbers_of,
+    texts_of,
+)
+from tabgrove.targets.encoding import main_targets, target_columns
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Task
+
+_MOST_SCORES, _MOST_NGRAMS, _MOST_WEIGHTS = 16, 150_000, 600_000
+_WORD_EMPHASIS = 2.5  # or the far more numerous character n-grams would drown them
+_MOST_ENTRIES, _SECONDS_FOR_MOST = 16e6, 32  # of all text columns' vectors together
+_ENTRIES_PER_CHARACTER = {True: 3.5, False: 0.35}  # with character n-grams, and without
+
+
+def with_text_scores(
+    schema: Schema, frame: Frame, task: Task, sample: Sample, seconds: float, *, is_new: bool
+) -> tuple[Schema, Table]:
+    """Return the schema and table with scores. `seconds` is the time for the whole fit.
+
+    Unless the schema `is_new` it keeps its models. But these rows may be those that a model learned
+    from, if they are about as many, and so they are then scored afresh.
+    """
+    columns, numbers = list(schema.columns), sample.table.numbers
+    found = [(at, column) for at, column in enumerate(columns) if isinstance(column, TextColumn)]
+    time_share = 2.0 ** round(math.log2(min(1, seconds / _SECONDS_FOR_MOST)))  # alike on a retry
+    for at, column in reversed(found):  # so that new slots do not move those still to come
+        (texts, index), known = texts_of(frame.column(schema.locate(frame)[at])), column.scorer
+        if not is_new and (known is None or len(sample) < known.n_rows / 2):
+            continue
+        entries = _MOST_ENTRIES * time_share / len(found)
+        scorer, scores = _cross_fitted([texts[i] for i in index], task, sample, known, entries)
+        first = schema.slots[at] + column.axes.shape[1]
+        numbers = np.hstack(
+            [numbers[:, :first], scores, numbers[:, schema.slots[at] + column.width :]]
+        )
+        columns[at] = replace(column, scorer=known or scorer)
+    schema = replace(schema, columns=columns)
+    return schema, Table(numbers, sample.table.codes, schema.layout)
+
+
+def _cross_fitted(
+    texts: list[str | None],
+    task: Task,
+    everything: Sample,
+    like: TextScorer | None,
+    most_entries: float,
+) -> tuple[TextScorer, Floats]:
+    """Return the model for new rows, and the scores of all the table's rows."""
+    sample, rng = everything.weighted_rows(), np.random.default_rng(0)
+    chosen = like.targets if like else main_targets(sample, _MOST_SCORES)
+    size = sum(min(len(texts[row] or ""), FOR_SCORES.most_characters) for row in sample.rows) or 1
+    most_entries /= max(1, len(chosen) / 4)
+    with_characters = size * _ENTRIES_PER_CHARACTER[True] <= most_entries or size < 20 * len(sample)
+    share = most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters])
+    sample = sample.thinned(max(100, int(share * len(sample))))
+    own_texts = [texts[row] for row in sample.rows]
+    units = np.arange(len(sample)) if sample.group is None else sample.group
+    folds = rng.permutation(units.max() + 1)[units] % FOLDS
+    y, has_classes = target_columns(sample, chosen), task.kind == "classification"
+    trials = []
+    for vocabulary in (
+        _learn_vocabulary(own_texts, x, len(chosen)) for x in sorted({False, with_characters})
+    ):
+        model = FoldedRegression(
+            vocabulary.vectors(own_texts), y, sample.weight, folds, has_classes
+        )
+        trials.append((*model.best_penalty(), vocabulary, model))
+    _, penalty, vocabulary, model = min(trials, key=lambda trial: trial[0])
+    weights, held_out = model.fit(penalty)
+
+    scorer = TextScorer(vocabulary, weights, chosen, len(everything))
+    scores = np.empty((len(texts), len(chosen)), np.float32)
+    others = np.setdiff1d(np.arange(len(texts)), sample.rows)
+    scores[sample.rows], scores[others] = (
+        held_out,
+        numbers_of([texts[i] for i in others], scorer.score),
+    )
+    scores[[text is None for text in texts]] = np.nan
+    return scorer, scores
+
+
+def _learn_vocabulary(
+    texts: Sequence[str | None], with_characters: bool, n_scores: int
+) -> Vocabulary:
+    """Keep the commonest n-grams of those that occur in several texts."""
+    in_texts = ngrams_for_scores(with_characters).count_texts(texts)
+    buckets = np.flatnonzero(in_texts > 1)
+    most = min(_MOST_NGRAMS, _MOST_WEIGHTS // n_scores)
+    buckets = np.sort(buckets[np.argsort(-in_texts[buckets], kind="stable")[:most]])
+    rarities = rarities_of(in_texts[buckets], len(texts))
+    rarities[buckets >= 2**FOR_SCORES.bits] *= _WORD_EMPHASIS
+    return Vocabulary(with_characters, buckets.astype(np.int32), rarities)

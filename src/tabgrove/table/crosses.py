@@ -1,0 +1,66 @@
+"""Combinations of two or three categories, as categories of their own."""
+
+import math
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from tabgrove.arrays import Ints
+from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.table import Layout, Table
+
+_MOST_SLOTS = {2: 14, 3: 8}  # by the size of a combination; those with the most levels
+
+
+@dataclass(frozen=True)
+class Cross:
+    """A combination's key has its codes as digits. Its own code is 0 if it is not among `keys`."""
+
+    slots: Ints  # int64, of the codes
+    keys: Ints  # int64, rising
+
+    @classmethod
+    def learn(cls, slots: Ints, table: Table, rows: Ints, fewest_rows: int) -> tuple[Self, Ints]:
+        """Return the combinations that enough of those rows have, and the rows' codes."""
+        own = table.codes[rows[:, None], slots] @ place_values(slots, table.layout)
+        keys, index, counts = np.unique(own, return_inverse=True, return_counts=True)
+        is_kept = counts >= fewest_rows
+        return cls(slots, keys[is_kept]), np.where(is_kept, np.cumsum(is_kept), 0)[index]
+
+    @property
+    def n_codes(self) -> int:
+        return 1 + len(self.keys)
+
+    def codes(self, table: Table) -> Ints:
+        own = table.codes[:, self.slots] @ place_values(self.slots, table.layout)
+        if len(self.keys) == 0:
+            return np.zeros_like(own)
+        places = np.searchsorted(self.keys, own).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == own, 1 + places, 0)
+
+    def to_state(self) -> State:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: State, layout: Layout) -> Self:
+        cross = cls(checked(state["slots"], np.int64, None), checked(state["keys"], np.int64, None))
+        require_indices(cross.slots, len(layout.n_codes))
+        require(len(cross.slots) > 0 and (np.diff(cross.keys) > 0).all(), "a combination is wrong")
+        return cross
+
+
+def place_values(slots: Ints, layout: Layout) -> Ints:
+    return np.cumprod([1, *layout.n_codes[slots[:-1]]], dtype=np.int64)
+
+
+def slots_to_cross(layout: Layout, largest: int) -> list[Ints]:
+    """List the combinations of two up to `largest` categories that are worth a try."""
+    order = np.argsort(-layout.n_codes, kind="stable").astype(np.int64)
+    return [
+        np.array(slots)
+        for size in range(2, largest + 1)
+        for slots in combinations(order[: _MOST_SLOTS[size]], size)
+        if math.prod(layout.n_codes[list(slots)].tolist()) < 2**62
+    ]

@@ -1,0 +1,198 @@
+"""Ordinary shapes of table on which a simple model is hard to beat."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from exporting import assert_exports
+from helpers import AUTO, LINEAR, MEMBERS, QUICK
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import kstest
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss, r2_score, root_mean_squared_error
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+
+from tabgrove import (
+    AutoClassifier,
+    AutoRegressor,
+    DeepForestClassifier,
+    LinearClassifier,
+    LinearRegressor,
+    NODEClassifier,
+    NODERegressor,
+    NoSkillWarning,
+    load,
+)
+from tabgrove.fitting import bagging
+from tabgrove.fitting.options import FitOptions
+from tabgrove.fitting.rows import RowArguments, read_rows, with_copies
+from tabgrove.linear.family import LinearFamily
+from tabgrove.linear.settings import LinearSettings
+from tabgrove.targets.screening import chances_of_no_relation
+from tabgrove.targets.splits import random_splits
+
+WITH_LINEAR = AUTO | {"members": ["linear", *MEMBERS]}
+
+
+def rows_of(X, y):
+    return read_rows(RowArguments(X, y), LinearFamily(LinearSettings()), FitOptions())
+
+
+def test_a_linear_signal_is_learned_as_well_as_by_least_squares():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1300, 30))
+    y = x @ rng.normal(size=30) + 0.5 * rng.normal(size=1300)
+    ours, plain = (
+        root_mean_squared_error(y[300:], model.fit(x[:300], y[:300]).predict(x[300:]))
+        for model in (AutoRegressor(**WITH_LINEAR | {"n_bags": 4}), LinearRegression())
+    )
+    assert ours < 1.1 * plain
+
+
+@pytest.mark.parametrize("settings", [{}, {"time_column": "day"}])
+def test_a_trend_goes_on_although_trees_have_most_of_the_weight(settings, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"day": pd.date_range("2015", periods=2200), "a": rng.normal(size=2200)})
+    X["b"] = rng.normal(size=2200)
+    y = X.index / 200 + 3 * ((X["a"] > 0) == (X["b"] > 0))
+    trees = {"family": "deep-forest", "n_trees": 30, "max_levels": 1, "max_features": 1.0}
+    model = AutoRegressor(**AUTO | {"members": ["linear", trees]}, **settings).fit(
+        X[:1500], y[:1500]
+    )
+    model.save(tmp_path / "m")
+    assert model.leaderboard_["weight"]["linear"] < 0.6
+    errors = load(tmp_path / "m").predict(X[1500:]) - y[1500:]
+    assert abs(np.polyfit(X.index[1500:], errors, 1)[0]) < 0.2 / 200
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_bags": 1}])
+def test_copies_of_a_row_are_held_out_together(classifier, settings):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(150, 4)).repeat(3, axis=0), rng.integers(2, size=150).repeat(3)
+    found = classifier(**settings).fit(x, y).oof_predictions_
+    held_out = ~np.isnan(found[:, 0])
+    assert_allclose(found[::3], found[2::3], atol=1e-5)
+    assert log_loss(y[held_out], found[held_out]) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("n_values", "n_columns", "noise", "are_copies"),
+    [(2, 3, 0, False), (300, 1, 0, False), (10**6, 3, 0, True), (10**6, 3, 9, False)],
+)
+def test_rows_that_meet_by_chance_or_disagree_are_no_copies(n_values, n_columns, noise, are_copies):
+    rng = np.random.default_rng(0)
+    x = rng.integers(n_values, size=(300, n_columns)).repeat(2, axis=0) / n_values
+    copies = with_copies(rows_of(x, x[:, 0] + noise * rng.normal(size=600))).copies
+    assert (copies is not None) == are_copies
+    if are_copies:
+        assert_array_equal(copies, np.arange(300).repeat(2))
+
+
+def test_a_users_splitter_is_not_told_of_copies():
+    x = np.random.default_rng(0).normal(size=(50, 3)).repeat(2, axis=0)
+    with warnings.catch_warnings(action="error"):  # KFold warns of groups
+        assert LinearRegressor(**LINEAR, validation=KFold(2)).fit(x, x.sum(axis=1)).n_bags_ == 2
+
+
+@given(seed=st.integers(0, 99), n_bags=st.integers(2, 8))
+def test_copies_leave_every_class_in_every_training_fold(seed, n_bags):
+    rng = np.random.default_rng(seed)
+    groups = np.arange(60).repeat(rng.integers(1, 4, 60))
+    strata = np.r_[2, 3, 3, rng.integers(2, size=57)][groups]
+    for train, valid in random_splits(
+        len(groups), n_bags, 1 / n_bags, strata=strata, groups=groups, rng=rng
+    ):
+        assert set(strata[train]) == set(strata)
+        assert not set(groups[train]) & set(groups[valid])
+
+
+def test_unrelated_numbers_get_honest_p_values_and_a_bend_is_seen():
+    x = np.random.default_rng(0).normal(size=(500, 1000))
+    chances = chances_of_no_relation(rows_of(x, x[:, 0] + np.abs(x[:, 1]) * 2).everything)
+    assert chances[:2].max() < 1e-10
+    assert kstest(chances[2:], "uniform", alternative="greater").pvalue > 0.01  # none too small
+
+
+def test_every_family_finds_a_few_columns_among_thousands(regressor):
+    x = np.random.default_rng(0).standard_normal((500, 2000), np.float32)
+    y = x[:, 5] + x[:, 1500]
+    model = regressor(n_bags=1).fit(x[:400], y[:400])
+    assert model.score(x[400:], y[400:]) > 0.5
+    assert sorted(np.argsort(model.feature_importances_)[-2:]) == [5, 1500]
+
+
+def test_screening_does_not_see_the_held_out_rows():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((200, 5000), np.float32), rng.normal(size=200)
+    with pytest.warns(NoSkillWarning, match="no better than a constant: on held-out rows its RMSE"):
+        model = NODERegressor(**QUICK | {"max_epochs": 0}).fit(x, y)
+    assert r2_score(y, model.oof_predictions_) < 0.05
+
+
+def reviews(n_rows, seed=0):
+    """Each of many rare words has a mood, so that no few axes of the text can hold them."""
+    rng, own = np.random.default_rng(0), np.random.default_rng(seed)
+    words = np.array(["".join(rng.choice(list("abcdefghijklm"), 6)) for _ in range(600)])
+    drawn = own.integers(600, size=(n_rows, 10))
+    mood = rng.normal(size=600)[drawn].sum(axis=1) + own.logistic(size=n_rows)
+    return pd.DataFrame({"review": [" ".join(each) for each in words[drawn]]}), mood > 0
+
+
+def test_text_is_read_as_well_as_by_logistic_regression_on_its_words(tmp_path):
+    (X, y), (X_new, y_new) = reviews(2500), reviews(2000, seed=1)
+    peer = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)).fit(X["review"], y)
+    model = AutoClassifier(**WITH_LINEAR).fit(X, y)
+    model.save(tmp_path / "m")
+    loss = log_loss(y_new, load(tmp_path / "m").predict_proba(X_new))
+    assert loss < 1.15 * log_loss(y_new, peer.predict_proba(X_new["review"]))
+    assert log_loss(y, model.oof_predictions_) == pytest.approx(loss, rel=0.12)
+
+
+@pytest.mark.parametrize("kind", [NODEClassifier, DeepForestClassifier])
+def test_text_scores_leak_no_labels_even_into_a_warm_start(kind):
+    X, y = reviews(600)[0], np.random.default_rng(0).integers(2, size=600)
+    model = kind(n_trees=10, n_bags=2, warm_start=True, random_state=0, verbose=0)
+    for _ in range(2):
+        assert log_loss(y, model.fit(X, y).oof_predictions_) > 0.66
+
+
+def pairs_table(n_rows, seed=0):
+    rng, own = np.random.default_rng(0), np.random.default_rng(seed)
+    codes = own.integers(20, size=(n_rows, 3))
+    X = pd.DataFrame(codes, columns=list("abc")).map("level {}".format)
+    return X, rng.random((20, 20))[codes[:, 0], codes[:, 2]] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(NODEClassifier, QUICK), (LinearClassifier, LINEAR)]
+)
+def test_crosses_learn_a_pair_of_categories_and_survive_the_file_and_onnx(kind, settings, tmp_path):
+    (X, y), (X_new, y_new) = pairs_table(3000), pairs_table(500, seed=1)
+    plain, crossed = (kind(**settings, category_crosses=n).fit(X, y) for n in (0, 3))
+    assert plain.score(X_new, y_new) < 0.8 < 0.93 < crossed.score(X_new, y_new)
+    crossed.save(tmp_path / "m")
+    X_new.loc[:9, "a"] = "unseen"
+    assert_array_equal(load(tmp_path / "m").predict_proba(X_new), crossed.predict_proba(X_new))
+    assert_exports(crossed, tmp_path, X_new)
+    if kind is NODEClassifier:
+        assert "a and c (mean target" in crossed.tree_rules().questions["question"].sum()
+
+
+def test_a_member_with_some_folds_is_kept_before_one_that_learned_nothing(monkeypatch):
+    x, fit_bags = np.random.default_rng(0).normal(size=(300, 2)), bagging.fit_bags
+
+    def out_of_time_for_lines(fit_bag, family, jobs, shared):
+        return fit_bags(
+            fit_bag, family, jobs[: 2 if shared.monitor.member == "linear" else 4], shared
+        )
+
+    monkeypatch.setattr(bagging, "fit_bags", out_of_time_for_lines)
+    members = [{"family": "mlp", "max_epochs": 0}, "linear"]
+    model = AutoRegressor(**AUTO | {"members": members, "n_bags": 4}).fit(x, x[:, 0])
+    assert model.n_bags_ == 2
+    assert model.score(x, x[:, 0]) > 0.99
