@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Array, Floats
 from tabgrove.auto.blend import Blend, KeptMember, Part, Trending, refit, trend_of
 from tabgrove.auto.portfolio import Candidate
 from tabgrove.fitting import bagging
@@ -37,6 +37,10 @@ class Entry:
     @property
     def stops_early(self) -> bool:
         return any("epochs" in bag.model.effort for bag in self.bags.values())
+
+    def outputs_for(self, rows: Array) -> Floats:
+        assert self.raw is not None
+        return self.raw[rows]
 
     def as_kept(self) -> KeptMember:
         assert self.fitter is not None

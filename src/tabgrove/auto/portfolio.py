@@ -66,21 +66,25 @@ class Portfolio:
     def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
         """The order of the members is that of their use on the wide suite's training rows."""
         n_numbers, has_pairs = len(layout.number_sources), len(layout.n_codes) >= 2
-        crossed = Candidate("node", {"category_crosses": 3}, cost=1.3)
-        nodes = [Candidate("node"), *[crossed] * has_pairs]
+        # Categories with many levels need their crosses. Others get them from one later member.
+        crosses: list[dict[str, int]] = [{}, {"category_crosses": 3}][: 1 + has_pairs]
         if np.count_nonzero(layout.n_codes > _MANY_LEVELS) >= 2:
-            nodes.reverse()
-        linear = Candidate("linear", cost=1.5 if n_numbers > n_rows else 0.4)
-        first = [linear, nodes[0], Candidate("deep-forest", cost=0.7), Candidate("mlp", cost=1.3)]
+            crosses.reverse()
+        first = [
+            Candidate("linear", cost=3 if n_numbers > n_rows else 0.4),
+            Candidate("node", crosses[0]),
+            Candidate("deep-forest", cost=0.7),
+            Candidate("mlp", cost=1.3),
+        ]
         later = [
-            Candidate("node", {"depth": 3, "n_trees": 500}, cost=0.9),
+            Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, cost=0.9),
             Candidate("mlp", {"number_width": 0}),
             Candidate(
                 "deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.5
             ),
-            *nodes[1:],
+            *[Candidate("node", other) for other in crosses[1:]],
             *[Candidate("linear", {"category_crosses": 3})] * has_pairs,
-            Candidate("node", {"depth": 7, "n_trees": 200}, cost=1.5),
+            Candidate("node", {"depth": 7, "n_trees": 200, **crosses[0]}, cost=1.5),
             Candidate("mlp", {"number_width": 8, "n_layers": 2}),
             *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
             Candidate("tab-pet", cost=10),

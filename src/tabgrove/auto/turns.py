@@ -72,5 +72,6 @@ class Turns:
             return None
 
     def _most_promising(self) -> Candidate:
-        is_timed = self._resources.deadline.end < math.inf
-        return self._experience.most_promising(self._later) if is_timed else self._later[0]
+        deadline = self._resources.deadline
+        has_choice = deadline.end < math.inf and not deadline.is_over
+        return self._experience.most_promising(self._later) if has_choice else self._later[0]

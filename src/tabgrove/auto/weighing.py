@@ -16,7 +16,12 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import make_score
 from tabgrove.targets.tasks import Classification
 
-_MOST_JUDGED_CELLS = 60_000  # a handful of weights needs no more
+_FEWEST_JUDGED, _MOST_JUDGED, _MOST_JUDGED_CELLS = (
+    200,
+    60_000,
+    120_000,
+)  # a handful of weights needs no more
+_HOPELESS = 2  # times the best loss: such a member would only dilute the others
 _WORTH_FEWER_FOLDS = 0.02  # the share of the score that makes up for fewer bags
 
 
@@ -28,7 +33,9 @@ class Scales:
     ) -> None:
         self._plan, self._task, self._scoring = plan, plan.pilot.task, scoring
         self._calibrates = calibrate and isinstance(self._task, Classification)
-        most_judged = max(4000, _MOST_JUDGED_CELLS // self._task.n_outputs)
+        most_judged = max(
+            _FEWEST_JUDGED, min(_MOST_JUDGED, _MOST_JUDGED_CELLS // self._task.n_outputs)
+        )
         self._judged = _held_out_rows(plan.jobs).thinned(most_judged)
 
     def judge(self, entry: Entry) -> None:
@@ -63,26 +70,25 @@ class Scales:
     def _weights(self, trained: Sequence[Entry], folds: Sequence[int]) -> Floats:
         """Weigh those that have all these folds: alike, if no row was held out."""
         weights = np.array([entry.bags.keys() >= set(folds) for entry in trained], float)
-        able, rows = (
-            [each for each, w in zip(trained, weights, strict=True) if w],
-            self._rows_of(folds),
-        )
-        if rows.any():
-            outputs = [entry.raw[rows] for entry in able if entry.raw is not None]
+        if (rows := self._rows_of(folds)).any():
             score = self._score_on(rows)
-            # A log loss counts in nats as it is, and an error's logarithm does so.
-            is_log_loss = self._task.kind == "classification" and self._scoring is None
-            size = 1.0 if is_log_loss else abs(np.nan_to_num(max(map(score, outputs))))
-            stops = np.array([len(folds) * entry.stops_early for entry in able])
+            outputs = {i: trained[i].outputs_for(rows) for i in np.flatnonzero(weights).tolist()}
+            scores = {i: np.nan_to_num(score(raw)) for i, raw in outputs.items()}
+            best, is_loss = max(scores.values()), self._scoring is None
+            able = [i for i in outputs if not is_loss or scores[i] >= min(best, _HOPELESS * best)]
+            # A log loss is in nats per row. For other scores, a relative change is taken as such.
+            size = 1.0 if is_loss and self._task.kind == "classification" else abs(best)
+            stops = np.array([len(folds) * trained[i].stops_early for i in able])
             handicap = handicap_of(stops, size / np.count_nonzero(rows))
-            weights[weights > 0] = greedy_weights(outputs, score, handicap)
+            weights[:] = 0
+            weights[able] = greedy_weights([outputs[i] for i in able], score, handicap)
         return weights / weights.sum()
 
     def _score_of(self, trained: Sequence[Entry], weights: Floats, folds: Sequence[int]) -> float:
         if not (rows := self._rows_of(folds)).any():
             return np.nan
         pairs = zip(trained, weights, strict=True)
-        outputs = [w * entry.raw[rows] for entry, w in pairs if w and entry.raw is not None]
+        outputs = [weight * entry.outputs_for(rows) for entry, weight in pairs if weight]
         return self._score_on(rows)(np.sum(outputs, axis=0))
 
     def _rows_of(self, folds: Sequence[int]) -> Array:

@@ -25,6 +25,7 @@ from tabgrove.targets.scoring import flatten_single, held_out_score, make_score
 
 PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
 _ROWS_AT_ONCE = 100_000
+_SECONDS_PER_OUTPUT = 1e-7  # for the out-of-fold predictions and their score
 
 
 def begin(family: Family[Model], options: FitOptions) -> Deadline:
@@ -48,7 +49,9 @@ def train(
         threads = min(threads, family.most_threads() or threads)
     with thread_budget(threads), cluster.connected(options.cluster, threads):
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
-        kept_back = min(options.goal.seconds_to_finish, 0.1 * (options.time_limit or 0))
+        n_outputs = len(rows.everything) * rows.task.n_outputs
+        closing = options.goal.seconds_to_finish + _SECONDS_PER_OUTPUT * n_outputs
+        kept_back = min(closing, 0.1 * (options.time_limit or 0))
         jobs = _plan_jobs(rows, family, options, previous, seed, checkpoint)
         with monitoring(options.name, len(jobs), verbose=options.verbose) as monitor:
             resources = Resources(threads, deadline.earlier(kept_back), monitor, checkpoint)

@@ -104,18 +104,20 @@ class Basis:
             no_curves, code_slots=self.code_slots[:0], crosses=(), n_codes=self.n_codes[:0]
         )
 
-    def terms(self, table: Table) -> Terms:
+    def terms(self, table: Table, rows: Ints | None = None) -> Terms:
+        rows = np.arange(len(table)) if rows is None else rows
         n_entries = 2 * len(self.curved)
-        indices = np.empty((len(table), n_entries + len(self.n_codes)), np.uint32)
+        indices = np.empty((len(rows), n_entries + len(self.n_codes)), np.uint32)
         terms = Terms(
-            np.empty((len(table), 1 + len(self.slots)), np.float32),
+            np.empty((len(rows), 1 + len(self.slots)), np.float32),
             indices,
             np.ones(indices.shape, np.float32),
         )
         numbers = np.ascontiguousarray(table.numbers)
-        _slope_terms(numbers, self.slots, self.scales, self.anchors, self.limits, terms.dense)
-        _curve_terms(numbers, self.curved, self.knots, terms)
-        codes = [table.codes[:, self.code_slots], *(each.codes(table) for each in self.crosses)]
+        _slope_terms(numbers, rows, self.slots, self.scales, self.anchors, self.limits, terms.dense)
+        _curve_terms(numbers, rows, self.curved, self.knots, terms)
+        own = table.codes[rows]
+        codes = [own[:, self.code_slots], *(each.codes(own, table.layout) for each in self.crosses)]
         indices[:, n_entries:] = np.column_stack(codes) + self.level_starts
         return terms
 
@@ -161,23 +163,29 @@ def _summaries(numbers: Floats, rows: Ints, slots: Ints) -> Floats:
 
 @bare_kernel
 def _slope_terms(
-    numbers: Floats, slots: Ints, scales: Floats, anchors: Floats, limits: Floats, dense: Floats
+    numbers: Floats,
+    rows: Ints,
+    slots: Ints,
+    scales: Floats,
+    anchors: Floats,
+    limits: Floats,
+    dense: Floats,
 ) -> None:
-    for row in range(len(numbers)):
+    for row in range(len(rows)):
         dense[row, 0] = 1
         for i in range(len(slots)):
-            value = numbers[row, np.uint32(slots[i])]
+            value = numbers[rows[row], np.uint32(slots[i])]
             term = min(max(value, limits[0, i]), limits[1, i])
             term -= min(max(value, anchors[0, i]), anchors[1, i])
             dense[row, 1 + i] = np.float32(0) if np.isnan(value) else term * scales[i]
 
 
 @bare_kernel
-def _curve_terms(numbers: Floats, curved: Ints, knots: Floats, terms: Terms) -> None:
+def _curve_terms(numbers: Floats, rows: Ints, curved: Ints, knots: Floats, terms: Terms) -> None:
     """A number mixes the heights at the knots on either side. The curve is flat past its ends."""
-    for row in range(len(numbers)):
+    for row in range(len(rows)):
         for curve in range(len(curved)):
-            value, own, below = numbers[row, curved[curve]], knots[curve], 0
+            value, own, below = numbers[rows[row], curved[curve]], knots[curve], 0
             for knot in range(1, KNOTS - 1):
                 below += own[knot] < value
             gap = own[below + 1] - own[below]

@@ -10,7 +10,7 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.screening import chances_of_no_relation
 
 MOST_ENTERED = 256
-_MOST_CANDIDATES, _MOST_ROWS, _MOST_TARGETS = 2000, 3000, 8
+_MOST_CANDIDATES, _MOST_ROWS, _MOST_TARGETS = 1000, 3000, 8
 _N_PENALTIES, _FALL, _SWEEPS = 40, 0.88, 3
 
 
@@ -22,7 +22,7 @@ def entry_order(sample: Sample, slots: Ints) -> Ints:
     roots = np.sqrt(sample.weight / sample.weight.sum())
     y = target_columns(sample, main_targets(sample, _MOST_TARGETS))
     y = (y - np.average(y, axis=0, weights=sample.weight)).T * roots
-    x = basis.terms(sample.own_table()).dense[:, 1:].T * roots
+    x = basis.terms(sample.table, sample.rows).dense[:, 1:].T * roots
     lateness = _lateness(*(np.ascontiguousarray(each, np.float32) for each in (x, y)))
     entered = basis.slots[np.argsort(lateness, kind="stable")]
     return np.r_[entered, ranked[~np.isin(ranked, entered)]]

@@ -55,7 +55,11 @@ class Solver:
     def __init__(
         self, task: Task, sample: Sample, basis: Basis, start: Floats | None = None
     ) -> None:
-        self.basis, terms, objective = basis, basis.terms(sample.own_table()), Objective.of(task)
+        self.basis, terms, objective = (
+            basis,
+            basis.terms(sample.table, sample.rows),
+            Objective.of(task),
+        )
         rows, n_weights = Rows.of(terms.dense, sample), sum(basis.sizes.values())
         self._padded = np.zeros((n_weights, padded_outputs(task.n_outputs)), np.float32)
         self.weights = self._padded[:, : task.n_outputs]

@@ -25,7 +25,7 @@ _HOPELESS = 0.25  # a start that is this share behind is not worth tuning
 _TOLERANCE = 1e-4
 _ENOUGH_HELD_OUT, _MOST_WORK, _MOST_CELLS = 1500, 2e6, 5e7  # over all the trials
 _ROWS_PER_COLUMN = 20  # with fewer, some columns may be better left out
-_PATIENCE = 3
+_PATIENCE, _QUICK_COUNT = 3, 16  # so few numbers are tried however late it is
 
 
 def tune(recipe: Recipe, plan: FitPlan[LinearModel]) -> tuple[Penalties, int | None]:
@@ -39,7 +39,7 @@ def tune(recipe: Recipe, plan: FitPlan[LinearModel]) -> tuple[Penalties, int | N
         usual = dict.fromkeys(usual, float(settings.penalty))
     jobs = _trial_jobs(plan) if is_wide or settings.penalty == "auto" else []
     if not jobs or deadline.passed:
-        return usual, most
+        return usual, min(n_rows // _ROWS_PER_COLUMN + 1, n_numbers) if is_wide else most
     trials = _Trials(recipe, jobs, 1 if is_wide else most, deadline)
     options = list[tuple[float, Penalties, int | None]]()
     if is_wide:
@@ -65,9 +65,14 @@ class _Trials:
     ) -> None:
         self._recipe, self._deadline = recipe, deadline
         self._n_held_out = sum(len(job.valid or ()) for job in jobs)
-        self._trials = map_tasks(
-            lambda i: _Trial(recipe, jobs[i], most, deadline.branch(i)), range(len(jobs))
-        )
+        halfway = deadline.share(0.5)
+
+        def start(number: int) -> _Trial | None:
+            if number >= 2 and halfway.branch(f"start-{number}").passed:
+                return None
+            return _Trial(recipe, jobs[number], most, deadline.branch(number))
+
+        self._trials = list(filter(None, map_tasks(start, range(len(jobs)))))
 
     def best_count(self, penalties: Penalties) -> int:
         best, best_score, n_worse = 1, -math.inf, 0
@@ -77,7 +82,7 @@ class _Trials:
             score, n_worse = self._score(penalties), n_worse + 1
             if score > best_score:
                 best, best_score, n_worse = count, score, 0
-            if n_worse >= _PATIENCE or self._deadline.passed:
+            if n_worse >= _PATIENCE or (count >= _QUICK_COUNT and self._deadline.passed):
                 break
         return best
 
@@ -127,7 +132,7 @@ class _Trial:
         assert self._job.valid is not None
         basis = self._recipe.basis(self._sample, self._slots[:count], self._crosses)
         self.solver = Solver(self._job.task, self._sample, basis)
-        self._held_out = basis.terms(self._job.valid.own_table())
+        self._held_out = basis.terms(self._job.valid.table, self._job.valid.rows)
 
     def score(self, penalties: Penalties) -> float:
         self.solver.solve(penalties, _TOLERANCE, self._deadline)

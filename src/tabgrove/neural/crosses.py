@@ -44,7 +44,7 @@ class CrossInputs:
         return cls(cross, table, centres, spreads, targets)
 
     def transform(self, table: Table) -> Floats:
-        return self.table[self.cross.codes(table)]
+        return self.table[self.cross.codes(table.codes, table.layout)]
 
     def for_training(self, sample: Sample, rng: np.random.Generator) -> Floats:
         """Return the inputs of the rows that it was fitted on, none of which sees itself."""

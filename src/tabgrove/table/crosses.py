@@ -33,8 +33,8 @@ class Cross:
     def n_codes(self) -> int:
         return 1 + len(self.keys)
 
-    def codes(self, table: Table) -> Ints:
-        own = table.codes[:, self.slots] @ place_values(self.slots, table.layout)
+    def codes(self, of_categories: Ints, layout: Layout) -> Ints:
+        own = of_categories[:, self.slots] @ place_values(self.slots, layout)
         if len(self.keys) == 0:
             return np.zeros_like(own)
         places = np.searchsorted(self.keys, own).clip(max=len(self.keys) - 1)

@@ -13,6 +13,8 @@ from scipy import sparse
 from tabgrove.arrays import Array, Ints
 from tabgrove.errors import CellTypeError, InputError
 
+_MANY_COLUMNS = 1000
+_ALL_FLOATS = ({np.dtype(np.float32)}, {np.dtype(np.float64)})
 _FEW_ROWS = 16  # up to here, one conversion of a whole frame beats one per column
 _CONTAINERS = (list, tuple, dict, set, np.ndarray, complex)
 
@@ -174,6 +176,8 @@ def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
     if not keep_dtypes and len(frame) <= _FEW_ROWS:
         return _from_matrix(frame.to_numpy(dtype=object), names)
     notations = frame.attrs.get("tabgrove", {}).get("notations", {})
+    if frame.shape[1] > _MANY_COLUMNS and set(frame.dtypes) in _ALL_FLOATS:  # iloc is slow
+        return replace(_from_matrix(frame.to_numpy(), names), notations=notations)
     return Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i], None, notations)
 
 

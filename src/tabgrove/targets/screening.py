@@ -16,7 +16,7 @@ _WIDE = 200
 _FEWEST_KEPT, _MOST_KEPT = 32, 1000
 _FALSE_DISCOVERIES = 0.5  # generous, as a column may matter more together with others
 _MOST_TARGETS, _MOST_CELLS = 10, 2e7
-_N_BINS = 5  # four by the value, and one for a missing one
+_CUTS = (0.67, 0.0, -0.67, -np.inf)  # between four bins by the value, and one for a missing one
 
 
 def screened_slots(sample: Sample, most: MostColumns) -> Ints:
@@ -39,45 +39,53 @@ def chances_of_no_relation(sample: Sample) -> Floats:
     y = y - np.average(y, axis=0, weights=sample.weight)
     y *= sample.weight[:, None]
     y /= np.maximum(np.sqrt((y**2).mean(axis=0)), 1e-30)
-    of_slope, of_bins, n_bins = _statistics(np.asarray(sample.table.numbers), sample.rows, y)
+    numbers, y = np.asarray(sample.table.numbers), np.array(y, np.float32, order="C")
+    n_known, means, spreads = _moments(numbers, sample.rows)
+    sums = _sums(numbers, sample.rows, means, spreads, np.c_[np.ones(len(y), np.float32), y])
+    of_slope = (sums[1:, 0].astype(np.float64) ** 2).sum(axis=0) / np.maximum(n_known, 1)
+    totals = np.r_[len(y), y.sum(axis=0)][:, None, None]
+    bins = np.diff(
+        sums[:, 1:], axis=1, prepend=0, append=np.broadcast_to(totals, sums[:, :1].shape)
+    )
+    of_bins = ((bins[1:] ** 2).sum(axis=0) / np.maximum(bins[0], 1)).sum(axis=0)
+    n_bins = np.count_nonzero(bins[0], axis=0)
     freedom = y.shape[1] * np.maximum(n_bins - 1, 1)
     chances = 2 * np.minimum(chdtrc(y.shape[1], of_slope), chdtrc(freedom, of_bins))
     return np.asarray(chances - 1e-300 * of_bins)  # which ranks those that round to zero
 
 
 @kernel
-def _statistics(numbers: Floats, rows: Ints, y: Floats) -> tuple[Floats, Floats, Ints]:
-    """Both are chi-squared if a slot is unrelated to `y`, which is standardised."""
-    n_slots, n_targets = numbers.shape[1], y.shape[1]
-    n_known, means, spreads = np.zeros(n_slots), np.zeros(n_slots), np.zeros(n_slots)
+def _moments(numbers: Floats, rows: Ints) -> tuple[Floats, Floats, Floats]:
+    """Return each slot's count of known values, their mean and their standard deviation."""
+    n_known, sums, squares = np.zeros((3, numbers.shape[1]))
     for row in rows:
-        for slot in range(n_slots):
-            value = numbers[row, slot]
-            if not np.isnan(value):
-                n_known[slot] += 1
-                step = value - means[slot]
-                means[slot] += step / n_known[slot]
-                spreads[slot] += step * (value - means[slot])
-    for slot in range(n_slots):
-        spreads[slot] = max(np.sqrt(spreads[slot] / max(n_known[slot], 1)), 1e-30)
+        own = numbers[row]
+        for slot in range(len(own)):
+            value = 0.0 if np.isnan(own[slot]) else np.float64(own[slot])
+            n_known[slot] += not np.isnan(own[slot])
+            sums[slot] += value
+            squares[slot] += value * value
+    for slot in range(len(sums)):
+        sums[slot] /= max(n_known[slot], 1)
+        variance = squares[slot] / max(n_known[slot], 1) - sums[slot] ** 2
+        squares[slot] = np.sqrt(max(variance, 1e-12 * sums[slot] ** 2, 1e-60))  # above rounding
+    return n_known, sums, squares
 
-    counts, sums = np.zeros((n_slots, _N_BINS)), np.zeros((n_slots, _N_BINS, n_targets))
-    products = np.zeros((n_slots, n_targets))
+
+@kernel
+def _sums(numbers: Floats, rows: Ints, means: Floats, spreads: Floats, y: Floats) -> Floats:
+    """Return [targets, 5, slots]: the sums of y times z, and of y where z is over each cut."""
+    sums, z = np.zeros((y.shape[1], 5, len(means)), np.float32), np.empty(len(means), np.float32)
     for i in range(len(rows)):
-        for slot in range(n_slots):
-            z = (numbers[rows[i], slot] - means[slot]) / spreads[slot]
-            place = _N_BINS - 1 if np.isnan(z) else (z > -0.67) + (z > 0) + (z > 0.67)
-            counts[slot, place] += 1
-            for target in range(n_targets):
-                sums[slot, place, target] += y[i, target]
-                products[slot, target] += 0 if np.isnan(z) else z * y[i, target]
-
-    of_slope, of_bins, n_bins = np.zeros(n_slots), np.zeros(n_slots), np.zeros(n_slots, np.int64)
-    for slot in range(n_slots):
-        for target in range(n_targets):
-            of_slope[slot] += products[slot, target] ** 2 / max(n_known[slot], 1)
-        for place in range(_N_BINS):
-            n_bins[slot] += counts[slot, place] > 0
-            for target in range(n_targets):
-                of_bins[slot] += sums[slot, place, target] ** 2 / max(counts[slot, place], 1)
-    return of_slope, of_bins, n_bins
+        own = numbers[rows[i]]
+        for slot in range(len(z)):
+            z[slot] = (own[slot] - means[slot]) / spreads[slot]
+        for target in range(y.shape[1]):
+            value, products = y[i, target], sums[target, 0]
+            for slot in range(len(z)):
+                products[slot] += np.float32(0) if np.isnan(z[slot]) else z[slot] * value
+            for number, cut in enumerate(_CUTS):
+                over = sums[target, 1 + number]
+                for slot in range(len(z)):
+                    over[slot] += value if z[slot] > np.float32(cut) else np.float32(0)
+    return sums
