@@ -42,6 +42,7 @@ nav:
       - tabnet.md
       - tab-pet.md
       - mlp.md
+      - linear.md
       - from-pytorch-tabnet.md
   - Look-up:
       - reference.md

@@ -3,7 +3,6 @@
 Only a table's training rows are used. Some of them are fitted, and the others stand for new rows.
 """
 
-import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,14 +37,13 @@ MEMBERS: dict[str, dict[str, Any]] = {
 
 def record(options: Options) -> Iterator[Row]:
     """Store each candidate's out-of-fold and new outputs under --records, unless they are there."""
-    wanted = os.environ.get("MEMBERS", "").split() or [*MEMBERS, *TRIALS]
     for problem in map(_cut_down, replace(options, dev=True).problems(table_names(options.data))):
         (folder := options.records / problem.name).mkdir(parents=True, exist_ok=True)
         y = pd.concat([problem.y_train, problem.y_test])
         y = np.unique(y, return_inverse=True)[1] if problem.has_classes else y.to_numpy(float)
         np.savez(folder / "y", held_out=y[: len(problem.y_train)], new=y[len(problem.y_train) :])
         row: Row = {"table": problem.name}
-        for name in wanted:
+        for name in [*MEMBERS, *TRIALS]:
             if not (path := folder / f"{name}.npz").exists() and _applies(name, problem):
                 with warnings.catch_warnings(action="ignore"):
                     found = TRIALS.get(name, _member)(options, problem, name)

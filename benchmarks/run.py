@@ -12,6 +12,7 @@ import core_studies
 import forest_studies
 import large_studies
 import member_records
+import member_weighing
 import node_studies
 import product_studies
 import suite
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "wide": wide_suite.against_peers,
     "shapes": wide_suite.against_simple_models,
     "members-record": member_records.record,
+    "members-weigh": member_weighing.weigh,
     "reading": product_studies.reading,
     "explaining": product_studies.explaining,
     "faithfulness": product_studies.faithfulness,

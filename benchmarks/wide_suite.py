@@ -72,11 +72,13 @@ def _fitted_blend(options: Options, problem: Problem) -> tuple[AnyEstimator, flo
 
 def _peers_on(options: Options, problem: Problem) -> dict[str, dict[str, float]]:
     """CatBoost takes free text as categories here, which does it no favour."""
-    if "catboost" not in recorded_peers().get(problem.name, {}):
+    given = options.data / "peers.json"
+    known = json.loads(given.read_text()).get(problem.name, {}) if given.exists() else {}
+    if "catboost" not in known | recorded_peers().get(problem.name, {}):
         words = [name for name, cells in problem.X_train.items() if cells.dtype.kind not in "biufM"]
         problem = replace(problem, categorical=list(dict.fromkeys(problem.categorical + words)))
         peer = default_catboost(problem, options.threads)
         took = seconds(peer.fit, catboost_frame(problem.X_train, problem), problem.y_train)
         loss = loss_of(peer, catboost_frame(problem.X_test, problem), problem)
         record_peer(problem.name, "catboost", {"loss": loss, "seconds": took})
-    return recorded_peers()[problem.name]
+    return known | recorded_peers().get(problem.name, {})
