@@ -77,6 +77,8 @@ class Portfolio:
             Candidate("mlp", cost=1.3),
         ]
         later = [
+            *[Candidate("node", {"n_trees": 900, **crosses[0]}, cost=2)]
+            * (is_timed and n_rows >= 5000),
             Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, cost=0.9),
             Candidate("mlp", {"number_width": 0}),
             Candidate(
@@ -84,7 +86,6 @@ class Portfolio:
             ),
             *[Candidate("node", other) for other in crosses[1:]],
             *[Candidate("linear", {"category_crosses": 3})] * has_pairs,
-            Candidate("node", {"depth": 7, "n_trees": 200, **crosses[0]}, cost=1.5),
             Candidate("mlp", {"number_width": 8, "n_layers": 2}),
             *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
             Candidate("tab-pet", cost=10),
