@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from tabgrove import AutoClassifier, AutoRegressor, InputError, InputWarning, TrainingError, load
 from tabgrove.auto import family
 from tabgrove.auto.portfolio import Portfolio, count_folds
-from tabgrove.auto.selection import greedy_weights
+from tabgrove.auto.selection import greedy_weights, handicap_of
 from tabgrove.fitting import bagging
 from tabgrove.runtime import clock, threads
 from tabgrove.storage.checkpoints import Checkpoint
@@ -45,6 +45,17 @@ def test_a_blend_never_scores_below_its_best_member(seed, n):
     weights = greedy_weights(list(outputs), score)
     assert weights.sum() == pytest.approx(1)
     assert score(np.tensordot(weights, outputs, 1)) >= max(map(score, outputs)) - 1e-12
+
+
+def test_a_lead_that_stopping_could_give_by_luck_earns_less_weight():
+    outputs = list(np.random.default_rng(0).normal(size=(2, 200, 1)) * 0.1 + 1)
+    outputs[0] = outputs[0] * 0.96  # about eight nats better, on 200 rows
+
+    def weight_with(stops):
+        handicap = handicap_of(np.array(stops), unit=1 / 200)
+        return greedy_weights(outputs, lambda raw: -np.sqrt(np.mean(raw**2)), handicap)[0]
+
+    assert weight_with([16, 0]) < 0.5 < weight_with([0, 0]) < 0.8
 
 
 def test_the_blend_is_its_members_by_the_leaderboards_weights(tmp_path):

@@ -10,12 +10,14 @@ from helpers import AUTO, LINEAR, MEMBERS, QUICK
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.stats import kstest
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, r2_score, root_mean_squared_error
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import normalize
 
 from tabgrove import (
     AutoClassifier,
@@ -31,6 +33,7 @@ from tabgrove import (
 from tabgrove.fitting import bagging
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments, read_rows, with_copies
+from tabgrove.fitting.sparse_regression import FoldedRegression
 from tabgrove.linear.family import LinearFamily
 from tabgrove.linear.settings import LinearSettings
 from tabgrove.targets.screening import chances_of_no_relation
@@ -196,3 +199,36 @@ def test_a_member_with_some_folds_is_kept_before_one_that_learned_nothing(monkey
     model = AutoRegressor(**AUTO | {"members": members, "n_bags": 4}).fit(x, x[:, 0])
     assert model.n_bags_ == 2
     assert model.score(x, x[:, 0]) > 0.99
+
+
+@pytest.mark.parametrize(
+    "cells", [[None], ["one text", None], ["日本語の文章です", "🙂 \ud800", "", "x"]]
+)
+def test_text_with_next_to_nothing_in_it_still_trains_and_saves(cells, tmp_path):
+    X = pd.DataFrame(
+        {"t": np.resize(np.array(cells, object), 24), "x": np.arange(24)}, dtype=object
+    )
+    LinearRegressor(**LINEAR, column_kinds={"t": "text"}).fit(X, np.arange(24)).save(tmp_path / "m")
+    assert load(tmp_path / "m").score(X, np.arange(24)) > 0.95
+
+
+def test_typed_answers_are_text_once_many_are_unique():
+    def kind_with(n_unique):
+        answers = [f"answer number {i} here" for i in range(n_unique)]
+        X = pd.DataFrame({"a": answers + ["the usual answer"] * (1000 - n_unique)})
+        return rows_of(X, np.zeros(1000)).schema.columns[0].kind
+
+    assert (kind_with(150), kind_with(300)) == ("category", "text")
+
+
+@pytest.mark.parametrize("is_logistic", [False, True])
+def test_the_texts_solver_agrees_with_scikit_learn(is_logistic):
+    x = normalize(sparse.random_array((300, 80), density=0.1, rng=0, dtype=np.float32).tocsr())
+    y, folds = (np.arange(300) % 2)[:, None] * 1.0, np.arange(300) // 30
+    found = FoldedRegression(x, y, np.ones(300), folds, is_logistic).fit(3.0)[1][:30, 0]
+    if is_logistic:
+        peer = LogisticRegression(C=1 / 3, fit_intercept=False).fit(x[30:], y[30:, 0])
+        assert_allclose(found, peer.decision_function(x[:30]), atol=0.01)
+    else:
+        peer = Ridge(3, fit_intercept=False).fit(x[30:], y[30:, 0] - 0.5)
+        assert_allclose(found, peer.predict(x[:30]), atol=0.01)

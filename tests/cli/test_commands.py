@@ -421,3 +421,14 @@ def test_outputs_are_checked_before_any_work(run):
         in run(f"fit train.csv --target answer --out /proc/m {SMALL_NODE}", 2).err
     )
     assert not Path("m").exists()
+
+
+@pytest.mark.filterwarnings("default::tabgrove.NoSkillWarning")
+def test_a_fit_on_few_rows_says_that_its_score_flatters_and_one_on_noise_that_it_is_useless(run):
+    rng = np.random.default_rng(0)
+    pd.DataFrame({"x": np.arange(80) % 2, "y": rng.normal(size=80)}).to_csv(
+        "noise.csv", index=False
+    )
+    said = run(f"fit noise.csv --target y {SMALL_NODE} --out m").err
+    assert "Expect its RMSE to be about 2% higher on new rows" in " ".join(said.split())
+    assert "no better than a constant" in " ".join(said.split())

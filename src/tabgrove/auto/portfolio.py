@@ -16,6 +16,8 @@ from tabgrove.table.table import Layout
 _SECONDS_PER_TREE_ROW = 5e-7  # on a reference core, for 13 columns
 _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
 _MANY_ROWS, _MANY_LEVELS = 10_000, 30
+_ROWS_FOR_MORE_TREES = 5000
+_MOST_CROSSED_ROWS = 100_000  # crosses are encoded without a look at the clock
 _TREES_IN_ALL = 240  # per forest, over the folds
 _FORESTS_GROWN = 12  # three levels of four
 
@@ -65,7 +67,8 @@ class Portfolio:
     @classmethod
     def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
         """The order of the members is that of their use on the wide suite's training rows."""
-        n_numbers, has_pairs = len(layout.number_sources), len(layout.n_codes) >= 2
+        n_numbers = len(layout.number_sources)
+        has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
         # Categories with many levels need their crosses. Others get them from one later member.
         crosses: list[dict[str, int]] = [{}, {"category_crosses": 3}][: 1 + has_pairs]
         if np.count_nonzero(layout.n_codes > _MANY_LEVELS) >= 2:
@@ -78,7 +81,7 @@ class Portfolio:
         ]
         later = [
             *[Candidate("node", {"n_trees": 900, **crosses[0]}, cost=2)]
-            * (is_timed and n_rows >= 5000),
+            * (n_rows >= _ROWS_FOR_MORE_TREES),
             Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, cost=0.9),
             Candidate("mlp", {"number_width": 0}),
             Candidate(

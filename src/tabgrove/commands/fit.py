@@ -160,7 +160,8 @@ def _notes(model: AnyEstimator, *, has_test: bool) -> Iterator[str]:
         if luck >= _NOTABLE_LUCK:
             yield (
                 f"Note: training stopped on the same {score['rows']:,} rows that the score comes "
-                f"from. Expect a {score['metric']} about {min(luck, 0.5):.0%} higher on new rows."
+                f"from. Expect its {score['metric']} to be about {min(luck, 0.5):.0%} higher "
+                "on new rows."
             )
     if getattr(model, "threshold_", None) is not None:
         yield f"Threshold: {np.round(model.threshold_, 4)}."

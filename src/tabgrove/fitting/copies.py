@@ -21,11 +21,13 @@ def find_copies(everything: Sample) -> Ints | None:
     differ as those of strangers do. New rows will repeat such rows too, so held-out ones should.
     """
     sample = everything.weighted_rows()
-    _, first, numbers, sizes = np.unique(
-        _row_hashes(sample), return_index=True, return_inverse=True, return_counts=True
-    )
-    if len(sample) - len(first) <= _FEWEST_COPIES * len(sample):
+    hashes = _row_hashes(sample)
+    ordered = np.sort(hashes)  # far lighter than what follows, which few tables need
+    if np.count_nonzero(ordered[1:] == ordered[:-1]) <= _FEWEST_COPIES * len(sample):
         return None
+    _, first, numbers, sizes = np.unique(
+        hashes, return_index=True, return_inverse=True, return_counts=True
+    )
     is_unlikely = np.log(len(sample)) + _log_chances(sample, first) < np.log(_MOST_CHANCE_MATCHES)
     is_copied = (is_unlikely & (sizes > 1))[numbers]
     later = np.flatnonzero(is_copied & (first[numbers] != np.arange(len(sample))))

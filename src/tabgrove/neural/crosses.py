@@ -29,6 +29,7 @@ class CrossInputs:
     centres: Floats  # of the inputs, before they were standardised
     spreads: Floats
     targets: Ints  # the classes or target columns of the means
+    n_rows: int  # that were counted
 
     @classmethod
     def fit(cls, slots: Ints, sample: Sample) -> Self:
@@ -41,15 +42,16 @@ class CrossInputs:
         )
         table = np.c_[np.log1p(np.bincount(codes, minlength=cross.n_codes)), means]
         table = ((table - centres) / spreads).clip(-_LIMIT, _LIMIT).astype(np.float32)
-        return cls(cross, table, centres, spreads, targets)
+        return cls(cross, table, centres, spreads, targets, len(sample))
 
     def transform(self, table: Table) -> Floats:
         return self.table[self.cross.codes(table.codes, table.layout)]
 
     def for_training(self, sample: Sample, rng: np.random.Generator) -> Floats:
-        """Return the inputs of the rows that it was fitted on, none of which sees itself."""
+        """Return the inputs of some training rows, each from the others among them."""
         codes = Cross.learn(self.cross.slots, sample.table, sample.rows, 1)[1]
         own = _unscaled_for_training(codes, self.targets, sample, rng)
+        own[:, 0] = np.log1p(np.expm1(own[:, 0]) * self.n_rows / len(sample))
         return ((own - self.centres) / self.spreads).clip(-_LIMIT, _LIMIT)
 
     def to_state(self) -> State:
@@ -59,14 +61,11 @@ class CrossInputs:
     def from_state(cls, state: State, layout: Layout) -> Self:
         cross = Cross.from_state(state["cross"], layout)
         table = checked(state["table"], np.float32, cross.n_codes, None)
-        scales = (checked(state[k], np.float64, table.shape[1]) for k in ("centres", "spreads"))
-        return cls(
-            cross,
-            table,
-            next(scales),
-            next(scales),
-            checked(state["targets"], np.int64, table.shape[1] - 1),
+        centres, spreads = (
+            checked(state[k], np.float64, table.shape[1]) for k in ("centres", "spreads")
         )
+        targets = checked(state["targets"], np.int64, table.shape[1] - 1)
+        return cls(cross, table, centres, spreads, targets, max(1, int(state["n_rows"])))
 
 
 def fit_crosses(sample: Sample, largest: int) -> list[CrossInputs]:

@@ -36,7 +36,8 @@ class TrainingSettings:
         Under `torchrun`, train one network in all the processes, each on its own batches.
     max_columns : int, "auto" or None, default="auto"
         Each bag keeps only this many numbers, those most related to the target in its own rows.
-        "auto" leaves out the unrelated ones if there are over 200. None keeps all.
+        "auto" leaves out the unrelated ones if there are over 200. None keeps all, as pretraining
+        always does.
     """
 
     max_epochs: int | Literal["auto"] = setting("auto", whole(0) | AUTO)

@@ -56,7 +56,7 @@ def _values(line: dict[str, Any]) -> str:
         return f"{len(levels):,} level(s): {shown}{', …' * (len(levels) > _MOST_LEVELS_SHOWN)}"
     notations = {",": "decimal comma", ".": "", "dmy": "day first", "mdy": "month first"}
     written = notations.get(line.get("written", "."), line.get("written"))
-    words = {"identifier": "left out", "ignore": "left out", "text": "character n-grams"}
+    words = {"identifier": "left out", "ignore": "left out", "text": "words and character n-grams"}
     found = " to ".join(map(show_cell, line.get("range", []))) or words.get(line["kind"], "")
     return f"{found} ({written})" if written else found
 
