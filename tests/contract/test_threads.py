@@ -132,6 +132,18 @@ def test_a_kernel_compiles_where_no_cache_can_be_written():
     )
 
 
+def test_a_fit_that_compiles_its_kernels_equals_one_that_loads_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("compiled", "loaded"):
+        run_python(f"""
+import tabgrove
+from helpers import LINEAR, mixed_table
+X, y = mixed_table()
+tabgrove.LinearRegressor(**LINEAR).fit(X, y).predict(X).tofile({str(tmp_path / name)!r})
+""")
+    assert (tmp_path / "compiled").read_bytes() == (tmp_path / "loaded").read_bytes()
+
+
 def test_import_and_help_load_nothing_heavy():
     run_python("""
 import contextlib, sys, tabgrove.cli

@@ -19,6 +19,9 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
+    # A kernel that called another would run one of two copies of it, by what was compiled or loaded
+    # first. They can round differently, so a first fit would differ from later ones.
+    "forceinline": True,
     "fastmath": {"reassoc", "contract", "nsz"},
 }
 
@@ -35,9 +38,7 @@ def bare_kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function into the kernels that call it."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    )
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def _compile(function: Function, options: dict[str, Any]) -> Function:
