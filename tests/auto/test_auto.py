@@ -158,6 +158,13 @@ def test_the_folds_follow_the_measured_speed_and_a_resumed_fit_keeps_them(monkey
     assert [count_bags(cores, checkpoint=tmp_path) for cores in (0.01, 1)] == [2, 2]
 
 
+def test_a_wide_table_gets_no_member_that_would_ignore_the_clock():
+    layout = Schema.learn(as_frame(np.eye(300))).layout
+    assert "tab-pet" not in [
+        each.family for each in Portfolio.automatic(layout, 300, is_timed=True).all
+    ]
+
+
 def test_the_plan_follows_the_table_and_the_time():
     assert count_folds(1000, 120) == (8, None)
     assert count_folds(100_000, 120) == (2, 0.1)
