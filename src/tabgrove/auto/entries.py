@@ -38,6 +38,9 @@ class Entry:
     def stops_early(self) -> bool:
         return any("epochs" in bag.model.effort for bag in self.bags.values())
 
+    def has_finished(self, folds: Sequence[int]) -> bool:
+        return self.bags.keys() >= set(folds)
+
     def outputs_for(self, rows: Array) -> Floats:
         assert self.raw is not None
         return self.raw[rows]
@@ -74,7 +77,7 @@ def blended(
     `follows_trends`, a member that has a trend there adds it for them too.
     """
     kept = [(entry, entry.weight / entry.temperature, False) for entry in entries if entry.weight]
-    whole = [entry for entry in entries if entry.bags.keys() >= set(folds)]
+    whole = [entry for entry in entries if entry.has_finished(folds)]
     trending = [entry for entry in whole if isinstance(entry.bags[folds[0]].model, Trending)]
     if follows_trends and trending and (flat := 1 - sum(each.weight for each in trending)) > 1e-9:
         kept.append((trending[0], flat, True))

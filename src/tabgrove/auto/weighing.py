@@ -64,12 +64,12 @@ class Scales:
                 folds, weights = fewer, others
         for entry, weight in zip(trained, weights, strict=True):
             entry.weight = float(weight)
-            entry.status = "trained" if entry.bags.keys() >= set(folds) else "out of time"
+            entry.status = "trained" if entry.has_finished(folds) else "out of time"
         return list(folds)
 
     def _weights(self, trained: Sequence[Entry], folds: Sequence[int]) -> Floats:
         """Weigh those that have all these folds: alike, if no row was held out."""
-        weights = np.array([entry.bags.keys() >= set(folds) for entry in trained], float)
+        weights = np.array([entry.has_finished(folds) for entry in trained], float)
         if (rows := self._rows_of(folds)).any():
             score = self._score_on(rows)
             outputs = {i: trained[i].outputs_for(rows) for i in np.flatnonzero(weights).tolist()}

@@ -26,6 +26,7 @@ from tabgrove.table.text import (
 )
 from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
+from tabgrove.targets.splits import random_folds
 from tabgrove.targets.tasks import Task
 
 _MOST_SCORES, _MOST_NGRAMS, _MOST_WEIGHTS = 16, 150_000, 600_000
@@ -76,8 +77,7 @@ def _cross_fitted(
     share = most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters])
     sample = sample.thinned(max(100, int(share * len(sample))))
     own_texts = [texts[row] for row in sample.rows]
-    units = np.arange(len(sample)) if sample.group is None else sample.group
-    folds = rng.permutation(units.max() + 1)[units] % FOLDS
+    folds = random_folds(len(sample), sample.group, FOLDS, rng)
     y, has_classes = target_columns(sample, chosen), task.kind == "classification"
     trials = []
     for vocabulary in (

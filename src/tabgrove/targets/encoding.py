@@ -4,6 +4,7 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.targets.samples import Sample
+from tabgrove.targets.splits import random_folds
 
 _FOLDS = 10
 _PRIOR_ROWS = 10.0
@@ -27,8 +28,7 @@ def cross_fitted_means(
     prior_rows: float = _PRIOR_ROWS,
 ) -> Floats:
     """Return `level_means` for each row, from the other folds only: [rows, targets]."""
-    units = np.arange(len(codes)) if sample.group is None else sample.group
-    folds, weight = rng.permutation(units.max() + 1)[units] % _FOLDS, sample.weight
+    folds, weight = random_folds(len(codes), sample.group, _FOLDS, rng), sample.weight
     cells = np.unique(codes.astype(np.int64) * _FOLDS + folds, return_inverse=True)[1]
 
     def in_other_folds(values: Floats) -> tuple[Array, Array]:

@@ -59,6 +59,12 @@ def random_splits(
     return splits
 
 
+def random_folds(n_rows: int, groups: Ints | None, n_folds: int, rng: np.random.Generator) -> Ints:
+    """Return a fold for each row, for cross-fitting. A group's rows share theirs."""
+    units = np.arange(n_rows) if groups is None else groups
+    return rng.permutation(units.max() + 1)[units] % n_folds
+
+
 def time_split(times: Floats, fraction: float, column: str | int | None) -> Split:
     """Hold out the latest rows. Rows of one moment stay together; undated rows train."""
     known = np.sort(times[~np.isnan(times)])
