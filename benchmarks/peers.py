@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import catboost
@@ -17,6 +18,12 @@ def catboost_frame(X: pd.DataFrame, problem: Problem) -> pd.DataFrame:
     for name in X.select_dtypes("datetime"):
         X[name] = (X[name] - pd.Timestamp(0)).dt.total_seconds()
     return X
+
+
+def with_words_as_categories(problem: Problem) -> Problem:
+    """CatBoost takes free text as categories here, which does it no favour."""
+    words = [name for name, cells in problem.X_train.items() if cells.dtype.kind not in "biufM"]
+    return replace(problem, categorical=list(dict.fromkeys(problem.categorical + words)))
 
 
 def default_catboost(problem: Problem, threads: int, seed: int = 0) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import auto_studies
 import core_studies
+import deployment
 import forest_studies
 import large_studies
 import member_records
@@ -40,6 +41,8 @@ BENCHMARKS = {
     "auto-bagged-catboost": auto_studies.bagged_catboost,
     "wide": wide_suite.against_peers,
     "shapes": wide_suite.against_simple_models,
+    "deployment": deployment.against_catboost,
+    "first-runs": deployment.first_runs,
     "members-record": member_records.record,
     "members-weigh": member_weighing.weigh,
     "reading": product_studies.reading,

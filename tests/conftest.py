@@ -1,3 +1,4 @@
+import os
 import signal
 from functools import partial
 from types import SimpleNamespace
@@ -15,6 +16,8 @@ from hypothesis import settings
 
 from tabgrove.cli import main
 from tabgrove.reading import parts
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # or it would report to its makers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -33,6 +33,10 @@ class NoSkillWarning(InputWarning):
     """On held-out rows, the model is no better than a constant."""
 
 
+class CompactWarning(InputWarning):
+    """On held-out rows, a compact model has notably more loss than its blend."""
+
+
 class DriftWarning(InputWarning):
     """A column has far more missing, unseen or out-of-range cells than it had in training."""
 

@@ -13,6 +13,7 @@ from tabgrove import AutoClassifier, AutoRegressor, InputError, InputWarning, Tr
 from tabgrove.auto import family
 from tabgrove.auto.portfolio import Portfolio, count_folds
 from tabgrove.auto.selection import greedy_weights, handicap_of
+from tabgrove.estimator.loading import estimator_for
 from tabgrove.fitting import bagging
 from tabgrove.runtime import clock, threads
 from tabgrove.storage.checkpoints import Checkpoint
@@ -158,11 +159,11 @@ def test_the_folds_follow_the_measured_speed_and_a_resumed_fit_keeps_them(monkey
     assert [count_bags(cores, checkpoint=tmp_path) for cores in (0.01, 1)] == [2, 2]
 
 
-def test_a_wide_table_gets_no_member_that_would_ignore_the_clock():
-    layout = Schema.learn(as_frame(np.eye(300))).layout
-    assert "tab-pet" not in [
-        each.family for each in Portfolio.automatic(layout, 300, is_timed=True).all
-    ]
+def test_no_default_member_needs_torch():
+    portfolio = Portfolio.automatic(Schema.learn(as_frame(X)).layout, 20_000, is_timed=True)
+    for each in portfolio.all:
+        own = estimator_for(each.family, "regression")(**each.settings)._family()
+        assert not getattr(own, "needs_torch", bool)()
 
 
 def test_the_plan_follows_the_table_and_the_time():

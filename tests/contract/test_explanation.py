@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from tabgrove import InputError, NODEClassifier
 from tabgrove.datasets import make_syn
-from tabgrove.model import explanation
+from tabgrove.model import shapley
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 
@@ -16,14 +16,14 @@ X_NEW = mixed_table(30, seed=1)[0]
 
 @pytest.mark.parametrize("cells_at_once", [50, 10**6])
 def test_values_are_exact_shapley_values_up_to_pairwise_interactions(monkeypatch, cells_at_once):
-    monkeypatch.setattr(explanation, "_CELLS_AT_ONCE", cells_at_once)
+    monkeypatch.setattr(shapley, "_CELLS_AT_ONCE", cells_at_once)
     x, b = np.random.default_rng(0).integers(0, 3, (2, 5, 4)).astype(float)
     table, background = (Schema.learn(as_frame(x)).encode(as_frame(rows)) for rows in (x, b))
 
     def predict(table):
         return (3 * table.numbers[:, 0] + table.numbers[:, 1] * table.numbers[:, 2])[:, None]
 
-    values, base = explanation.shapley_values(predict, table, background)
+    values, base = shapley.shapley_values(predict, table, background)
 
     moved, middle = x[:, None] - b, (x[:, None] + b) / 2
     expected = [3 * moved[..., 0], moved[..., 1] * middle[..., 2], moved[..., 2] * middle[..., 1]]

@@ -10,12 +10,14 @@ import pytest
 from helpers import QUICK, labels_of, main_output, mixed_table
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.model_selection import KFold
 
 from tabgrove import InputWarning, ModelFileError, NODEClassifier, load, read_table
 from tabgrove.storage.modelfile import FORMAT_VERSION, read_model_file, write_model_file
+from tabgrove.storage.narrowing import in_half_precision
 
 X, SIGNAL = mixed_table()
 KEPT = sorted(Path(__file__).parents[1].glob("data/format-*/*.tabgrove"))
@@ -99,10 +101,26 @@ def test_any_plain_state_comes_back(tmp_path_factory, value):
 
 def test_strided_and_shared_arrays_come_back(tmp_path):
     grid = np.arange(12.0).reshape(3, 4)
-    arrays = [grid, grid, grid.T, grid[::2, ::-1], grid[:0]]
-    write_model_file(tmp_path / "m", {"arrays": arrays})
-    for found, expected in zip(read_model_file(tmp_path / "m")["arrays"], arrays, strict=True):
+    views = [grid, grid, grid.T, grid[::2, ::-1], grid[:0]]
+    write_model_file(tmp_path / "m", {"arrays": views})
+    for found, expected in zip(read_model_file(tmp_path / "m")["arrays"], views, strict=True):
         assert_array_equal(found, expected, strict=True)
+
+
+@given(arrays(st.sampled_from(["i8", "i4", "u4", "u8", "f4", "f8"]), st.integers(0, 80)))
+def test_any_array_comes_back_whatever_type_it_is_stored_in(tmp_path_factory, array):
+    write_model_file(path := tmp_path_factory.mktemp("state") / "m", {"array": array})
+    assert_array_equal(read_model_file(path)["array"], array, strict=True)
+
+
+def test_small_whole_numbers_and_rounded_floats_take_less_room(tmp_path):
+    rng = np.random.default_rng(0)
+    floats = rng.standard_normal(10_000, np.float32)
+    for array, most in [(rng.integers(200, size=10_000), 1), (in_half_precision(floats), 2)]:
+        write_model_file(tmp_path / "m", {"array": array})
+        assert (tmp_path / "m").stat().st_size < 10_000 * most + 600
+    assert_allclose(in_half_precision(floats), floats, rtol=1e-3, atol=1e-7)
+    assert_array_equal(in_half_precision(floats * 1e6), floats * 1e6)
 
 
 @given(place=st.floats(0, 0.999), cut=st.booleans())

@@ -60,6 +60,10 @@ MODELS = {
         n_bags=1,
         random_state=0,
     ).fit(X, SIGNAL + X["size"] * (X["count"].fillna(0) % 2)),
+    "auto-pruned": lambda: AutoRegressor(members=MEMBERS, n_bags=3, random_state=0).fit(X, SIGNAL),
+    "auto-compact": lambda: AutoClassifier(
+        members=["linear"], n_bags=2, compact=True, random_state=0
+    ).fit(X, SIGNAL + X["noise"].fillna(0) > 0),
     "linear-classifier": lambda: LinearClassifier(n_bags=1, category_crosses=3).fit(X, CLASSES),
     "mlp-text": lambda: MLPRegressor(**MLP, n_bags=1, column_kinds={"town": "text"}).fit(X, SIGNAL),
     "node-threshold": lambda: NODEClassifier(**NODE, threshold="f1").fit(X, SIGNAL > 1),

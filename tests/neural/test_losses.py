@@ -3,17 +3,25 @@ import pytest
 import torch
 from scipy.special import expit, log_softmax, softmax
 from sklearn import metrics
+from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from tabgrove.neural import losses, objective
 from tabgrove.neural.batches import Batch
 from tabgrove.neural.objective import Objective, Outputs, Rows, weighted_loss
 
+
+class SoftClasses:
+    def __call__(self, raw, batch):
+        return (batch.weight * cross_entropy(raw, batch.y, reduction="none")).mean()
+
+
 RNG = np.random.default_rng(0)
 CLASSES, VALUES = RNG.integers(0, 3, 30), RNG.poisson(2, (30, 1)).astype(float)
 QUERY = np.sort(np.arange(30) % 4)
 CASES = {
     "softmax": (losses.Softmax(), CLASSES, 3),
+    "soft": (SoftClasses(), RNG.dirichlet(np.ones(3), 30), 3),
     "binary": (losses.Logistic(), CLASSES % 2, 1),
     "labels": (losses.Logistic(), RNG.integers(0, 2, (30, 4)).astype(float), 4),
     "squared": (losses.SquaredError(), VALUES, 1),
@@ -77,6 +85,7 @@ KINDS = {
     "labels": objective.LOGISTIC,
     "squared": objective.SQUARED_ERROR,
     "pinball": objective.PINBALL,
+    "soft": objective.SOFT_CLASSES,
     "poisson": objective.POISSON,
     "listwise": objective.LISTWISE,
 }

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core import event
 from numpy.testing import assert_allclose
 
 from tabgrove.arrays import aligned_zeros
@@ -94,5 +95,7 @@ def doubled(number):
 
 
 def test_a_kernel_is_compiled_once_whatever_constants_it_is_given():
-    assert numba.njit(lambda: doubled(1) + doubled(2))() == 6
-    assert len(doubled.signatures) == 1
+    with event.install_recorder("numba:compile") as seen:
+        assert numba.njit(lambda: doubled(1) + doubled(2))() == 6
+    started = [each.data["dispatcher"].py_func for _, each in seen.buffer if each.is_start]
+    assert started.count(doubled.py_func) == 1

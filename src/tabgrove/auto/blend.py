@@ -1,17 +1,17 @@
 """One fold's members, and the weighted sum of their raw outputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.estimator.loading import family_named
-from tabgrove.fitting.jobs import BagJob, FitBag, SelfValidated
 from tabgrove.model.bags import BagModel, export_obstacles
 from tabgrove.storage.state import State, require
 from tabgrove.table.table import Layout, Table
+
+TREND = "trend"  # the name of the part that goes on beyond the training range
 
 
 @runtime_checkable
@@ -88,6 +88,7 @@ class BlendRecord:
     leaderboard: dict[str, list[Any]]
     kept: dict[str, KeptMember]
     work: State
+    compact_loss_ratio: float | None = None
 
     def to_state(self) -> State:
         return vars(self) | {"kept": {name: vars(about) for name, about in self.kept.items()}}
@@ -95,23 +96,7 @@ class BlendRecord:
     @classmethod
     def from_state(cls, state: State) -> Self:
         kept = {name: KeptMember(**about) for name, about in state["kept"].items()}
-        return cls(state["leaderboard"], kept, state["work"])
-
-
-def trend_of(fit_bag: FitBag[Any], job: BagJob[Any]) -> BagModel:
-    model = fit_bag(job)
-    assert isinstance(model, Trending)
-    return model.trend()
-
-
-def refit(fitters: Sequence[tuple[str, str, float, FitBag[Any]]], job: BagJob[Blend]) -> Blend:
-    """Fit each member again, for the effort that the job names."""
-    parts: list[Part] = []
-    for name, family, factor, fit_bag in fitters:
-        deadline = job.deadline.share(1 / (len(fitters) - len(parts))).branch(name)
-        own = replace(job, deadline=deadline, checkpoint=job.checkpoint.branch(name))
-        found = fit_bag(replace(own, effort=(job.effort or {})[name]))
-        parts.append(
-            Part(name, family, factor, found.model if isinstance(found, SelfValidated) else found)
-        )
-    return Blend(parts)
+        board = dict(state["leaderboard"])
+        for name in ("bags", "megabytes", "microseconds"):  # since format 3
+            board.setdefault(name, [np.nan] * len(board["member"]))
+        return cls(board, kept, state["work"], state.get("compact_loss_ratio"))

@@ -1,22 +1,26 @@
-"""The leaderboard's lines, and the blend of each fold that follows from their weights."""
+"""The leaderboard's lines."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tabgrove.arrays import Array, Floats
-from tabgrove.auto.blend import Blend, KeptMember, Part, Trending, refit, trend_of
+from tabgrove.auto.blend import KeptMember
 from tabgrove.auto.portfolio import Candidate
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Fitter
-from tabgrove.fitting.jobs import BagResult, FitBag
-from tabgrove.model.bags import predict_raw
+from tabgrove.fitting.jobs import BagResult
+from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import joined
-from tabgrove.storage.modelfile import is_storable
+from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.threads import thread_budget
+from tabgrove.storage.modelfile import is_storable, stored_bytes
+from tabgrove.table.table import Table
+
+NOT_NEEDED = "not needed"
+_TIMED_ROWS = 512
 
 
 @dataclass
@@ -33,6 +37,10 @@ class Entry:
     raw: Floats | None = None  # calibrated, for the judged rows; NaN in a fold that it lacks
     fitter: Fitter[Any] | None = None
     error: Exception | None = None
+    kept: dict[int, BagModel] = field(default_factory=dict)  # by fold: what the blend holds
+    form: int = 0  # of those; see `in_form`
+    megabytes: float = math.nan
+    microseconds: float = math.nan
 
     @property
     def stops_early(self) -> bool:
@@ -44,6 +52,18 @@ class Entry:
     def outputs_for(self, rows: Array) -> Floats:
         assert self.raw is not None
         return self.raw[rows]
+
+    def measure(self, rows: Table, deadline: Deadline) -> None:
+        """Find the size and time of the bags that are kept, or else of all, from one of them."""
+        models = list(self.kept.values()) or [bag.model for bag in self.bags.values()]
+        rows = rows.take(slice(_TIMED_ROWS))
+        with thread_budget(1):
+            models[0].predict_raw(rows.take(slice(16)))  # a first call prepares arrays
+            started = time.perf_counter_ns()
+            models[0].predict_raw(rows)
+            nanoseconds = deadline.settle(1 + (time.perf_counter_ns() - started) // len(rows))
+        self.microseconds = len(models) * nanoseconds / 1000
+        self.megabytes = len(models) * stored_bytes(models[0].to_state()) / 1e6
 
     def as_kept(self) -> KeptMember:
         assert self.fitter is not None
@@ -65,43 +85,7 @@ def leaderboard(entries: Sequence[Entry]) -> dict[str, list[Any]]:
         "seconds": [entry.seconds for entry in ordered],
         "weight": [entry.weight for entry in ordered],
         "status": [entry.status for entry in ordered],
+        "bags": [len(entry.kept) for entry in ordered],
+        "megabytes": [entry.megabytes for entry in ordered],
+        "microseconds": [entry.microseconds for entry in ordered],
     }
-
-
-def blended(
-    entries: Sequence[Entry], folds: Sequence[int], *, follows_trends: bool
-) -> tuple[list[BagResult[Blend]], FitBag[Blend]]:
-    """Return a blend per fold, and the function that would fit one again on other rows.
-
-    Beyond the training range most members are flat, and held-out rows cannot tell. So with
-    `follows_trends`, a member that has a trend there adds it for them too.
-    """
-    kept = [(entry, entry.weight / entry.temperature, False) for entry in entries if entry.weight]
-    whole = [entry for entry in entries if entry.has_finished(folds)]
-    trending = [entry for entry in whole if isinstance(entry.bags[folds[0]].model, Trending)]
-    if follows_trends and trending and (flat := 1 - sum(each.weight for each in trending)) > 1e-9:
-        kept.append((trending[0], flat, True))
-    fitters = []
-    for entry, factor, is_trend in kept:
-        assert entry.fitter is not None
-        fit_bag = partial(trend_of, entry.fitter.fit_bag) if is_trend else entry.fitter.fit_bag
-        fitters.append((_part_name(entry, is_trend), entry.candidate.family, factor, fit_bag))
-    return [_of_fold(kept, fold) for fold in folds], partial(refit, fitters)
-
-
-def _of_fold(kept: Sequence[tuple[Entry, float, bool]], fold: int) -> BagResult[Blend]:
-    job = kept[0][0].bags[fold].job
-    parts, raw, effects = [], None, np.zeros(job.train.table.layout.n_columns)
-    for entry, factor, is_trend in kept:
-        bag = entry.bags[fold]
-        model = bag.model.trend() if is_trend else bag.model
-        parts.append(Part(_part_name(entry, is_trend), entry.candidate.family, factor, model))
-        effects += 0 if is_trend else entry.weight * bagging.importances_of([bag])
-        if job.valid is not None and bag.raw is not None:
-            own = predict_raw([model], job.valid.table, job.valid.rows) if is_trend else bag.raw
-            raw = factor * own + (0 if raw is None else raw)
-    return BagResult(job, Blend(parts), raw, effects)
-
-
-def _part_name(entry: Entry, is_trend: bool) -> str:
-    return "trend" if is_trend else entry.candidate.name

@@ -10,7 +10,7 @@ from tabgrove.estimator import registry
 from tabgrove.estimator.internals import adopt
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
-from tabgrove.rules import AUTO, NONE, Rule, list_of
+from tabgrove.rules import AUTO, FLAG, NONE, Rule, list_of
 from tabgrove.settings import setting
 
 _PASSED_ON = ("scoring", "calibrate", "loss", "quantile", "n_jobs", "verbose")
@@ -38,12 +38,20 @@ class AutoEstimator(Estimator[Blend]):
     members : list or "auto", default="auto"
         What to train: names such as "node", or dicts such as {"family": "mlp", "width": 256}.
         "auto" follows the table's shape and the time left. See `leaderboard_`.
+    prune : bool, default=True
+        Drop the members, bags, levels and trees that are not worth their size and time, and end
+        before the time limit once further members stop helping. False keeps all and uses the time.
+    compact : bool, default=False
+        Distil the blend into one small, quick model, within the same time limit. See
+        `compact_loss_ratio_`.
     replay : dict or None, default=None
         The `work_` of an earlier fit. With the same rows and settings, this fit does exactly that
         work again, however long it takes.
     """
 
     members: Sequence[str | Mapping[str, Any]] | Literal["auto"] = setting("auto", AUTO | _MEMBERS)
+    prune: bool = setting(True, FLAG)
+    compact: bool = setting(False, FLAG)
     replay: Mapping[str, Any] | None = setting(None, NONE | _WORK)
     warm_start: bool = setting(
         False, Rule("False, as a blend cannot be continued", lambda x: x is False)
@@ -58,7 +66,9 @@ class AutoEstimator(Estimator[Blend]):
     def _family(self) -> AutoFamily:
         task = "classification" if isinstance(self, Classifier) else "regression"
         shared = {name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)}
-        return AutoFamily(self.members, self.replay, self.time_limit, task, shared)
+        return AutoFamily(
+            self.members, self.replay, self.prune, self.compact, self.time_limit, task, shared
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from tabgrove.auto.blend import Blend, BlendRecord
-from tabgrove.auto.entries import leaderboard
+from tabgrove.auto.distilling import COMPACT, Distiller
+from tabgrove.auto.entries import NOT_NEEDED, leaderboard
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
 from tabgrove.auto.search import Search
 from tabgrove.auto.weighing import Scales
@@ -18,6 +19,7 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.loading import estimator_for, family_named
 from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.estimator.warming import warm_up_families
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
 from tabgrove.fitting.family import Family, FitPlan, Fitter, View
@@ -33,8 +35,10 @@ from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.storage.state import State
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Layout, Table
+from tabgrove.targets.scoring import make_score
 
-_CLOSING_SHARE, _CLOSING_SECONDS = 0.02, 0.2  # for blending and calibration
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.03, 0.3  # for blending, pruning and calibration
+_DISTILLING_SHARE = 0.3
 _MEASURING_SECONDS = 0.1
 _ANY_LAYOUT = Layout(0, *np.zeros((3, 0), np.int32))  # for the time before the rows are read
 
@@ -43,6 +47,8 @@ _ANY_LAYOUT = Layout(0, *np.zeros((3, 0), np.int32))  # for the time before the 
 class AutoFamily(Family[Blend]):
     members: Sequence[str | Mapping[str, Any]] | Literal["auto"]
     replay: Mapping[str, Any] | None
+    prune: bool
+    compact: bool
     time_limit: float | None
     task: str
     shared: State  # the blend's settings that every member gets too
@@ -53,17 +59,21 @@ class AutoFamily(Family[Blend]):
     def prepare(self, options: FitOptions) -> None:
         for candidate in self._portfolio(_ANY_LAYOUT, 0).all:
             check_settings(self._estimator(candidate.family, candidate.settings))
+        self.warm_up()  # even without a time limit, as here the members compile side by side
 
     def warm_up(self) -> None:
         """Later members may never get their turn, so they load their own kernels in it."""
+        first = self._portfolio(_ANY_LAYOUT, 0).first
+        warm_up_families([each.family for each in first], self.shared["n_jobs"])
         measure_cores(0)
-        for candidate in self._portfolio(_ANY_LAYOUT, 0).first:
-            family_of(self._estimator(candidate.family, candidate.settings)).warm_up()
 
     def start_clock(self, time_limit: float | None) -> Deadline:
         if self.replay is not None:
             return Deadline(ledger=Ledger(self.replay["clock"], int(self.replay["seed"])))
         return Deadline.after(time_limit, Ledger({}))
+
+    def last_share(self) -> float:
+        return _DISTILLING_SHARE if self.compact else 0.0
 
     def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
         if not validation.bags_are_free:
@@ -71,7 +81,7 @@ class AutoFamily(Family[Blend]):
         if validation.times is not None:  # every bag has the same rows
             return replace(validation, n_bags=2)
         seconds, cores = self._budget
-        n_folds, share = memory.kept(count_folds(n_rows, seconds * cores))
+        n_folds, share = memory.kept(count_folds(n_rows, seconds * cores * (1 - self.last_share())))
         is_short = validation.setting == "auto" and share is not None and share * n_rows < 50_000
         return replace(
             validation, n_bags=n_folds, setting=share if is_short else validation.setting
@@ -88,17 +98,27 @@ class AutoFamily(Family[Blend]):
 
         plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
         scales = Scales(plan, self.shared["scoring"], self.shared.get("calibrate", False))
-        search = Search(plan, family_for, scales)
+        search = Search(plan, family_for, scales, prunes=self.prune)
         search.train(
             self._portfolio(plan.schema.layout, len(plan.train), is_timed=seconds < math.inf)
         )
-        bags, fit_again = search.blend()
+        fitter = search.blend(seconds)
         assert deadline.ledger is not None
         limit = None if seconds == math.inf else seconds
         work = {"time_limit": limit, "cores": cores, "clock": deadline.ledger.pages}
         kept = {entry.candidate.name: entry.as_kept() for entry in search.entries if entry.weight}
-        record = BlendRecord(leaderboard(search.entries), kept, work)
-        return Fitter(fit_again, findings=record, finished=bags)
+        fitter = replace(fitter, findings=BlendRecord(leaderboard(search.entries), kept, work))
+        if not self.compact:
+            return fitter
+        distiller = Distiller(
+            plan,
+            search.entries,
+            fitter.judged or [],
+            family_for=lambda candidate: family_for(candidate, math.inf),
+            score_on=partial(make_score, self.shared["scoring"], plan.pilot.task),
+            seconds=seconds * _DISTILLING_SHARE,
+        )
+        return replace(fitter, last_step=distiller.distil)
 
     def attributes(self, fitted: Fitted[Blend]) -> State:
         record = _record_of(fitted)
@@ -106,7 +126,23 @@ class AutoFamily(Family[Blend]):
         return fitted.resolved | {
             "leaderboard": board,
             "work": {"seed": fitted.seed, **record.work},
+            "compact_loss_ratio": record.compact_loss_ratio,
         }
+
+    def notes(self, fitted: Fitted[Blend]) -> list[str]:
+        record, notes = _record_of(fitted), []
+        if n_left := record.leaderboard["status"].count(NOT_NEEDED):
+            notes.append(
+                f"The search ended early, as further members had stopped helping. {n_left} more "
+                "could be tried with prune=False."
+            )
+        if (ratio := record.compact_loss_ratio) is not None:
+            notes.append(
+                f"On held-out rows, the compact model has {ratio:.3f} of the blend's loss."
+            )
+        elif self.compact and COMPACT not in record.kept:
+            notes.append("The fit was stopped before it made a compact model. This is the blend.")
+        return notes
 
     @staticmethod
     def to_onnx(model: Blend, rows: RowValues) -> Value:

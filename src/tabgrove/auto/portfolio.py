@@ -18,7 +18,6 @@ _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
 _MANY_ROWS, _MANY_LEVELS = 10_000, 30
 _ROWS_FOR_MORE_TREES = 5000
 _MOST_CROSSED_ROWS = 100_000  # crosses are encoded without a look at the clock
-_MOST_GRAPHED_COLUMNS = 200  # Tab-PET's graph ignores the clock too, and its cost is cubic in them
 _TREES_IN_ALL = 240  # per forest, over the folds
 _FORESTS_GROWN = 12  # three levels of four
 
@@ -67,7 +66,10 @@ class Portfolio:
 
     @classmethod
     def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
-        """The order of the members is that of their use on the wide suite's training rows."""
+        """The order of the members is that of their use on the wide suite's training rows.
+
+        Tab-PET is not among them, as it would need torch to predict.
+        """
         n_numbers = len(layout.number_sources)
         has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
         # Categories with many levels need their crosses. Others get them from one later member.
@@ -92,7 +94,6 @@ class Portfolio:
             *[Candidate("linear", {"category_crosses": 3})] * has_pairs,
             Candidate("mlp", {"number_width": 8, "n_layers": 2}),
             *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
-            *[Candidate("tab-pet", cost=10)] * (layout.n_columns <= _MOST_GRAPHED_COLUMNS),
         ]
         if not is_timed:
             later = later[

@@ -3,22 +3,32 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tabgrove.auto.assembly import assembled
 from tabgrove.auto.blend import Blend
-from tabgrove.auto.entries import Entry, blended
+from tabgrove.auto.entries import NOT_NEEDED, Entry
+from tabgrove.auto.likeness import Likeness, recombined_rows
 from tabgrove.auto.portfolio import Candidate, Portfolio
+from tabgrove.auto.pruning import Member, prune
 from tabgrove.auto.turns import Turns
 from tabgrove.auto.weighing import Scales
 from tabgrove.errors import TrainingError, warn
 from tabgrove.fitting import bagging
-from tabgrove.fitting.family import Family, FitPlan
-from tabgrove.fitting.jobs import BagResult, FitBag, Resources
+from tabgrove.fitting.family import Family, FitPlan, Fitter
+from tabgrove.fitting.jobs import BagResult, Resources
 from tabgrove.fitting.training import PILOT_SHARE
 from tabgrove.runtime.clock import now
 from tabgrove.runtime.threads import thread_budget
+from tabgrove.table.table import Table
+
+_PATIENCE, _LEAST_GAIN = 2, 0.001  # so many further members must gain this share of the score
+_SWAPPED_SHARE = 0.2  # of a probe row's cells
+_FEWEST_PROBES, _MOST_PROBES, _MOST_PROBED_CELLS = 256, 1536, 10_000
+_PROBES_PER_SECOND = 60  # of the time limit
 
 
 class Search:
@@ -29,9 +39,12 @@ class Search:
         plan: FitPlan[Blend],
         family_for: Callable[[Candidate, float], Family[Any]],
         scales: Scales,
+        *,
+        prunes: bool,
     ) -> None:
-        self._plan, self._family_for, self._scales = plan, family_for, scales
-        self.entries, self._n_lanes, self._n_weighed = list[Entry](), 1, 0
+        self._plan, self._family_for, self._scales, self._prunes = plan, family_for, scales, prunes
+        self.entries, self._n_lanes = list[Entry](), 1
+        self._scores: dict[int, float] = {}  # of the blend, by the number of members trained
 
     def train(self, portfolio: Portfolio) -> None:
         resources, n_folds = self._plan.resources, len(self._plan.jobs)
@@ -40,27 +53,46 @@ class Search:
         turns = Turns(portfolio, resources, n_folds, self)
         self._n_lanes = 1 + resources.deadline.settle(turns.n_lanes - 1)
         turns.take_all(self._try)
+        for entry in self.entries:
+            entry.status = NOT_NEEDED if entry.candidate in turns.not_needed else entry.status
 
-    def blend(self) -> tuple[list[BagResult[Blend]], FitBag[Blend]]:
+    def blend(self, seconds: float) -> Fitter[Blend]:
+        """Weigh the members, and keep what is worth its cost. `seconds` is the time limit."""
         if not self._trained:
             raise next(entry.error for entry in self.entries if entry.error is not None)
         for entry in self.entries:
             if entry.error is not None:
                 warn(f"{entry.candidate.name} {entry.status} It was left out.")
-        folds, kind = self._scales.weigh(self._trained), self._plan.pilot.task.kind
-        return blended(self._trained, folds, follows_trends=kind == "regression")
+        folds, task = self._scales.weigh(self._trained), self._plan.pilot.task
+        count = min(_MOST_PROBES, _MOST_PROBED_CELLS / task.n_outputs, _PROBES_PER_SECOND * seconds)
+        rng = np.random.default_rng(self._plan.pilot.seed)
+        count = max(_FEWEST_PROBES, int(count))
+        probes = recombined_rows(self._plan.train, count, _SWAPPED_SHARE, rng)
+        self._keep(folds, probes)
+        for entry in self._trained:
+            entry.measure(
+                probes,
+                self._plan.resources.deadline.branch("measures").branch(entry.candidate.name),
+            )
+        return assembled(self._trained, folds, follows_trends=task.kind == "regression")
 
     def most_promising(self, waiting: Sequence[Candidate]) -> Candidate:
         """A family earns more members with its weight, and a new one has a chance if cheap."""
-        if len(trained := self._trained) > self._n_weighed:
-            self._scales.weigh(trained)
-            self._n_weighed = len(trained)
+        trained = self._weighed()
 
         def promise(candidate: Candidate) -> float:
             kin = [entry for entry in trained if entry.candidate.family == candidate.family]
             return (0.05 + sum(each.weight for each in kin)) / (len(kin) or candidate.cost)
 
         return max(waiting, key=promise)
+
+    def has_stalled(self) -> bool:
+        """Tell whether the latest members have added next to nothing to the blend's score."""
+        latest = max(self._scores, default=0)
+        earlier = [score for count, score in self._scores.items() if count <= latest - _PATIENCE]
+        if not (self._prunes and earlier):
+            return False
+        return self._scores[latest] < earlier[-1] + _LEAST_GAIN * abs(earlier[-1])
 
     def expected_seconds(self, candidate: Candidate) -> float:
         kin = [entry for entry in self._trained if entry.candidate.family == candidate.family]
@@ -70,6 +102,26 @@ class Search:
     @property
     def _trained(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.bags]
+
+    def _weighed(self) -> list[Entry]:
+        if (trained := self._trained) and len(trained) not in self._scores:
+            held_out = self._scales.blended(trained, self._scales.weigh(trained))
+            self._scores[len(trained)] = math.nan if held_out is None else held_out.score
+        return trained
+
+    def _keep(self, folds: list[int], probes: Table) -> None:
+        """Give each member the bags that the blend is to hold, and its weight among those."""
+        chosen = [entry for entry in self._trained if entry.weight]
+        for entry in chosen:
+            entry.kept = {fold: entry.bags[fold].model for fold in folds}
+        if not self._prunes or (held_out := self._scales.blended(chosen, folds)) is None:
+            return
+        members = [Member(list(e.kept.values()), e.weight, e.temperature) for e in chosen]
+        unit_of = partial(Likeness.unit, held_out=held_out.sample, raw=held_out.raw)
+        pruned = prune(members, self._plan.pilot.task, probes, unit_of)
+        for entry, kept in zip(chosen, pruned, strict=True):
+            entry.weight, entry.form = kept.weight, kept.form
+            entry.kept = {folds[position]: model for position, model in kept.bags.items()}
 
     def _try(self, candidate: Candidate, own: Resources) -> None:
         """Fill in a new entry for the member, as other lanes may be reading the entries."""

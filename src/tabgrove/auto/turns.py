@@ -19,6 +19,7 @@ class Experience(Protocol):
 
     def most_promising(self, waiting: Sequence[Candidate]) -> Candidate: ...
     def expected_seconds(self, candidate: Candidate) -> float: ...
+    def has_stalled(self) -> bool: ...
 
 
 class Turns:
@@ -38,7 +39,8 @@ class Turns:
         # Against the clock, further cores do more for the first members than for further ones.
         most = len(portfolio.first if is_timed else portfolio.all)
         self.n_lanes = most if remote and not is_timed else min(max(1, n_cores // n_folds), most)
-        self._n_idle = self.n_lanes
+        self._n_idle, self._is_timed = self.n_lanes, is_timed
+        self.not_needed: list[Candidate] = []  # those that had no turn as the blend had stalled
 
     def take_all(self, train: Callable[[Candidate, Resources], None]) -> None:
         def run_lane(threads: int) -> None:
@@ -66,7 +68,9 @@ class Turns:
                 self._later.remove(candidate := self._most_promising())
                 deadline = self._resources.deadline.branch(f"{candidate.name}-turn")
                 needed = _LEAST_OF_EXPECTED * self._experience.expected_seconds(candidate)
-                if not deadline.settle(deadline.earlier(needed).is_over):
+                if deadline.settle(self._is_timed and self._experience.has_stalled()):
+                    self.not_needed.append(candidate)
+                elif not deadline.settle(deadline.earlier(needed).is_over):
                     return candidate, 1.0
                 self._resources.monitor.expect(-1)
             return None

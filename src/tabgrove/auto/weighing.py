@@ -1,6 +1,7 @@
 """Which folds the blend keeps, and the members' weights on the rows that those held out."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,16 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import make_score
 from tabgrove.targets.tasks import Classification
 
-_FEWEST_JUDGED, _MOST_JUDGED, _MOST_JUDGED_CELLS = (
-    200,
-    60_000,
-    120_000,
-)  # a handful of weights needs no more
+# A handful of weights needs no more rows than these.
+_FEWEST_JUDGED, _MOST_JUDGED, _MOST_JUDGED_CELLS = 200, 60_000, 120_000
 _HOPELESS = 2  # times the best loss: such a member would only dilute the others
 _WORTH_FEWER_FOLDS = 0.02  # the share of the score that makes up for fewer bags
+
+
+class HeldOut(NamedTuple):
+    sample: Sample
+    raw: Floats
+    score: float
 
 
 class Scales:
@@ -36,7 +40,7 @@ class Scales:
         most_judged = max(
             _FEWEST_JUDGED, min(_MOST_JUDGED, _MOST_JUDGED_CELLS // self._task.n_outputs)
         )
-        self._judged = _held_out_rows(plan.jobs).thinned(most_judged)
+        self._judged = held_out_rows(plan.jobs).thinned(most_judged)
 
     def judge(self, entry: Entry) -> None:
         """Give a trained member its temperature, outputs and score."""
@@ -66,6 +70,13 @@ class Scales:
             entry.weight = float(weight)
             entry.status = "trained" if entry.has_finished(folds) else "out of time"
         return list(folds)
+
+    def blended(self, trained: Sequence[Entry], folds: Sequence[int]) -> HeldOut | None:
+        """Return what the members' present weights give on the rows that those folds held out."""
+        if not (rows := self._rows_of(folds)).any():
+            return None
+        raw = np.sum([e.weight * e.outputs_for(rows) for e in trained if e.weight], axis=0)
+        return HeldOut(self._judged.take(rows), raw, self._score_on(rows)(raw))
 
     def _weights(self, trained: Sequence[Entry], folds: Sequence[int]) -> Floats:
         """Weigh those that have all these folds: alike, if no row was held out."""
@@ -100,7 +111,7 @@ class Scales:
         return make_score(self._scoring, self._task, self._judged.take(rows))
 
 
-def _held_out_rows(jobs: list[BagJob[Blend]]) -> Sample:
+def held_out_rows(jobs: list[BagJob[Blend]]) -> Sample:
     """Return each held-out row once, or the training rows if none was held out."""
     parts = [job.valid for job in jobs if job.valid is not None] or [jobs[0].train]
     rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)

@@ -17,6 +17,7 @@ from tabgrove.cli.inspect import inspect
 from tabgrove.cli.output import show_warning
 from tabgrove.cli.predict import predict
 from tabgrove.cli.tune import tune
+from tabgrove.cli.warm_up import warm_up
 from tabgrove.commands.outputs import tell
 from tabgrove.errors import InputError, MissingExtraError, TrainingError
 from tabgrove.version import __version__
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, predict, evaluate, explain, inspect, compare, tune, export, demo):
+for command in (fit, predict, evaluate, explain, inspect, compare, tune, export, warm_up, demo):
     app.command()(command)
 
 

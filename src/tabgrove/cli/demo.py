@@ -25,7 +25,6 @@ def demo(
     model, report = out / "cancer.tabgrove", out / "cancer-report.html"
     can_report = find_spec("matplotlib") and find_spec("jinja2")
     flags = (["--report", report] if can_report else []) + (["--json"] if as_json else [])
-    tell("The first run after installing also compiles the kernels, which takes a minute or two.")
     run("fit", train, "--target", TARGET, "--test", new, "--out", model, *flags)
     run("predict", model, new, "--out", out / "cancer-predictions.csv")
     if can_report:

@@ -25,6 +25,9 @@ def fit(
     ] = None,
     out: ModelOut = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For training.")] = None,
+    compact: Annotated[
+        bool, Option("--compact", help="Distil the blend into one small, quick model.")
+    ] = False,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Score on this file, not on out-of-fold rows.")
     ] = None,
@@ -52,7 +55,7 @@ def fit(
     from tabgrove.commands.problems import parse_settings
     from tabgrove.report import tables
 
-    flags = {"time_limit": time_limit, "positive_class": positive}
+    flags = {"time_limit": time_limit, "positive_class": positive, "compact": compact or None}
     given = {**flags, "checkpoint": checkpoint, "cluster": cluster}
     settings = {name: value for name, value in given.items() if value is not None}
     settings |= {} if threshold is None else parse_settings([f"threshold={threshold}"])

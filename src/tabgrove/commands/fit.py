@@ -22,6 +22,7 @@ from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.training import begin
 from tabgrove.reading.result import Reading
 from tabgrove.report.results import Evaluation
+from tabgrove.runtime.compiling import announcing_compilation
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.pretraining import TabNetPretrainer
 
@@ -86,7 +87,8 @@ def train_file(request: Request) -> Trained | None:
 
 def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> float:
     """Return the seconds of the fit. One that is stopped still saves what it has."""
-    begin(family_of(model), options_of(model))  # imports and compilation are not the fit's time
+    with announcing_compilation(verbose=model.verbose):
+        begin(family_of(model), options_of(model))  # imports and compilation are not the fit's time
     started = time.monotonic()
     try:
         if request.unlabelled is not None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import compress
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -21,6 +22,8 @@ from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 
 Encoder: TypeAlias = TableEncoder | ScanEncoder
+
+_IDLE_WEIGHT = 0.1  # of the largest in its level
 
 
 def grain_of(level: int, n_grains: int) -> int:
@@ -58,6 +61,16 @@ class Level:
             for learner in self.learners
         ]
         return np.stack(found, axis=1)
+
+    def thinned(self, share: float, *, is_last: bool) -> Self:
+        """Keep that share of each forest's trees. A last level also drops its idle forests."""
+        is_kept = self.weights >= (_IDLE_WEIGHT * self.weights.max() if is_last else 0)
+        learners = [
+            each.thinned(share) if isinstance(each, Forest) else each
+            for each in compress(self.learners, is_kept)
+        ]
+        weights = self.weights[is_kept] / self.weights[is_kept].sum() if is_last else self.weights
+        return replace(self, learners=learners, weights=weights)
 
     def to_state(self) -> State:
         return {
@@ -162,6 +175,26 @@ class Cascade:
         is_own = any(isinstance(each, Outside) for level in self.levels for each in level.learners)
         scanning = ["scanning (input_shape)"] if isinstance(self.encoder, ScanEncoder) else []
         return [*scanning, "your own estimators"] if is_own else scanning
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        learners = [each for level in self.levels for each in level.learners]
+        of_forests = sum(each.nanoseconds_per_row for each in learners if isinstance(each, Forest))
+        return 6 * self.encoder.width(0) + of_forests
+
+    def lighter_forms(self) -> list["Cascade"]:
+        """All its levels or only the first, with all their trees or a third of them."""
+        if self.export_obstacles:  # scanning, or the user's own estimators
+            return []
+
+        @cache
+        def form(n_levels: int, share: float) -> Cascade:
+            kept = enumerate(self.levels[:n_levels], 1)
+            levels = [level.thinned(share, is_last=number == n_levels) for number, level in kept]
+            return replace(self, levels=levels)
+
+        fewest = len(self.levels) if self.has_final else 1
+        return [form(n, share) for n in (len(self.levels), fewest) for share in (1, 1 / 3)]
 
     def predict_raw(self, table: Table) -> Floats:
         flow = Flow.start(self.encoder, self.encoder.transform(table), self.vector_size)

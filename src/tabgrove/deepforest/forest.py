@@ -2,7 +2,7 @@
 
 import math
 import threading
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Literal, Self
 
@@ -12,9 +12,11 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.deepforest.growing import Limits, Trees, TreeTargets, Work, grow_trees
 from tabgrove.deepforest.holdout import DRAWS, Draw, Holdout, tree_seeds
 from tabgrove.deepforest.instances import Instances
+from tabgrove.deepforest.packing import packed_trees, unpacked_trees
 from tabgrove.deepforest.walking import add_leaves, new_walks
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import map_tasks
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require, require_indices
 
 Kind = Literal["random", "extra", "completely-random"]
@@ -104,6 +106,19 @@ class Forest:
     def shares(self) -> Floats:
         return self.gains.astype(np.float64) / (self.gains.sum(dtype=np.float64) or 1)
 
+    @property
+    def nanoseconds_per_row(self) -> float:
+        return len(self.roots) * (2 * math.log2(2 + len(self.splits) / len(self.roots)))
+
+    def thinned(self, share: float) -> Self:
+        """Keep that share of the trees, and round their leaves."""
+        trees: State = {"roots": self.roots, "splits": self.splits, "values": self.values}
+        if share < 1:
+            roots = self.roots[: math.ceil(share * len(self.roots))]
+            packed = packed_trees(roots, self.splits, self.values, self.n_pure)
+            trees = unpacked_trees(packed, self.n_pure)
+        return replace(self, **trees | {"values": in_half_precision(trees["values"])})
+
     def predict(self, data: Instances, holdout: Holdout | None = None) -> Floats:
         """[rows, pools, outputs]. With the training rows' `holdout`, no tree describes a row that
         it has seen."""
@@ -142,10 +157,14 @@ class Forest:
         return np.where(n_trees > 0, sums, self.prior) if wanted.size else sums
 
     def to_state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        trees = packed_trees(own.pop("roots"), own.pop("splits"), own.pop("values"), self.n_pure)
+        return own | {"trees": trees}
 
     @classmethod
     def from_state(cls, state: State, width: int, n_outputs: int) -> Self:
+        if "trees" in (state := dict(state)):  # before format 3 they were not packed
+            state |= unpacked_trees(state.pop("trees"), state["n_pure"])
         forest = cls(**state)
         require(forest.draw in DRAWS, "a forest's rows are unknown")
         require(len(checked(forest.roots, np.int32, None)) > 0, "a forest has no trees")

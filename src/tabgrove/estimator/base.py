@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -132,7 +132,9 @@ class SavableLearner(Learner[Learned]):
         """Write one file that `tabgrove.load` reads. An earlier file survives a failed write."""
         state = storable_state(self._learned)
         header = {"estimator": self._stable_name(), "settings": self._storable_settings()}
-        versions = {"tabgrove": __version__} | {name: version(name) for name in _LIBRARIES}
+        versions = {"tabgrove": __version__} | {
+            name: each.version for name in _LIBRARIES for each in distributions(name=name)
+        }
         modelfile.write_model_file(path, header | state | {"versions": versions})
 
     def _stable_name(self) -> str:

@@ -26,6 +26,7 @@ from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
 from tabgrove.rules import AUTO, FLAG, FRACTION, NONE, PATH, TEXT, Rule, whole
 from tabgrove.runtime.clock import winding_up_on_interrupt
+from tabgrove.runtime.compiling import announcing_compilation
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
@@ -122,8 +123,12 @@ class Estimator(SavableLearner[Fitted[Model]]):
         )
 
     def _fit(self, given: RowArguments, given_valid: RowArguments) -> Self:
-        """Store nothing until the end, so that a failed fit leaves the earlier model whole."""
         check_settings(self)
+        with announcing_compilation(verbose=self.verbose):
+            return self._train(given, given_valid)
+
+    def _train(self, given: RowArguments, given_valid: RowArguments) -> Self:
+        """Store nothing until the end, so that a failed fit leaves the earlier model whole."""
         family, options = self._family(), self._options()
         deadline, previous = begin(family, options), self._previous_fit(options)
         schema, task = (previous.schema, previous.task) if previous else (None, None)
@@ -137,8 +142,11 @@ class Estimator(SavableLearner[Fitted[Model]]):
             self._adopt(fitted)
             self.oof_predictions_ = out_of_fold
         warn_of_no_skill(fitted.score, was_timed=self.time_limit is not None)
-        if self.verbose and (obstacles := fitted.export_obstacles):
-            print(f"Note: ONNX cannot hold {' or '.join(obstacles)}.", file=sys.stderr)
+        notes = family.notes(fitted)
+        if obstacles := fitted.export_obstacles:
+            notes.append(f"ONNX cannot hold {' or '.join(obstacles)}.")
+        for note in notes if self.verbose else []:
+            print(f"Note: {note}", file=sys.stderr)
         return self
 
     def _previous_fit(self, options: FitOptions) -> Fitted[Model] | None:

@@ -53,11 +53,21 @@ class RowValues:
         return cls(graph.join([*numbers, is_odd.to(np.float32) * 0]), codes, schema.layout)
 
 
+def padded_lines(graph: Graph, lines: Floats) -> Value:
+    """Return the lines, laid flat. Where one ends in repeats, the file holds only the first."""
+    is_stored = np.logical_or.accumulate(lines[:, ::-1] != lines[:, -1:], axis=1)[:, ::-1]
+    is_stored = np.c_[np.ones(len(lines), bool), is_stored[:, :-1]]
+    ends = np.cumsum(sizes := is_stored.sum(axis=1, keepdims=True), axis=0, dtype=np.int64)
+    places = (graph.constant(ends - sizes) + np.arange(lines.shape[1])).at_most(ends - 1)
+    return places.reshape().look_up(lines[is_stored])
+
+
 def search(x: Value, edges: Floats, *, or_equal: bool) -> Value:
     """Find the flat index of the last of its 256 edges below each cell, or else of the first."""
     found = x.graph.constant(np.arange(len(edges)) * 256, np.int64)
+    table = padded_lines(x.graph, edges)
     for step in 2 ** np.arange(7, -1, -1):
-        edge = (found + step).look_up(edges.ravel())
+        edge = (found + step).look_up(table)
         found = found + (edge <= x if or_equal else edge < x).to(np.int64) * step
     return found
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from tabgrove.arrays import Array
 from tabgrove.errors import needing
+from tabgrove.storage.narrowing import narrowed
 from tabgrove.version import __version__
 
 ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 21, ML: 5}, 10
+_SPARSENESS, _FEW_CELLS = 4, 256  # an array with more zeros than these allow is stored without them
 
 
 class Graph:
@@ -25,7 +28,7 @@ class Graph:
         self._constants: dict[str, Array] = {}
         self._inputs: list[Value] = []
         self._known: dict[Any, Value] = {}
-        self._prefix = "t"
+        self._prefix, self._numbers = "t", count()
         while any(name.startswith(self._prefix) for name in taken_names):  # the user's columns
             self._prefix += "_"
 
@@ -40,9 +43,24 @@ class Graph:
         content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
         key = (array.dtype.str, array.shape, hashlib.sha1(content).digest())
         if key not in self._known:
-            self._known[key] = Value(self, self._new_name(), array.dtype)
-            self._constants[self._known[key].name] = array
+            self._known[key] = self._rebuilt(array) or self._stored(array)
         return self._known[key]
+
+    def _stored(self, array: Array) -> Value:
+        self._constants[name := self._new_name()] = array
+        return Value(self, name, array.dtype)
+
+    def _rebuilt(self, array: Array) -> Value | None:
+        """Make a large constant from smaller ones, if it can be. A runtime does that only once."""
+        if array.dtype.kind not in "iuf":
+            return None
+        places = np.flatnonzero(array)
+        if array.dtype == np.float32 and 0 < _SPARSENESS * len(places) < array.size - _FEW_CELLS:
+            zeros = self.op("ConstantOfShape", np.array([array.size], np.int64), dtype=np.float32)
+            filled = zeros("ScatterElements", places.astype(np.int64), array.flat[places])
+            return filled("Reshape", np.array(array.shape, np.int64))
+        narrow = narrowed(array)
+        return None if narrow.dtype == array.dtype else self._stored(narrow).to(array.dtype)
 
     def op(
         self, kind: str, *inputs: Any, dtype: Any = None, n_outputs: int = 1, **attributes: Any
@@ -90,7 +108,7 @@ class Graph:
         return model
 
     def _new_name(self) -> str:
-        return f"{self._prefix}{len(self._known)}"
+        return f"{self._prefix}{next(self._numbers)}"
 
 
 def _operator(
@@ -144,7 +162,7 @@ class Value:
     def take(self, index: Any, axis: int = 1) -> Value:
         return self("Gather", self.graph.constant(index, np.int64), axis=axis)
 
-    def look_up(self, table: Array) -> Value:
+    def look_up(self, table: Array | Value) -> Value:
         """`table[self]`."""
         return self.graph.op("Gather", table, self)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.runtime.kernels import kernel
+from tabgrove.table.hashing import row_hashes
 from tabgrove.table.table import SparseTable
 from tabgrove.targets.samples import Sample
 
@@ -11,7 +11,6 @@ _MOST_CHANCE_MATCHES = 0.05  # that a row can expect, if it is to count as a cop
 _MOST_DISAGREEMENT = 0.5  # between copies' targets, over that between any two rows
 _FEWEST_COPIES = 0.005  # of the rows
 _MOST_COLUMNS_WEIGHED = 64
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def find_copies(everything: Sample) -> Ints | None:
@@ -47,14 +46,10 @@ def find_copies(everything: Sample) -> Ints | None:
 
 
 def _row_hashes(sample: Sample) -> Array:
-    table, hashes = sample.table, np.zeros(len(sample.table), np.uint64)
-    if table.layout.sparse:
-        return (table.numbers @ np.random.default_rng(0).random(table.layout.n_columns))[
-            sample.rows
-        ]
-    for cells in (np.asarray(table.numbers).view(np.int32), np.asarray(table.codes)):
-        _mix_in(cells, hashes)
-    return hashes[sample.rows]
+    table = sample.table
+    if not table.layout.sparse:
+        return row_hashes(table)[sample.rows]
+    return (table.numbers @ np.random.default_rng(0).random(table.layout.n_columns))[sample.rows]
 
 
 def _log_chances(sample: Sample, rows: Ints) -> Floats:
@@ -72,12 +67,3 @@ def _log_chances(sample: Sample, rows: Ints) -> Floats:
 
 def _disagreement(some: Array, others: Array) -> float:
     return float(np.mean(some != others if some.ndim == 1 else np.abs(some - others)))
-
-
-@kernel
-def _mix_in(cells: Ints, hashes: Array) -> None:
-    for row in range(len(cells)):
-        for cell in cells[row]:
-            hashes[row] = (
-                hashes[row] ^ hashes[row] >> np.uint64(29) ^ np.uint64(cell)
-            ) * _MULTIPLIER

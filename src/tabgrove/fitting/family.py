@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol
 
+from tabgrove.arrays import Floats
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
@@ -48,6 +49,9 @@ class Fitter(Generic[Model]):
     resolved: State = field(default_factory=dict)  # what each "auto" setting came to
     findings: Findings | None = None
     finished: list[BagResult[Model]] | None = None  # if the family has fitted the jobs itself
+    judged: list[BagResult[Model]] | None = None  # with the held-out outputs, if those lack them
+    # Takes the calibrated model. Returns one to replace it, and that one's held-out outputs.
+    last_step: Callable[[Fitted[Model], Resources], tuple[Fitted[Model], Floats]] | None = None
 
 
 class View(NamedTuple):
@@ -85,6 +89,10 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def start_clock(self, time_limit: float | None) -> Deadline:
         return Deadline.after(time_limit)
 
+    def last_share(self) -> float:
+        """Return the share of the time that is kept back for its fitter's `last_step`."""
+        return 0.0
+
     def most_threads(self) -> int | None:
         """Return the number of threads beyond which a fit gets slower, if there is one."""
         return None
@@ -102,6 +110,10 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def attributes(self, fitted: Fitted[Model]) -> State:
         """Return what the estimator shows of a fit. Each name gets a trailing underscore."""
         return fitted.resolved
+
+    def notes(self, fitted: Fitted[Model]) -> list[str]:
+        """Return what a fit that is not silent should say at its end."""
+        return []
 
     def views(self, fitted: Fitted[Model], table: Table) -> Iterator[View]:
         """Yield the family's own plots of a model at work on some rows."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting.sparse_regression import FOLDS, FoldedRegression
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.table.frames import Frame
 from tabgrove.table.ngrams import rarities_of
 from tabgrove.table.schema import Schema
@@ -90,7 +91,7 @@ def _cross_fitted(
     _, penalty, vocabulary, model = min(trials, key=lambda trial: trial[0])
     weights, held_out = model.fit(penalty)
 
-    scorer = TextScorer(vocabulary, weights, chosen, len(everything))
+    scorer = TextScorer(vocabulary, in_half_precision(weights), chosen, len(everything))
     scores = np.empty((len(texts), len(chosen)), np.float32)
     others = np.setdiff1d(np.arange(len(texts)), sample.rows)
     scores[sample.rows], scores[others] = (
@@ -111,4 +112,4 @@ def _learn_vocabulary(
     buckets = np.sort(buckets[np.argsort(-in_texts[buckets], kind="stable")[:most]])
     rarities = rarities_of(in_texts[buckets], len(texts))
     rarities[buckets >= 2**FOR_SCORES.bits] *= _WORD_EMPHASIS
-    return Vocabulary(with_characters, buckets.astype(np.int32), rarities)
+    return Vocabulary(with_characters, buckets.astype(np.int32), in_half_precision(rarities))

@@ -21,6 +21,7 @@ from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import monitoring
 from tabgrove.runtime.threads import count_threads, thread_budget
 from tabgrove.storage.checkpoints import Checkpoint
+from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import flatten_single, held_out_score, make_score
 
 PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
@@ -55,8 +56,8 @@ def train(
         jobs = _plan_jobs(rows, family, options, previous, seed, checkpoint)
         with monitoring(options.name, len(jobs), verbose=options.verbose) as monitor:
             resources = Resources(threads, deadline.earlier(kept_back), monitor, checkpoint)
-            fitted, raw = _fit_bags(rows, family, options, jobs, resources, previous, seed)
-        fitted = _finished(fitted, rows, options, raw)
+            fitted, raw = _fit_model(rows, family, options, jobs, resources, previous, seed)
+        fitted = _finished(replace(fitted, history=monitor.history()), rows, raw)
     if not deadline.cancelled:
         checkpoint.remove()
     if rows.valid is not None:  # then no training row was held out
@@ -121,7 +122,7 @@ def _plan_jobs(
     return [replace(job, previous=bag) for job, bag in zip(jobs, previous.bags, strict=False)]
 
 
-def _fit_bags(
+def _fit_model(
     rows: TrainingRows,
     family: Family[Model],
     options: FitOptions,
@@ -130,8 +131,12 @@ def _fit_bags(
     previous: Fitted[Model] | None,
     seed: int,
 ) -> tuple[Fitted[Model], Floats]:
-    """Return the model before its last step, and the raw outputs for the held-out rows."""
-    train, deadline = rows.grouped.weighted_rows(), resources.deadline
+    """Return the calibrated model, and the raw outputs for the held-out rows."""
+    train, deadline = (
+        rows.grouped.weighted_rows(),
+        resources.deadline.share(1 - family.last_share()),
+    )
+    last, resources = resources.part("last"), replace(resources, deadline=deadline)
     validated = any(job.valid is not None for job in jobs)
     options.goal.check(rows.task, holds_out=validated or family.validates_itself)
     refits = options.refit and validated and rows.valid is None
@@ -141,7 +146,8 @@ def _fit_bags(
     fitter, bags = bagging.fit_family(
         family, FitPlan(rows.schema, train, jobs, pilot, first, previous)
     )
-    raw = bagging.out_of_fold(bags, len((rows.valid or train).table), rows.task.n_outputs)
+    n_judged = len((rows.valid or train).table)
+    raw = bagging.out_of_fold(fitter.judged or bags, n_judged, rows.task.n_outputs)
     if refits and not deadline.cancelled:
         again = [replace(bag.job, train=train, valid=None, effort=bag.model.effort) for bag in bags]
         refitted = bagging.fit_bags(fitter.fit_bag, family, again, resources.part("refit"))
@@ -154,22 +160,27 @@ def _fit_bags(
         temperature=1.0,
         importances=bagging.importances_of(bags),
         background=train.table.take(train.rows[:0]),
-        history=resources.monitor.history(),
+        history={},
         resolved={"n_bags": len(models), **fitter.resolved},
         seed=seed,
         findings=fitter.findings,
         profile=Profile.of(train.table),
     )
-    return fitted, raw
-
-
-def _finished(
-    fitted: Fitted[Model], rows: TrainingRows, options: FitOptions, raw: Floats
-) -> Fitted[Model]:
-    """Add what the held-out rows teach, and the rows that explanations compare with."""
-    judged = rows.valid or rows.everything
-    held_out = judged.take(~np.isnan(raw[:, 0])[judged.rows]).weighted_rows()
+    held_out = _held_out(rows, raw)
     fitted = options.goal.finish(fitted, held_out, raw[held_out.rows])
+    if fitter.last_step is None or deadline.cancelled:
+        return fitted, raw
+    return fitter.last_step(fitted, last)
+
+
+def _held_out(rows: TrainingRows, raw: Floats) -> Sample:
+    judged = rows.valid or rows.everything
+    return judged.take(~np.isnan(raw[:, 0])[judged.rows]).weighted_rows()
+
+
+def _finished(fitted: Fitted[Model], rows: TrainingRows, raw: Floats) -> Fitted[Model]:
+    """Add the held-out score, and the rows that explanations compare with."""
+    held_out = _held_out(rows, raw)
     score = held_out_score(fitted.task, raw[held_out.rows] / fitted.temperature, held_out)
     rng = np.random.default_rng(fitted.seed)
     background = choose_background(fitted.predict, rows.everything.weighted_rows(), rng)

@@ -30,7 +30,7 @@ class LinearFamily(Family[LinearModel]):
     @staticmethod
     @cache
     def warm_up() -> None:
-        fit_tiny(LinearFamily(LinearSettings(max_columns=1)))
+        fit_tiny(LinearFamily(LinearSettings()))
 
     def default_bags(self, n_rows: int) -> int:
         return 6 if n_rows < 50_000 else 2

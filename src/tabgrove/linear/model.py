@@ -10,6 +10,7 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.linear.basis import Basis, Terms
 from tabgrove.linear.products import forward, padded_outputs
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked
 from tabgrove.table.table import Layout, Table
 
@@ -31,6 +32,19 @@ class LinearModel:
         steepness = np.abs(self.weights[1 : 1 + len(self.basis.slots)]).sum(axis=1)
         steepest = self.basis.slots[np.argsort(-steepness, kind="stable")[:_MOST_NAMED]]
         return np.union1d(steepest, self.basis.curved)
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        basis = self.basis
+        return (
+            2 * len(basis.slots)
+            + 15 * len(basis.curved)
+            + 5 * len(basis.n_codes)
+            + 60 * len(basis.crosses)
+        )
+
+    def lighter_forms(self) -> list[Self]:
+        return [type(self)(self.basis, in_half_precision(self.weights))]
 
     def predict_raw(self, table: Table) -> Floats:
         return self.raw(self.basis.terms(table))

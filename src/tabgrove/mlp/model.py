@@ -1,7 +1,7 @@
 """One fitted packed ensemble. It predicts on a kernel, without torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from tabgrove.mlp import kernels
 from tabgrove.mlp.kernels import LANES
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.lookup import Lookups, table_of
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 
@@ -45,6 +46,16 @@ class MLPModel:
     @property
     def number_slots(self) -> Ints:
         return self.encoder.number_slots
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        of_layers = sum(weights.size / 50 + biases.size for weights, biases in self.layers)
+        return self.encoder.nanoseconds_per_row + 4 * len(self.lookups.sources) + of_layers
+
+    def lighter_forms(self) -> list[Self]:
+        arrays = {name: in_half_precision(array) for name, array in self.arrays.items()}
+        table = in_half_precision(self.table)
+        return [replace(self, encoder=self.encoder.rounded(), table=table, arrays=arrays)]
 
     def predict_raw(self, table: Table) -> Floats:
         return self.raw(self.encoder.transform(table))

@@ -11,6 +11,7 @@ from tabgrove.storage.state import State
 from tabgrove.table.table import Layout, Table
 
 _CHUNK = 2048  # rows predicted at once: enough to hide Python, few enough to stay in cache
+_UNKNOWN_NANOSECONDS = 20_000  # about those of a small transformer
 
 
 class BagModel(Protocol):
@@ -33,6 +34,16 @@ Model = TypeVar("Model", bound=BagModel)
 def export_obstacles(model: BagModel) -> list[str]:
     """Name what ONNX cannot hold. A model that has any lists them under this name."""
     return list(getattr(model, "export_obstacles", []))
+
+
+def nanoseconds_per_row(model: BagModel) -> float:
+    """Guess a model's time in a large batch from its shape alone, so that a seed decides a fit."""
+    return float(getattr(model, "nanoseconds_per_row", _UNKNOWN_NANOSECONDS))
+
+
+def lighter_forms(model: Model) -> list[Model]:
+    """List smaller models that predict almost alike. Every bag of one fit lists as many."""
+    return list(getattr(model, "lighter_forms", list)())
 
 
 def main_columns(model: BagModel, layout: Layout) -> Ints:

@@ -1,6 +1,5 @@
 """Explanations with one meaning for every family: sampled Shapley values of the predictions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,14 +9,12 @@ import pandas as pd
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
+from tabgrove.model.shapley import Predict
 from tabgrove.table.showing import show_cell, show_change
 from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
 
-Predict = Callable[[Table], Floats]
-
 BACKGROUND_ROWS = 24
-_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_DRAWN_FROM = 200_000
 _CELLS_AT_ONCE = 5_000_000
 _SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
@@ -116,38 +113,6 @@ def of_output(explained: Explanation, output: object) -> tuple[Floats, Ints]:
     return explained.values[np.arange(n_rows), :, outputs], outputs
 
 
-def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[Floats, Floats]:
-    """Return the values [rows, columns, outputs] and the base value [outputs].
-
-    A walk starts at a background row and takes on the explained row's cells one at a time,
-    crediting each with the change that it makes. The changes add up exactly, however few the
-    walks. Each background row has a fixed order of columns, walked in both directions, so a
-    row's explanation never depends on the rows beside it.
-    """
-    n_columns, n_walks = table.layout.n_columns, 2 * len(background)
-    orders = np.random.default_rng(0).random((len(background), n_columns)).argsort(axis=1)
-    turns = np.concatenate([orders, orders[:, ::-1]]).argsort(axis=1)
-    starts = np.tile(predict(background), (2, 1))
-    values = np.zeros((len(table), n_columns, starts.shape[1]))
-
-    size = max(table.row_size, background.row_size)
-    walks_at_once = max(1, _CELLS_AT_ONCE // (size * max(size, starts.shape[1])))
-    for first in range(0, len(table) * n_walks, walks_at_once):
-        pairs = np.arange(first, min(first + walks_at_once, len(table) * n_walks))
-        rows, walks = np.divmod(pairs, n_walks)
-        own, other = table.take(rows), background.take(walks % len(background))
-        # A cell that the two rows share changes nothing, so it needs no prediction.
-        pair, column = own.differences(other)
-        order = np.lexsort((turns[walks[pair], column], pair))
-        pair, column, walk = pair[order], column[order], walks[pair[order]]
-        taken = partial(_is_taken, turns, walk, turns[walk, column])
-        after = _predict_distinct(predict, own.take(pair).mixed_with(other.take(pair), taken))
-        is_first = np.diff(pair, prepend=-1) != 0
-        before = np.where(is_first[:, None], starts[walk], np.roll(after, 1, axis=0))
-        np.add.at(values, (rows[pair], column), (after - before) / n_walks)
-    return values, starts.mean(axis=0)
-
-
 def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator) -> Table:
     """Choose a few training rows whose predictions span those of all, so their mean is typical."""
     pool = sample.table.take(_draw_rows(sample, 20 * BACKGROUND_ROWS, rng))
@@ -178,25 +143,6 @@ def shuffle_effects(
         after = predict(own.take(rows).mixed_with(other.take(rows), partial(_is_kept, columns)))
         effects += np.bincount(columns, np.abs(after - before[rows]).sum(axis=1), n_columns)
     return effects / n_rows
-
-
-def _predict_distinct(predict: Predict, table: Table) -> Floats:
-    """Predict equal rows only once. Walks often meet, above all where there are categories."""
-    if table.layout.sparse or len(table) < 2:
-        return predict(table)
-    cells = np.hstack([table.numbers.view(np.int32), table.codes])
-    keys = np.zeros(len(cells), np.uint64)
-    for column in cells.T:
-        keys = (keys ^ keys >> np.uint64(29) ^ column.astype(np.uint64)) * _ODD_MULTIPLIER
-    _, first, index = np.unique(keys, return_index=True, return_inverse=True)
-    if not np.array_equal(cells[first][index], cells):  # two rows share a key
-        return predict(table)
-    rows = np.sort(first)  # neighbours in a walk take like paths through trees, which is quicker
-    return np.asarray(predict(table.take(rows))[np.searchsorted(rows, first)[index]])
-
-
-def _is_taken(turns: Ints, walk: Ints, turn: Ints, rows: Ints, columns: Ints) -> Array:
-    return np.asarray(turns[walk[rows], columns] <= turn[rows])
 
 
 def _is_kept(shuffled: Ints, rows: Ints, columns: Ints) -> Array:

@@ -14,8 +14,9 @@ from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.model.bags import BagModel, export_obstacles, in_chunks, predict_raw
 from tabgrove.model.drift import Profile
-from tabgrove.model.explanation import Explanation, shapley_values
+from tabgrove.model.explanation import Explanation
 from tabgrove.model.intervals import Intervals
+from tabgrove.model.shapley import shapley_values
 from tabgrove.rules import FRACTION
 from tabgrove.runtime.progress import History
 from tabgrove.storage.state import State, checked, require
@@ -113,7 +114,7 @@ class Fitted(Generic[Bag]):
         texts = [each.name for each in self.schema.columns if each.kind == "text"]
         found = [f"the text column {name!r}" for name in texts]
         found += ["sparse input"] if self.schema.sparse else []
-        return found + export_obstacles(self.bags[0])
+        return found + list(dict.fromkeys(x for bag in self.bags for x in export_obstacles(bag)))
 
     def to_state(self) -> State:
         return {

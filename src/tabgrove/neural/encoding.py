@@ -12,6 +12,7 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.neural.crosses import CrossInputs, fit_crosses
 from tabgrove.neural.lookup import Lookups
 from tabgrove.runtime.kernels import kernel
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
@@ -55,6 +56,19 @@ class InputEncoder:
     @property
     def number_slots(self) -> Ints:
         return np.union1d(self.slots, self.flagged)
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        return 8 * len(self.slots) + self.n_inputs + 60 * len(self.crosses)
+
+    def rounded(self) -> Self:
+        """Round all that is on the inputs' own scale. The knots are on the user's."""
+        crosses = [replace(each, table=in_half_precision(each.table)) for each in self.crosses]
+        # An embedding's codes are among the lookups, and must stay whole.
+        are_codes = np.array_equal(self.lookups, self.lookups.round())
+        lookups = self.lookups if are_codes else in_half_precision(self.lookups)
+        heights = in_half_precision(self.heights)
+        return replace(self, heights=heights, lookups=lookups, crosses=crosses)
 
     @cached_property
     def first_cross(self) -> int:

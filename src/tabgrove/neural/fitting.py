@@ -70,7 +70,7 @@ class BagRows:
 
     @property
     def objective(self) -> Objective:
-        return Objective.of(self.task)
+        return Objective.of(self.task, is_soft=self.sample.y.ndim == 2)
 
     def best_constant(self) -> Floats:
         return best_constant(self.objective, self.train)

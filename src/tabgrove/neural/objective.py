@@ -12,7 +12,7 @@ from tabgrove.runtime.products import padded
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
-SOFTMAX, LOGISTIC, SQUARED_ERROR, PINBALL, POISSON, LISTWISE = range(6)
+SOFTMAX, LOGISTIC, SQUARED_ERROR, PINBALL, POISSON, LISTWISE, SOFT_CLASSES = range(7)
 _KINDS = {
     "softmax": SOFTMAX,
     "logistic": LOGISTIC,
@@ -31,8 +31,10 @@ class Objective(NamedTuple):
     quantile: float = 0.5
 
     @classmethod
-    def of(cls, task: Task) -> "Objective":
-        return cls(_KINDS[task.loss], int(task.n_outputs), float(getattr(task, "quantile", 0.5)))
+    def of(cls, task: Task, *, is_soft: bool = False) -> "Objective":
+        """Soft targets give each class a probability, where others name one class."""
+        kind = SOFT_CLASSES if is_soft and task.loss == "softmax" else _KINDS[task.loss]
+        return cls(kind, int(task.n_outputs), float(getattr(task, "quantile", 0.5)))
 
     @property
     def joins_rows(self) -> bool:
@@ -85,6 +87,9 @@ def best_constant(objective: Objective, rows: Rows) -> Floats:
     if objective.kind == SOFTMAX:
         counts = 0.5 + np.bincount(rows.targets[:, 0].astype(int), rows.weight, objective.n_outputs)
         return np.log(counts / counts.sum()).astype(np.float32)
+    if objective.kind == SOFT_CLASSES:
+        counts = 0.5 + np.einsum("r,ro->o", rows.weight, rows.targets, dtype=np.float64)
+        return np.log(counts / counts.sum()).astype(np.float32)
     if objective.kind == LOGISTIC:
         positives = np.einsum("r,ro->o", rows.weight, rows.targets, dtype=np.float64)
         shares = (positives + 0.5) / (rows.weight.sum(dtype=np.float64) + 1)
@@ -124,7 +129,7 @@ def differentiate(objective: Objective, outputs: Outputs, first: int, last: int)
                 _listwise(outputs, start, stop)
                 start = stop
         return
-    if objective.kind == SOFTMAX:
+    if objective.kind in (SOFTMAX, SOFT_CLASSES):
         _softmax(outputs, first, last)
     else:
         _output_by_output(objective, outputs, first, last)
@@ -145,7 +150,7 @@ def _softmax(outputs: Outputs, first: int, last: int) -> None:
         raw = skip(tiles(outputs.raw, _WIDTH), row)
         slopes = skip(tiles(outputs.slopes, _WIDTH), row)
         curvatures = skip(tiles(outputs.curvatures, _WIDTH), row)
-        label, top = skip(tiles(outputs.targets, _WIDTH), row)[0], raw[0]
+        targets, top = skip(tiles(outputs.targets, _WIDTH), row), raw[0]
         total = own_raw = splat(raw, 0)
         for number in range(n_classes):
             top = clip(top, raw[number * stride], np.inf)
@@ -154,7 +159,11 @@ def _softmax(outputs: Outputs, first: int, last: int) -> None:
             total += odds
         inverse = 1.0 / total
         for number in range(n_classes):
-            at, is_own = number * stride, at_least(label, number) - at_least(label, number + 1)
+            at = number * stride
+            if len(outputs.targets) > 1:
+                is_own = targets[at]
+            else:
+                is_own = at_least(targets[0], number) - at_least(targets[0], number + 1)
             p = slopes[at] * inverse
             slopes[at], curvatures[at] = p - is_own, p - p * p
             own_raw += is_own * raw[at]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.export.columns import RowValues, search
+from tabgrove.export.columns import RowValues, padded_lines, search
 from tabgrove.export.graph import Value
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.lookup import Lookups
@@ -44,11 +44,10 @@ def embedded(inputs: Value, lookups: Lookups, table: Floats) -> Value:
 
 def _along_curves(x: Value, encoder: InputEncoder) -> Value:
     below = search(x, encoder.knots, or_equal=False)
-    gaps, rises = (
-        np.diff(each, axis=1, append=each[:, -1:]).ravel()
-        for each in (encoder.knots, encoder.heights)
-    )
-    along = (x - below.look_up(encoder.knots.ravel())).at_least(0) / below.look_up(
-        np.where(gaps > 0, gaps, np.float32(np.inf))
-    )
-    return below.look_up(encoder.heights.ravel()) + along * below.look_up(rises)
+    n_curves, n_knots = encoder.knots.shape
+    above = (below + 1).at_most(np.arange(1, n_curves + 1) * n_knots - 1)
+    knots, heights = (padded_lines(x.graph, each) for each in (encoder.knots, encoder.heights))
+    start, low = below.look_up(knots), below.look_up(heights)
+    gap = above.look_up(knots) - start
+    along = (x - start).at_least(0) / gap.unless(gap <= 0, np.inf)
+    return low + along * (above.look_up(heights) - low)

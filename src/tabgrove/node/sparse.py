@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Scratch, Trees
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.table import Layout, Table
 
@@ -109,6 +110,22 @@ class SparseNODE:
     @property
     def number_slots(self) -> Ints:
         return self.encoder.number_slots
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        return self.encoder.nanoseconds_per_row + sum(
+            0.3 * len(each.thresholds) + 0.05 * (each.leaves.size + len(each.weights))
+            for each in self.layers
+        )
+
+    def lighter_forms(self) -> list[Self]:
+        layers = [
+            replace(
+                each, leaves=in_half_precision(each.leaves), weights=in_half_precision(each.weights)
+            )
+            for each in self.layers
+        ]
+        return [replace(self, encoder=self.encoder.rounded(), layers=layers)]
 
     def predict_raw(self, table: Table) -> Floats:
         x = self.encoder.transform(table)

@@ -47,20 +47,23 @@ def lift(evaluation: Evaluation) -> pd.DataFrame:
 def leaderboard(lines: Any) -> pd.DataFrame:
     """Show the members. Those that were never started share one line."""
     board = pd.DataFrame(lines)
-    is_untried = (board["seconds"] == 0) & (board["status"] == "out of time")
-    if is_untried.sum() > 1:
-        board = pd.concat(
-            [board[~is_untried], board[is_untried][:1].assign(member=f"{is_untried.sum()} more")]
-        )
+    is_untried = (board["seconds"] == 0) & board["status"].isin(["out of time", "not needed"])
+    untried = [
+        same[:1].assign(member=f"{len(same)} more") if len(same) > 1 else same
+        for _, same in board[is_untried].groupby("status")
+    ]
     return pd.DataFrame(
         {
             "member": line.member,
             "score": "" if pd.isna(line.score) else show_number(line.score),
             "seconds": f"{line.seconds:.1f}",
             "weight": f"{line.weight:.0%}",
+            "bags": f"{line.bags:.0f}" if line.bags > 0 else "",
+            "MB": "" if pd.isna(line.megabytes) else f"{line.megabytes:.2f}",
+            "us/row": "" if pd.isna(line.microseconds) else f"{line.microseconds:.1f}",
             "status": line.status,
         }
-        for line in board.itertuples()
+        for line in pd.concat([board[~is_untried], *untried]).itertuples()
     )
 
 

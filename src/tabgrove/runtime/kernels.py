@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import Linkage
+from numba.core.compiler import Compiler
 from numba.core.types.misc import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,10 +21,34 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
-    # A kernel that called another would run one of two copies of it, by what was compiled or loaded
-    # first. They can round differently, so a first fit would differ from later ones.
-    "forceinline": True,
     "fastmath": {"reassoc", "contract", "nsz"},
+}
+
+
+class _OnlyInlined(Compiler):
+    """Leaves optimising and machine code to the kernel that a function ends up in.
+
+    Numba would otherwise do both at every level of calls.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        self.state.library = library
+
+        def keep_for_inlining() -> None:
+            for each in library.get_defined_functions():
+                if each.linkage == Linkage.external:
+                    each.linkage = Linkage.available_externally
+
+        library._optimize_final_module = keep_for_inlining  # noqa: SLF001 (it has no public hook)
+        return super().compile_extra(function)
+
+
+INLINED: dict[str, Any] = {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _OnlyInlined,
 }
 
 
@@ -38,7 +64,7 @@ def bare_kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function into the kernels that call it."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_OPTIONS | INLINED)(function))
 
 
 def _compile(function: Function, options: dict[str, Any]) -> Function:
@@ -49,9 +75,12 @@ def _compile(function: Function, options: dict[str, Any]) -> Function:
         compiled = numba.njit(cache=True, **options)(function)
     except (RuntimeError, TypeError, OSError):  # there is no writable folder, or no source file
         compiled = numba.njit(**options)(function)
-    # Numba would also compile a kernel again for each constant that another one passes to it.
-    template_for = compiled.get_call_template
-    compiled.get_call_template = lambda args, kws: template_for(tuple(map(unliteral, args)), kws)
+    # Another kernel that calls this one gets it as a helper, and only one for all constants.
+    inner = numba.njit(**options | INLINED)(function)
+    compiled.get_overload = inner.get_overload
+    compiled.get_call_template = lambda args, kws: inner.get_call_template(
+        tuple(map(unliteral, args)), kws
+    )
     return cast(Function, compiled)
 
 

@@ -19,18 +19,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numba.np.arrayobj import populate_array
 
+from tabgrove.runtime.kernels import INLINED
+
 Lanes = Any  # to a type checker; the compiler sees _LanesType and _TilesType
 Tiles = Any
 
 _FLOAT = ir.FloatType()
 _INDEX = ir.IntType(32)
 # Fast-math flags would let rounding differ between widths.
-_INLINED = {
-    "forceinline": True,
-    "fastmath": False,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
+_INLINED = INLINED | {"fastmath": False}
 
 
 class _LanesType(types.Type):

@@ -59,7 +59,7 @@ class Checkpoint:
     def save(self, state: Callable[[], State]) -> None:
         """Store the state, unless it holds the user's own estimators."""
         if self.folder is not None and is_storable(found := state()):
-            write_model_file(self.folder / self.name, found)
+            write_model_file(self.folder / self.name, found, hurry=True)
 
     def kept(self, value: Value) -> Value:
         """Return the value that the first attempt had here, and store it if this is the first."""

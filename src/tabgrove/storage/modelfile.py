@@ -16,24 +16,40 @@ import safetensors.numpy
 from tabgrove.arrays import Array
 from tabgrove.errors import ModelFileError
 from tabgrove.storage.atomic import write_atomically
-from tabgrove.storage.state import State
+from tabgrove.storage.narrowing import narrowed
+from tabgrove.storage.state import State, require
 from tabgrove.version import __version__
 
 FORMAT = "tabgrove-model"
-FORMAT_VERSION = 2
-_MOST_SWELLING = 50  # only the description is compressed
+FORMAT_VERSION = 3
+_MOST_SWELLING = 50
+_MOST_COMPRESSED = 2**25  # bytes of arrays; more would make saving and loading slow
+_SAMPLED_CELLS = 16_384
 _DESCRIPTION = "model.json"
 _ARRAYS = "arrays.safetensors"
 _HEADER = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
+_WIDE_TYPES = {"float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (16, 32, 64)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, EOFError, OSError)
 
 
-def write_model_file(path: str | os.PathLike[str], state: State) -> None:
-    arrays: dict[str, Array] = {}
-    description = json.dumps({**_HEADER, "model": _pack(state, arrays, None)}, allow_nan=False)
+def write_model_file(path: str | os.PathLike[str], state: State, *, hurry: bool = False) -> None:
+    """In a hurry, the arrays are not compressed."""
+    header, arrays = _packed(state, None)
+    description, content = json.dumps(header, allow_nan=False), safetensors.numpy.save(arrays)
+    is_plain = hurry or len(content) > _MOST_COMPRESSED
     with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DESCRIPTION), description, zipfile.ZIP_DEFLATED)
-        archive.writestr(zipfile.ZipInfo(_ARRAYS), safetensors.numpy.save(arrays))
+        method = zipfile.ZIP_STORED if is_plain else zipfile.ZIP_DEFLATED
+        archive.writestr(zipfile.ZipInfo(_ARRAYS), content, method)
+
+
+def stored_bytes(state: State) -> int:
+    """Estimate what this state adds to a model file, from a sample of each array."""
+    total = 0.0
+    for array in _packed(state, [])[1].values():
+        sample = array.reshape(-1)[:_SAMPLED_CELLS].tobytes()
+        total += array.nbytes * min(1, len(zlib.compress(sample, 1)) / (len(sample) or 1))
+    return round(total)
 
 
 def read_model_file(path: str | os.PathLike[str]) -> State:
@@ -53,7 +69,7 @@ def read_model_file(path: str | os.PathLike[str]) -> State:
                     raise ModelFileError(foreign)
                 _check_version(header, str(path))
                 arrays = safetensors.numpy.load(archive.read(_ARRAYS))
-                return dict(_unpack(header["model"], arrays, []))
+                return _unpacked(header, arrays, [])
         except ModelFileError:
             raise
         except (*_DAMAGE, ValueError, LookupError, TypeError, RuntimeError) as error:
@@ -65,13 +81,13 @@ def read_model_file(path: str | os.PathLike[str]) -> State:
 
 def packed_for_pickle(state: State) -> State:
     """Return what a model file would hold. Unlike a file, a pickle may hold any object too."""
-    arrays, objects = dict[str, Array](), list[object]()
-    return {**_HEADER, "model": _pack(state, arrays, objects), "arrays": arrays, "objects": objects}
+    header, arrays = _packed(state, objects := list[object]())
+    return header | {"arrays": arrays, "objects": objects}
 
 
 def unpacked_from_pickle(packed: State) -> State:
     _check_version(packed, "This pickle")
-    return dict(_unpack(packed["model"], packed["arrays"], packed["objects"]))
+    return _unpacked(packed, packed["arrays"], packed["objects"])
 
 
 def is_storable(value: object) -> bool:
@@ -88,6 +104,23 @@ def _check_version(header: State, source: str) -> None:
             f"{source} has format {header['format_version']}, from tabgrove "
             f"{header.get('written_by')}; this is {__version__}. Upgrade tabgrove."
         )
+
+
+def _packed(state: State, objects: list[object] | None) -> tuple[State, dict[str, Array]]:
+    """Return the description and the arrays. The description has the types of narrowed ones."""
+    model = _pack(state, arrays := dict[str, Array](), objects)
+    stored = {name: narrowed(array) for name, array in arrays.items()}
+    types = {
+        name: own.dtype.name for name, own in arrays.items() if own.dtype != stored[name].dtype
+    }
+    return {**_HEADER, "model": model, "types": types}, stored
+
+
+def _unpacked(header: State, arrays: dict[str, Array], objects: list[object]) -> State:
+    types = dict(header.get("types", {}))
+    require(set(types.values()) <= _WIDE_TYPES, "an array has an unknown type")
+    widened = {name: arrays[name].astype(wide) for name, wide in types.items()}
+    return dict(_unpack(header["model"], arrays | widened, objects))
 
 
 def _pack(value: Any, arrays: dict[str, Array], objects: list[object] | None) -> Any:

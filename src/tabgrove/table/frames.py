@@ -1,7 +1,7 @@
 """The door: whatever the user passes as X becomes columns of NumPy values or of distinct cells."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self, TypeAlias
@@ -87,6 +87,8 @@ def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
         rows = [[row.get(key) for key in keys] for row in X]
         return _from_matrix(_rows_to_matrix(rows), _names(keys))
     if isinstance(X, Mapping):
+        if X and all(map(_is_cell, X.values())):
+            return _from_matrix(_rows_to_matrix([list(X.values())]), _names(list(X)))
         return as_frame(_columns_to_pandas(X), keep_dtypes=keep_dtypes)
     if X is None or isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise InputError(f"X must be a table; got {X!r}. To read a file, use read_table(path).")
@@ -220,12 +222,16 @@ def _rows_to_matrix(rows: Sequence[Any]) -> Array:
     return matrix
 
 
+def _is_cell(value: object) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+
+
 def _columns_to_pandas(columns: Mapping[Any, Any]) -> pd.DataFrame:
     try:
         return pd.DataFrame(dict(columns))
     except ValueError as error:
         raise InputError(
-            "A dict as X must map names to columns of equal length. For one row, pass [row]."
+            "A dict as X must map names to columns of equal length, or to the cells of one row."
         ) from error
 
 

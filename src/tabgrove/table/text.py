@@ -19,6 +19,7 @@ FOR_AXES = NGrams(shortest=3, longest=4, with_words=False, bits=13, most_charact
 FOR_SCORES = NGrams(shortest=2, longest=5, with_words=True, bits=20, most_characters=5000)
 _EVERY_BUCKET = np.arange(FOR_AXES.n_buckets, dtype=np.int32)
 _MOST_AXES = 32
+_AXIS_STEP = 2.0**-9  # any axes near these serve as well, and few distinct values compress
 _LEARNED_CHARACTERS, _CELLS_AT_ONCE = 500_000, 1024
 
 
@@ -98,6 +99,7 @@ class TextColumn:
         vectors = FOR_AXES.vectors(texts, _EVERY_BUCKET, rarities)
         n_axes = int(np.clip(len(texts) // 10, 1, _MOST_AXES))
         axes = randomized_svd(vectors, n_axes, n_iter=2, random_state=0)[2]
+        axes = np.round(axes / _AXIS_STEP) * _AXIS_STEP
         return cls(name, rarities, np.ascontiguousarray(axes.T, np.float32))
 
     def encode(self, raw: RawColumn) -> Floats:

@@ -116,6 +116,11 @@ class TabNetModel:
     def number_slots(self) -> Ints:
         return self.encoder.number_slots
 
+    @property
+    def nanoseconds_per_row(self) -> float:
+        n_weights = sum(self.network.arrays[name].size for name in ENCODER_WEIGHTS)
+        return self.encoder.nanoseconds_per_row + 0.2 * n_weights
+
     def predict_raw(self, table: Table) -> Floats:
         return self.network.raw(self.encoder.transform(table))
 

@@ -62,7 +62,7 @@ def warn_of_no_skill(score: State, *, was_timed: bool) -> None:
             f"{score['value']:.4g}, against {score['baseline']:.4g}. Check that the target and the "
             f"columns belong to the same rows, or add columns{' or time' if was_timed else ''}.",
             NoSkillWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

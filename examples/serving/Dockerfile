@@ -1,0 +1,16 @@
+# From the root of a clone that holds model.tabgrove:
+#   docker build --file examples/serving/Dockerfile .
+FROM python:3.12-slim
+WORKDIR /app
+COPY examples/serving/requirements.txt .
+RUN pip install --no-cache-dir --requirement requirements.txt fastapi uvicorn
+COPY pyproject.toml README.md LICENSE source/
+COPY src source/src
+RUN pip install --no-cache-dir --no-deps ./source && useradd --create-home app
+
+# The user who serves must be able to write to the cache, or Numba will not read it.
+USER app
+ENV MODEL=/app/model.tabgrove NUMBA_CACHE_DIR=/home/app/kernels
+COPY model.tabgrove examples/serving/service.py ./
+RUN tabgrove warm-up "$MODEL"
+CMD ["uvicorn", "service:app", "--host", "0.0.0.0"]

@@ -1,0 +1,180 @@
+"""The compact model: one bag of NODE that learns to predict what the blend does.
+
+Through the blend it has seen every label, so it cannot be scored itself. Twins stand in for it.
+Each learns in the same way from one fold's blend, and is scored on the rows that the fold held out.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from tabgrove.arrays import Floats
+from tabgrove.auto.blend import TREND, Blend, BlendRecord, Part, Trending
+from tabgrove.auto.entries import Entry, leaderboard
+from tabgrove.auto.likeness import Likeness, recombined_rows
+from tabgrove.auto.portfolio import Candidate
+from tabgrove.auto.weighing import held_out_rows
+from tabgrove.errors import CompactWarning
+from tabgrove.fitting import bagging
+from tabgrove.fitting.family import Family, FitPlan
+from tabgrove.fitting.jobs import BagJob, BagResult, Resources, seed_of
+from tabgrove.model.bags import BagModel, lighter_forms, predict_raw
+from tabgrove.model.fitted import Fitted
+from tabgrove.runtime.clock import now
+from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Regression, Task
+
+COMPACT = "compact"
+_SETTINGS = {
+    "n_trees": 300,
+    "boosting_rate": 0.2,
+    "batch_size": 512,
+    "max_epochs": 30,
+    "patience": 3,
+}
+_SWAPPED_SHARE = 0.2
+_MOST_RECOMBINED, _FEWEST_RECOMBINED, _MOST_REAL = 40_000, 1000, 60_000
+_RECOMBINED_PER_ROW, _RECOMBINED_PER_SECOND, _MOST_CELLS = 100, 4000, 4_000_000
+_CHECKED_SHARE = 0.05  # of the recombined rows, to stop on
+_ENOUGH_SCORED, _MOST_TWINS = 1000, 3
+_NOTABLE_LOSS = 1.02
+
+
+@dataclass(frozen=True)
+class Distiller:
+    plan: FitPlan[Blend]
+    entries: Sequence[Entry]
+    folds: Sequence[BagResult[Blend]]  # each fold's blend, with its held-out outputs
+    family_for: Callable[[Candidate], Family[Any]]
+    score_on: Callable[[Sample], Callable[[Floats], float]]
+    seconds: float  # that it is planned for
+
+    def distil(self, fitted: Fitted[Blend], resources: Resources) -> tuple[Fitted[Blend], Floats]:
+        """Return the compact model, and its twins' raw outputs for the rows that they held out."""
+        started, twinned = now(), self._twinned()
+        entry = self._students(fitted, twinned, resources)
+        scored = [
+            _scored(_with_trend(entry.bags.pop(number).model, [fold.model], fitted), fold)
+            for number, fold in enumerate(twinned, 1)
+            if number in entry.bags
+        ]
+        compact = _with_trend(entry.bags[0].model, fitted.bags, fitted)
+        entry.kept = {0: compact.parts[0].member}
+        entry.seconds = resources.deadline.settle(round(1000 * (now() - started))) / 1000
+        entry.measure(entry.bags[0].job.train.table, resources.deadline)
+
+        table = (self.plan.jobs[0].valid or self.plan.train).table
+        raw, ratio = bagging.out_of_fold(scored, len(table), fitted.task.n_outputs), None
+        if scored:
+            entry.score, ratio = self._judge(scored, twinned, fitted)
+        others = [_having_taught(each) for each in self.entries]
+        board = {
+            name: [*own, *leaderboard(others)[name]] for name, own in leaderboard([entry]).items()
+        }
+        assert isinstance(fitted.findings, BlendRecord)
+        record = BlendRecord(board, {COMPACT: entry.as_kept()}, fitted.findings.work, ratio)
+        importances = record.kept[COMPACT].importances
+        return replace(fitted, bags=[compact], findings=record, importances=importances), raw
+
+    def _twinned(self) -> list[BagResult[Blend]]:
+        """Choose the folds that get a twin: enough for a steady score, and each with new rows."""
+        chosen, rows = list[BagResult[Blend]](), set[int]()
+        for fold in self.folds:
+            is_wanted = len(rows) < _ENOUGH_SCORED and len(chosen) < _MOST_TWINS
+            if is_wanted and fold.job.valid is not None and fold.held_out[0] not in rows:
+                chosen.append(fold)
+                rows.update(fold.held_out.tolist())
+        return chosen
+
+    def _students(
+        self, fitted: Fitted[Blend], twinned: Sequence[BagResult[Blend]], resources: Resources
+    ) -> Entry:
+        """Train the compact model as bag 0, and then as many twins as time allows."""
+        weighted = [each.candidate.settings for each in self.entries if each.weight]
+        crosses = max(settings.get("category_crosses", 0) for settings in weighted)
+        candidate = Candidate("node", _SETTINGS | {"category_crosses": crosses}, name=COMPACT)
+        teachers = [(fitted.bags, self.plan.train)] + [([f.model], f.job.train) for f in twinned]
+        jobs = [self._lesson(fitted, *teacher, number) for number, teacher in enumerate(teachers)]
+        resources.monitor.expect(1)
+        own = replace(resources, monitor=resources.monitor.of_member(COMPACT))
+        plan = FitPlan(self.plan.schema, jobs[0].train, jobs, jobs[0], own)
+        fitter, bags = bagging.fit_family(self.family_for(candidate), plan)
+        resources.monitor.finish_job(COMPACT)
+        by_number = {bag.job.fold: bag for bag in bags}
+        return Entry(candidate, "trained", weight=1.0, bags=by_number, fitter=fitter)
+
+    def _lesson(
+        self, fitted: Fitted[Blend], teacher: Sequence[Blend], sample: Sample, number: int
+    ) -> BagJob[Any]:
+        """Return the job of learning a teacher's outputs, for its own rows and recombined ones."""
+        task, seed, layout = fitted.task, seed_of(fitted.seed, 1000 + number), sample.table.layout
+        most = min(_RECOMBINED_PER_SECOND * self.seconds, _MOST_CELLS / layout.n_columns)
+        count = int(
+            max(_FEWEST_RECOMBINED, min(most, _MOST_RECOMBINED, _RECOMBINED_PER_ROW * len(sample)))
+        )
+        made = recombined_rows(sample, count, _SWAPPED_SHARE, np.random.default_rng(seed))
+        real = sample.thinned(min(_MOST_REAL, 2 * count))
+        own = real.table.take(real.rows)
+        table = Table(np.r_[made.numbers, own.numbers], np.r_[made.codes, own.codes], layout)
+        raw = predict_raw(teacher, table) / fitted.temperature
+        weight = np.r_[np.ones(count, np.float32), real.weight]
+        rows = Sample(table, np.arange(len(table)), _soft_targets(task, raw), weight)
+        checked = rows.rows < _CHECKED_SHARE * count
+        likeness = Likeness(task, raw[checked])
+        if isinstance(task, Regression) and task.loss != "poisson":
+            task = replace(task, loss="squared_error")  # the targets are quantiles already
+        return BagJob(task, rows.take(~checked), rows.take(checked), likeness.score, seed, number)
+
+    def _judge(
+        self,
+        scored: Sequence[BagResult[Blend]],
+        twinned: Sequence[BagResult[Blend]],
+        fitted: Fitted[Blend],
+    ) -> tuple[float, float]:
+        """Return the twins' score, and their loss over the blend's on the same rows."""
+        task, sample = fitted.task, held_out_rows([each.job for each in scored])
+        own, theirs = (
+            bagging.out_of_fold(bags, len(sample.table), task.n_outputs)[sample.rows]
+            / fitted.temperature
+            for bags in (scored, twinned)
+        )
+        loss, before = (task.error(task.respond(raw), sample) for raw in (own, theirs))
+        ratio = loss / before if before else 1.0
+        if ratio > _NOTABLE_LOSS:
+            warnings.warn(
+                f"The compact model's loss is {ratio - 1:.1%} above the blend's, on "
+                f"{len(sample):,} held-out rows. Give the fit more time, or leave out compact.",
+                CompactWarning,
+                stacklevel=2,
+            )
+        return self.score_on(sample)(own), ratio
+
+
+def _soft_targets(task: Task, raw: Floats) -> Floats:
+    if task.loss == "softmax":
+        return task.respond(raw)
+    return expit(raw) if task.loss == "logistic" else np.exp(raw) if task.loss == "poisson" else raw
+
+
+def _with_trend(student: BagModel, teacher: Sequence[Blend], fitted: Fitted[Blend]) -> Blend:
+    """Trees are flat beyond the training range, so a regression keeps its teacher's trend there."""
+    parts = [Part(COMPACT, "node", fitted.temperature, lighter_forms(student)[0])]
+    for part in (part for blend in teacher for part in blend.parts):
+        if fitted.task.kind == "regression" and isinstance(part.member, Trending):
+            return Blend([*parts, Part(TREND, part.family, 1.0, part.member.trend())])
+    return Blend(parts)
+
+
+def _scored(twin: Blend, fold: BagResult[Blend]) -> BagResult[Blend]:
+    valid = fold.job.valid
+    assert valid is not None
+    return replace(fold, model=twin, raw=predict_raw([twin], valid.table, valid.rows))
+
+
+def _having_taught(entry: Entry) -> Entry:
+    return replace(entry, weight=0.0, kept={}, status="distilled") if entry.weight else entry

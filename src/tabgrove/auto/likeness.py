@@ -1,0 +1,76 @@
+"""How much worse than the blend another model would score, judged without any labels.
+
+The blend stands in for the truth. It has seen every training row, so the two are compared on rows
+that are recombined from them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+
+from tabgrove.arrays import Floats
+from tabgrove.table.table import Table
+from tabgrove.targets.samples import Sample
+from tabgrove.targets.tasks import Classification, Regression, Task
+
+_MOST_DRAWN_FROM = 200_000
+_TINY = 1e-12
+
+
+def recombined_rows(sample: Sample, count: int, share: float, rng: np.random.Generator) -> Table:
+    """Draw rows by their weight, and give each about that share of its cells from another."""
+    sample, n_columns = sample.thinned(_MOST_DRAWN_FROM), sample.table.layout.n_columns
+    chances = sample.weight / sample.weight.sum(dtype=np.float64)
+    rows = rng.choice(sample.rows, (2, count), p=chances / chances.sum(dtype=np.float64))
+    is_own = rng.random((count, n_columns), np.float32) >= share
+    is_own[np.arange(count), rng.integers(n_columns, size=count)] = False
+    return sample.table.take(rows[0]).mixed_with(sample.table.take(rows[1]), lambda *_: is_own)
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """The blend's calibrated raw outputs for some rows, as the measure of other outputs."""
+
+    task: Task
+    raw: Floats
+
+    def deviations(self, other: Floats) -> Floats:
+        """Return a vector that is linear in the difference. Its square is about `divergence`."""
+        change, task = other - self.raw, self.task
+        if task.loss == "softmax":
+            chances = task.respond(self.raw)
+            change -= (chances * change).sum(axis=1, keepdims=True)
+            return (change * np.sqrt(chances / (2 * len(change)))).ravel()
+        curvature: Floats | float = np.exp(2 * self.raw) if task.loss == "poisson" else 1.0
+        if task.loss == "logistic":
+            curvature = np.exp(log_expit(self.raw) + log_expit(-self.raw))
+        return (change * np.sqrt(curvature / (2 * change.size))).ravel()
+
+    def divergence(self, other: Floats) -> float:
+        """Return the mean Kullback-Leibler divergence, or for numbers half the squared distance."""
+        if not isinstance(self.task, Classification):
+            return float(np.square(self.deviations(other)).sum())
+        own, theirs = self._log_chances(self.raw), self._log_chances(other)
+        return float((np.exp(own) * (own - theirs)).sum(axis=-1).mean())
+
+    def score(self, other: Floats) -> float:
+        return -self.divergence(other)
+
+    def unit(self, held_out: Sample, raw: Floats) -> float:
+        """Return the divisor that makes a divergence a share of the loss.
+
+        `raw` has the blend's outputs for the held-out rows.
+        """
+        if not isinstance(task := self.task, Regression):
+            own = self._log_chances(self.raw)
+            return max(_TINY, -float((np.exp(own) * own).sum(axis=-1).mean()))
+        sizes = np.abs(task.standardise(task.respond(raw)) - held_out.y)
+        power = 1 if task.loss in ("absolute_error", "quantile") else 2
+        typical = np.average((sizes**power).mean(axis=1), weights=held_out.weight) ** (1 / power)
+        return max(_TINY, float(typical) ** 2)
+
+    def _log_chances(self, raw: Floats) -> Floats:
+        if self.task.loss == "softmax":
+            return np.asarray(log_softmax(raw, axis=1))
+        return np.asarray(log_expit(raw[..., None] * [-1, 1]))

@@ -1,0 +1,31 @@
+"""The `warm-up` command: compile now what would otherwise delay a first run."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from tabgrove.commands.applying import load_predictor
+from tabgrove.commands.outputs import tell
+from tabgrove.errors import InputError
+from tabgrove.estimator import warming
+from tabgrove.estimator.registry import FAMILIES
+from tabgrove.runtime.compiling import announcing_compilation, cache_folder
+
+
+def fill_cache(model: Path | None) -> None:
+    """Compile for one model's predictions, or without one for every family's fits."""
+    if (folder := cache_folder()) is None:
+        raise InputError(
+            "No folder for the compile cache can be written. Set NUMBA_CACHE_DIR to one that can, "
+            "both now and where tabgrove will run."
+        )
+    with announcing_compilation(verbose=1):
+        if model is not None:
+            warming.warm_up_model(load_predictor(model))
+        else:
+            names = [name for name in FAMILIES if name != "auto"]
+            warming.warm_up_families(
+                [n for n in names if n != "tab-pet" or find_spec("torch")], None
+            )
+            warming.warm_up_family("auto")
+            warming.warm_up_texts_and_screening()
+    tell(f"The kernels for {model or 'every family'} are in the cache, under {folder}.")

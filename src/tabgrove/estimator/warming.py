@@ -1,0 +1,56 @@
+"""Filling the compile cache ahead of need: for families' fits, or for one model's predictions."""
+
+import warnings
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from tabgrove.estimator.internals import family_of, fitted_of
+from tabgrove.estimator.loading import estimator_for
+from tabgrove.estimator.registry import FAMILIES
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.model.shapley import shapley_values
+from tabgrove.runtime.compiling import Compilation, compile_side_by_side
+from tabgrove.runtime.threads import count_threads
+from tabgrove.table.text import TextColumn
+
+_BATCH_SIZES = (1, 100)  # a few rows take other kernels than many
+
+
+def warm_up_families(names: Iterable[str], n_jobs: int | None) -> None:
+    """Load the kernels that these families train with. Missing ones compile side by side."""
+    program = f"from {__name__} import warm_up_family; warm_up_family({{!r}})"
+    work = [
+        Compilation(partial(warm_up_family, name), program.format(name))
+        for name in sorted(set(names), key=list(FAMILIES).index)  # NODE takes longest
+    ]
+    compile_side_by_side(work, count_threads(n_jobs))
+
+
+def warm_up_family(name: str) -> None:
+    family_of(estimator_for(name, "regression")()).warm_up()
+
+
+def warm_up_texts_and_screening() -> None:
+    """Load the kernels that learn from free text and wide tables, and those that explain."""
+    texts = pd.DataFrame({"text": [f"word {i % 5} and {i % 7}" for i in range(40)]})
+    model = estimator_for("linear", "regression")(
+        column_kinds={0: "text"}, max_columns=1, n_bags=1, verbose=0
+    )
+    with warnings.catch_warnings(action="ignore"):
+        warm_up_model(model.fit(texts, np.arange(40) % 5))
+
+
+def warm_up_model(model: AnyEstimator) -> None:
+    """Load the kernels that this model predicts and explains with."""
+    fitted = fitted_of(model)
+    for column in fitted.schema.columns:
+        if isinstance(column, TextColumn):
+            column.encode(np.zeros(1))
+    shapley_values(
+        lambda rows: np.zeros((len(rows), 1)), fitted.background.take(slice(1)), fitted.background
+    )
+    for size in _BATCH_SIZES:
+        fitted.predict(fitted.background.take(np.arange(size) % len(fitted.background)))

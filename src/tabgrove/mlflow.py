@@ -1,0 +1,97 @@
+"""Models in MLflow, kept as tabgrove's own model file and not as a pickle."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tabgrove.arrays import Array
+from tabgrove.errors import InputError, needing
+from tabgrove.estimator.loading import load
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.version import __version__
+
+with needing("mlflow", "Logging to MLflow"):
+    import mlflow.artifacts
+    import mlflow.pyfunc
+    from mlflow.models.model import ModelInfo
+
+__all__ = ["load_model", "log_model", "save_model"]
+
+_FILE = "model.tabgrove"
+_METHODS = ("predict", "predict_proba", "predict_interval")
+
+
+def log_model(
+    model: AnyEstimator, name: str = "model", *, pyfunc_predict_fn: str = "predict", **options: Any
+) -> ModelInfo:
+    """Log a fitted model to the active run. `options` go to `mlflow.pyfunc.log_model`.
+
+    `pyfunc_predict_fn` is the method that MLflow serves: "predict", "predict_proba" or
+    "predict_interval".
+    """
+    with _arguments_for(model, pyfunc_predict_fn, options) as arguments:
+        return mlflow.pyfunc.log_model(name=name, **arguments)
+
+
+def save_model(
+    model: AnyEstimator,
+    path: str | os.PathLike[str],
+    *,
+    pyfunc_predict_fn: str = "predict",
+    **options: Any,
+) -> None:
+    """Write what `log_model` logs to a folder, without a run."""
+    with _arguments_for(model, pyfunc_predict_fn, options) as arguments:
+        mlflow.pyfunc.save_model(os.fspath(path), **arguments)
+
+
+def load_model(model_uri: str | os.PathLike[str]) -> AnyEstimator:
+    """Return the estimator itself, with all its methods. No code from the store is run."""
+    with tempfile.TemporaryDirectory() as folder:
+        own = mlflow.artifacts.download_artifacts(os.fspath(model_uri), dst_path=folder)
+        if not (path := Path(own) / "data" / _FILE).exists():
+            raise InputError(
+                f"{model_uri} was not logged by tabgrove.mlflow. Open it with the flavour that "
+                "logged it, such as mlflow.sklearn.load_model."
+            )
+        return load(path)
+
+
+@contextmanager
+def _arguments_for(
+    model: AnyEstimator, method: str, options: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    offered = [name for name in _METHODS if hasattr(model, name)]
+    if method not in offered:
+        raise InputError(f"pyfunc_predict_fn must be one of {offered}; got {method!r}.")
+    arguments = dict(options, loader_module=__name__, model_config={"method": method})
+    if not {"pip_requirements", "conda_env"} & options.keys():
+        extras = arguments.pop("extra_pip_requirements", None) or []
+        extras = [f"-r {extras}"] if isinstance(extras, str) else extras
+        arguments["pip_requirements"] = [f"tabgrove=={__version__}", *extras]
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder) / _FILE)
+        yield arguments | {"data_path": str(path)}
+
+
+@dataclass(frozen=True)
+class _Served:
+    """The interface that `mlflow.pyfunc.load_model` expects."""
+
+    model: AnyEstimator
+    method: str
+
+    def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> Array:
+        return getattr(self.model, self.method)(rows, **params or {})
+
+    def get_raw_model(self) -> AnyEstimator:
+        return self.model
+
+
+def _load_pyfunc(path: str, model_config: Mapping[str, str]) -> _Served:
+    """MLflow calls this by its name, so logged models depend on that."""
+    return _Served(load(path), model_config["method"])
