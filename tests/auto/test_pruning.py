@@ -18,6 +18,7 @@ from tabgrove.auto.pruning import Member, prune
 from tabgrove.model.bags import lighter_forms, predict_raw
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
+from tabgrove.table.table import UNKNOWN_CODE
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification, Regression, Targets
 
@@ -40,6 +41,10 @@ class StandIn:
 
     def to_state(self):
         return {"cells": np.random.default_rng(0).integers(256, size=self.n_bytes, dtype=np.uint8)}
+
+
+def bend(rows):
+    return 2 * rows["size"] * rows["member"]
 
 
 def noisy_bags(rng, spread, n_bytes=1000, nanoseconds=0):
@@ -84,6 +89,15 @@ def test_recombined_rows_take_whole_cells_from_the_given_rows_alone():
     assert 0.17 < (found != np.median(found, axis=1, keepdims=True)).mean() < 0.26
 
 
+def test_some_rare_levels_become_unseen_ones():
+    frame = as_frame({"town": ["common"] * 100 + [f"town {i}" for i in range(100)]})
+    table = Schema.learn(frame, {"town": "category"}).encode(frame)
+    sample = Sample(table, np.arange(200), np.zeros((200, 1)), np.ones(200, np.float32))
+    codes = recombined_rows(sample, 4000, 0.2, np.random.default_rng(0)).codes
+    assert np.mean(codes == table.codes[0]) == pytest.approx(0.5, abs=0.03)
+    assert np.mean(codes == UNKNOWN_CODE) == pytest.approx(0.15, abs=0.03)
+
+
 def test_a_pruned_blend_is_far_smaller_and_all_but_as_good(tmp_path):
     members = [
         "linear",
@@ -93,11 +107,11 @@ def test_a_pruned_blend_is_far_smaller_and_all_but_as_good(tmp_path):
     ]
     settings, sizes, errors = AUTO | {"members": members, "n_bags": 6}, [], []
     for prunes in (False, True):
-        model = AutoRegressor(**settings, prune=prunes).fit(X, NOISY)
+        model = AutoRegressor(**settings, prune=prunes).fit(X, NOISY + bend(X))
         model.save(path := tmp_path / "m")
         assert_array_equal(load(path).predict(X_NEW), found := model.predict(X_NEW))
         sizes.append(path.stat().st_size)
-        errors.append(np.hypot(1, root_mean_squared_error(SIGNAL_NEW, found)))
+        errors.append(np.hypot(1, root_mean_squared_error(SIGNAL_NEW + bend(X_NEW), found)))
         kept = model.leaderboard_.query("weight > 0")
         assert kept["weight"].sum() == pytest.approx(1)
         assert (kept["microseconds"] > 0).all()

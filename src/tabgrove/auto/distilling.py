@@ -35,9 +35,10 @@ _SETTINGS = {
     "boosting_rate": 0.2,
     "batch_size": 512,
     "max_epochs": 30,
-    "patience": 3,
+    "patience": 4,
 }
-_SWAPPED_SHARE = 0.2
+_FOR_MANY_ROWS, _MANY_ROWS = {"n_trees": 500, "learning_rate": 0.005}, 20_000
+_SWAPPED_SHARE = 0.15
 _MOST_RECOMBINED, _FEWEST_RECOMBINED, _MOST_REAL = 40_000, 1000, 60_000
 _RECOMBINED_PER_ROW, _RECOMBINED_PER_SECOND, _MOST_CELLS = 100, 4000, 4_000_000
 _CHECKED_SHARE = 0.05  # of the recombined rows, to stop on
@@ -96,8 +97,9 @@ class Distiller:
     ) -> Entry:
         """Train the compact model as bag 0, and then as many twins as time allows."""
         weighted = [each.candidate.settings for each in self.entries if each.weight]
-        crosses = max(settings.get("category_crosses", 0) for settings in weighted)
-        candidate = Candidate("node", _SETTINGS | {"category_crosses": crosses}, name=COMPACT)
+        crosses = max(each.get("category_crosses", 0) for each in weighted)
+        settings = _SETTINGS | (_FOR_MANY_ROWS if len(self.plan.train) >= _MANY_ROWS else {})
+        candidate = Candidate("node", settings | {"category_crosses": crosses}, name=COMPACT)
         teachers = [(fitted.bags, self.plan.train)] + [([f.model], f.job.train) for f in twinned]
         jobs = [self._lesson(fitted, *teacher, number) for number, teacher in enumerate(teachers)]
         resources.monitor.expect(1)

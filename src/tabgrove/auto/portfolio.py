@@ -30,6 +30,7 @@ class Candidate:
     settings: Mapping[str, Any] = field(default_factory=dict)
     cost: float = 1.0  # its time, roughly, over that of a default NODE
     name: str = ""
+    has_new_inputs: bool = False  # so it may help even when others have stopped helping
 
     def seed_for(self, fold_seed: int) -> int:
         return seed_of(fold_seed, zlib.crc32(self.name.encode()))
@@ -90,8 +91,8 @@ class Portfolio:
             Candidate(
                 "deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.5
             ),
-            *[Candidate("node", other) for other in crosses[1:]],
-            *[Candidate("linear", {"category_crosses": 3})] * has_pairs,
+            *[Candidate("node", other, has_new_inputs=bool(other)) for other in crosses[1:]],
+            *[Candidate("linear", {"category_crosses": 3}, has_new_inputs=True)] * has_pairs,
             Candidate("mlp", {"number_width": 8, "n_layers": 2}),
             *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
         ]

@@ -22,7 +22,7 @@ from tabgrove.targets.tasks import Task
 
 # Each of these amounts must lower the loss by this share. Bags count for their fixed time per call.
 PRICE = 0.001
-_BYTES, _NANOSECONDS, _BAGS = 4e6, 20_000, 25
+_BYTES, _NANOSECONDS, _BAGS = 8e6, 20_000, 25
 _MOST_SWEEPS = 5
 
 

@@ -21,14 +21,15 @@ from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan, Fitter
 from tabgrove.fitting.jobs import BagResult, Resources
 from tabgrove.fitting.training import PILOT_SHARE
+from tabgrove.model.bags import nanoseconds_per_row
 from tabgrove.runtime.clock import now
 from tabgrove.runtime.threads import thread_budget
 from tabgrove.table.table import Table
 
-_PATIENCE, _LEAST_GAIN = 2, 0.001  # so many further members must gain this share of the score
-_SWAPPED_SHARE = 0.2  # of a probe row's cells
+_PATIENCE, _LEAST_GAIN = 2, 0.002  # so many further members must gain this share of the score
+_SWAPPED_SHARE = 0.1  # of a probe row's cells
 _FEWEST_PROBES, _MOST_PROBES, _MOST_PROBED_CELLS = 256, 1536, 10_000
-_PROBES_PER_SECOND = 60  # of the time limit
+_PROBING_SHARE = 0.008  # of the time limit, for one pass; lighter forms need about two more
 
 
 class Search:
@@ -64,11 +65,7 @@ class Search:
             if entry.error is not None:
                 warn(f"{entry.candidate.name} {entry.status} It was left out.")
         folds, task = self._scales.weigh(self._trained), self._plan.pilot.task
-        count = min(_MOST_PROBES, _MOST_PROBED_CELLS / task.n_outputs, _PROBES_PER_SECOND * seconds)
-        rng = np.random.default_rng(self._plan.pilot.seed)
-        count = max(_FEWEST_PROBES, int(count))
-        probes = recombined_rows(self._plan.train, count, _SWAPPED_SHARE, rng)
-        self._keep(folds, probes)
+        self._keep(folds, probes := self._probes(seconds))
         for entry in self._trained:
             entry.measure(
                 probes,
@@ -108,6 +105,15 @@ class Search:
             held_out = self._scales.blended(trained, self._scales.weigh(trained))
             self._scores[len(trained)] = math.nan if held_out is None else held_out.score
         return trained
+
+    def _probes(self, seconds: float) -> Table:
+        """Return the rows to compare lighter blends on: as many as a little of the time allows."""
+        bags = [bag for entry in self._trained if entry.weight for bag in entry.bags.values()]
+        per_row = 1e-9 * sum(nanoseconds_per_row(bag.model) for bag in bags)
+        most = min(_MOST_PROBES, _MOST_PROBED_CELLS / self._plan.pilot.task.n_outputs)
+        count = int(max(_FEWEST_PROBES, min(most, _PROBING_SHARE * seconds / (per_row or 1e-9))))
+        rng = np.random.default_rng(self._plan.pilot.seed)
+        return recombined_rows(self._plan.train, count, _SWAPPED_SHARE, rng)
 
     def _keep(self, folds: list[int], probes: Table) -> None:
         """Give each member the bags that the blend is to hold, and its weight among those."""

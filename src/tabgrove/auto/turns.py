@@ -68,7 +68,8 @@ class Turns:
                 self._later.remove(candidate := self._most_promising())
                 deadline = self._resources.deadline.branch(f"{candidate.name}-turn")
                 needed = _LEAST_OF_EXPECTED * self._experience.expected_seconds(candidate)
-                if deadline.settle(self._is_timed and self._experience.has_stalled()):
+                may_skip = self._is_timed and not candidate.has_new_inputs
+                if deadline.settle(may_skip and self._experience.has_stalled()):
                     self.not_needed.append(candidate)
                 elif not deadline.settle(deadline.earlier(needed).is_over):
                     return candidate, 1.0

@@ -180,7 +180,7 @@ class Cascade:
     def nanoseconds_per_row(self) -> float:
         learners = [each for level in self.levels for each in level.learners]
         of_forests = sum(each.nanoseconds_per_row for each in learners if isinstance(each, Forest))
-        return 6 * self.encoder.width(0) + of_forests
+        return 10 * self.encoder.width(0) + of_forests
 
     def lighter_forms(self) -> list["Cascade"]:
         """All its levels or only the first, with all their trees or a third of them."""

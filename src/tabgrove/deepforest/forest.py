@@ -108,7 +108,7 @@ class Forest:
 
     @property
     def nanoseconds_per_row(self) -> float:
-        return len(self.roots) * (2 * math.log2(2 + len(self.splits) / len(self.roots)))
+        return len(self.roots) * 7 * math.log2(2 + len(self.splits) / len(self.roots))
 
     def thinned(self, share: float) -> Self:
         """Keep that share of the trees, and round their leaves."""

@@ -98,7 +98,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
 
     def explain(self, X: Any) -> Explanation:
         """Return each column's contribution to each row's prediction."""
-        fitted, frame = self._learned, self._family().as_frame(X)
+        fitted, frame = self._learned, self._family().as_frame(X, keep_dtypes=False)
         table = fitted.encode(frame, type(self).__name__)
         with using_cores(self.n_jobs):
             return fitted.explain(table, frame)

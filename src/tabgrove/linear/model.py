@@ -38,9 +38,9 @@ class LinearModel:
         basis = self.basis
         return (
             2 * len(basis.slots)
-            + 15 * len(basis.curved)
+            + 25 * len(basis.curved)
             + 5 * len(basis.n_codes)
-            + 60 * len(basis.crosses)
+            + 100 * len(basis.crosses)
         )
 
     def lighter_forms(self) -> list[Self]:

@@ -59,7 +59,7 @@ class InputEncoder:
 
     @property
     def nanoseconds_per_row(self) -> float:
-        return 8 * len(self.slots) + self.n_inputs + 60 * len(self.crosses)
+        return 12 * len(self.slots) + 2 * self.n_inputs + 100 * len(self.crosses)
 
     def rounded(self) -> Self:
         """Round all that is on the inputs' own scale. The knots are on the user's."""

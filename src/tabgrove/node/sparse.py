@@ -114,7 +114,7 @@ class SparseNODE:
     @property
     def nanoseconds_per_row(self) -> float:
         return self.encoder.nanoseconds_per_row + sum(
-            0.3 * len(each.thresholds) + 0.05 * (each.leaves.size + len(each.weights))
+            0.5 * len(each.thresholds) + 0.1 * (each.leaves.size + len(each.weights))
             for each in self.layers
         )
 

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import asdict, dataclass
-from itertools import combinations
+from itertools import accumulate, combinations
+from operator import mul
 from typing import Self
 
 import numpy as np
@@ -37,8 +38,8 @@ class Cross:
         own = of_categories[:, self.slots] @ place_values(self.slots, layout)
         if len(self.keys) == 0:
             return np.zeros_like(own)
-        places = np.searchsorted(self.keys, own).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[places] == own, 1 + places, 0)
+        after = self.keys.searchsorted(own, "right")
+        return after * (self.keys[after - 1] == own)
 
     def to_state(self) -> State:
         return asdict(self)
@@ -52,7 +53,7 @@ class Cross:
 
 
 def place_values(slots: Ints, layout: Layout) -> Ints:
-    return np.cumprod([1, *layout.n_codes[slots[:-1]]], dtype=np.int64)
+    return np.array([*accumulate(layout.n_codes[slots[:-1]].tolist(), mul, initial=1)], np.int64)
 
 
 def slots_to_cross(layout: Layout, largest: int) -> list[Ints]:
