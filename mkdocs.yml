@@ -32,6 +32,7 @@ nav:
       - command-line.md
       - explaining.md
       - tuning.md
+      - deployment.md
       - export.md
       - large-data.md
       - limits.md

@@ -1,6 +1,6 @@
 """The blend pays only for what helps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -67,6 +67,14 @@ def test_bags_are_kept_as_far_as_they_disagree_and_are_cheap():
 def test_of_two_members_that_say_the_same_the_heavier_goes():
     rng = np.random.default_rng(0)
     assert count_kept(noisy_bags(rng, 0.001, n_bytes=10**6), noisy_bags(rng, 0.001)) == [0, 1]
+
+
+def test_outputs_that_cannot_be_compared_leave_the_blend_whole():
+    counts = replace(NUMBERS, loss="poisson")
+    (kept,) = prune(
+        [Member([StandIn(np.full((9, 1), 1e4), 1)] * 3, 1, 1)], counts, None, lambda _: 1
+    )
+    assert (kept.weight, len(kept.bags)) == (1, 3)
 
 
 @given(seed=st.integers(0, 999), n_classes=st.integers(2, 5))

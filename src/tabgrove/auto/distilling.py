@@ -42,7 +42,7 @@ _SWAPPED_SHARE = 0.15
 _MOST_RECOMBINED, _FEWEST_RECOMBINED, _MOST_REAL = 40_000, 1000, 60_000
 _RECOMBINED_PER_ROW, _RECOMBINED_PER_SECOND, _MOST_CELLS = 100, 4000, 4_000_000
 _CHECKED_SHARE = 0.05  # of the recombined rows, to stop on
-_ENOUGH_SCORED, _MOST_TWINS = 1000, 3
+_ENOUGH_SCORED, _MOST_TWINS = 500, 3
 _NOTABLE_LOSS = 1.02
 
 
@@ -83,14 +83,11 @@ class Distiller:
         return replace(fitted, bags=[compact], findings=record, importances=importances), raw
 
     def _twinned(self) -> list[BagResult[Blend]]:
-        """Choose the folds that get a twin: enough for a steady score, and each with new rows."""
-        chosen, rows = list[BagResult[Blend]](), set[int]()
-        for fold in self.folds:
-            is_wanted = len(rows) < _ENOUGH_SCORED and len(chosen) < _MOST_TWINS
-            if is_wanted and fold.job.valid is not None and fold.held_out[0] not in rows:
-                chosen.append(fold)
-                rows.update(fold.held_out.tolist())
-        return chosen
+        """Choose the folds that get a twin. Small ones need several for a steady score."""
+        held_out = [fold for fold in self.folds if fold.job.valid is not None]
+        distinct = list({fold.held_out[0]: fold for fold in held_out}.values())
+        is_large = all(len(fold.held_out) >= _ENOUGH_SCORED for fold in distinct)
+        return distinct[: 1 if is_large else _MOST_TWINS]
 
     def _students(
         self, fitted: Fitted[Blend], twinned: Sequence[BagResult[Blend]], resources: Resources

@@ -56,8 +56,11 @@ def prune(
     outputs = {id(model): raw for (_, model), raw in zip(distinct, found, strict=True)}
     means = [np.mean([outputs[id(bag)] for bag in each.bags], 0, np.float64) for each in members]
     likeness = Likeness(task, np.tensordot([each.weight for each in members], means, 1))
-    deviations = np.array([likeness.deviations(outputs[id(model)]) for _, model in pieces])
-    products = np.einsum("ac,bc->ab", deviations, deviations) / unit_of(likeness)
+    with np.errstate(over="ignore", invalid="ignore"):
+        deviations = np.array([likeness.deviations(outputs[id(model)]) for _, model in pieces])
+        products = np.einsum("ac,bc->ab", deviations, deviations) / unit_of(likeness)
+    if not np.isfinite(products).all():  # a count's mean overflowed, so nothing can be compared
+        return [Kept(each.weight, 0, dict(enumerate(each.bags))) for each in members]
 
     options, start = [], 0
     for number, bags in enumerate(forms):

@@ -46,10 +46,11 @@ def _trees(gates: list[Value], layer: SparseLayer) -> Value:
     """Compute the trees' outputs as `trees_folded` does, [trees, outputs, rows]."""
     n_trees, _, n_outputs = layer.leaves.shape
     n_lower = len(gates) - (n_upper := count_upper_levels(len(gates), n_outputs))
-    weights = gates[0].graph.join([1 - gates[0], gates[0]])
-    for gate in gates[1:n_lower]:
-        right = weights * gate
-        weights = gate.graph.join([weights - right, right])
+    shut_and_open = [gate * [[-1], [1]] + [[1], [0]] for gate in gates[:n_lower]]
+    weights = shut_and_open[0]
+    for level, pair in enumerate(shut_and_open[1:], 1):
+        products = _shaped(pair, n_trees, 2, 1) * _shaped(weights, n_trees, 1, 2**level)
+        weights = _shaped(products, n_trees, 2 ** (level + 1))
     tables = layer.leaves.reshape(n_trees, 2**n_upper, -1, n_outputs).swapaxes(2, 3)
     out = tables.reshape(n_trees, 2**n_upper * n_outputs, -1) @ weights
     for upper in range(n_upper - 1, -1, -1):

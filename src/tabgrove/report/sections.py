@@ -66,8 +66,8 @@ def write_fit(
         )
     if hasattr(model, "leaderboard_"):
         words = (
-            "The prediction is a weighted blend of these. A score is on held-out rows, and higher "
-            "is better."
+            "The prediction is a blend of these, by their weights. A score is on held-out rows, "
+            "and higher is better. MB is the size, and us/row the microseconds for each row."
         )
         board = tables.leaderboard(model.leaderboard_.reset_index())
         sections.append(Section("Leaderboard", words, board))
