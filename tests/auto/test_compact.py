@@ -1,5 +1,7 @@
 """The blend, distilled into one small model."""
 
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,16 @@ from helpers import AUTO, MEMBERS, labels_of, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
-from tabgrove import AutoClassifier, AutoRegressor, CompactWarning, NODEClassifier, load
+from tabgrove import (
+    AutoClassifier,
+    AutoRegressor,
+    CompactWarning,
+    InputWarning,
+    NODEClassifier,
+    load,
+)
 from tabgrove.auto import distilling
+from tabgrove.auto.likeness import recombined_rows
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(1500, seed=1)
@@ -85,6 +95,29 @@ def test_the_fit_says_when_the_small_model_loses(monkeypatch):
     with pytest.warns(CompactWarning, match="above the blend's, on 400 held-out rows"):
         model = AutoRegressor(**BLEND, compact=True).fit(X, NOISY)
     assert model.compact_loss_ratio_ > 1.2
+
+
+def test_the_blend_is_kept_if_the_small_model_fails_or_is_stopped(
+    monkeypatch, usual_ctrl_c, capsys
+):
+    expected = AutoRegressor(**BLEND).fit(X, NOISY).predict(X_NEW)
+    model = AutoRegressor(**BLEND | {"verbose": 1}, compact=True)
+    with monkeypatch.context() as patch:
+        patch.setitem(distilling._SETTINGS, "learning_rate", 1e30)
+        with pytest.warns(InputWarning, match="The blend is kept"):
+            assert_array_equal(model.fit(X, NOISY).predict(X_NEW), expected)
+    assert "without a compact model" in capsys.readouterr().err
+
+    def interrupted(*arguments):
+        if not calls:
+            calls.append(signal.raise_signal(signal.SIGINT))
+        return recombined_rows(*arguments)
+
+    calls, model = [], AutoRegressor(**BLEND, compact=True)
+    monkeypatch.setattr(distilling, "recombined_rows", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, NOISY)
+    assert_array_equal(model.predict(X_NEW), expected)
 
 
 @pytest.mark.parametrize(

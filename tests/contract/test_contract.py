@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tabgrove import InputError, NODEClassifier, NODERanker
+from tabgrove import InputError, NODEClassifier, NODERanker, TabNetRegressor
 
 WEIGHT_EQUIVALENCE = dict.fromkeys(
     [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
@@ -143,6 +143,8 @@ def test_each_loss_estimates_its_own_statistic(regressor, settings, of_unit_expo
     rng = np.random.default_rng(0)
     scale = rng.choice([1.0, 3.0], (8000, 1))
     fewer_steps = {"batch_size": 512} if "batch_size" in regressor.keywords else {}
+    if regressor.func is TabNetRegressor:  # at its usual rate, the last steps jump about
+        fewer_steps["learning_rate"] = 0.02
     model = regressor(**settings, **fewer_steps).fit(scale, rng.exponential(scale[:, 0]))
     assert_allclose(model.predict([[1], [3]]), np.array([1, 3]) * of_unit_exponential, rtol=0.12)
 

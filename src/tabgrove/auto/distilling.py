@@ -18,7 +18,7 @@ from tabgrove.auto.entries import Entry, leaderboard
 from tabgrove.auto.likeness import Likeness, recombined_rows
 from tabgrove.auto.portfolio import Candidate
 from tabgrove.auto.weighing import held_out_rows
-from tabgrove.errors import CompactWarning
+from tabgrove.errors import CompactWarning, TrainingError, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, BagResult, Resources, seed_of
@@ -55,10 +55,21 @@ class Distiller:
     score_on: Callable[[Sample], Callable[[Floats], float]]
     seconds: float  # that it is planned for
 
-    def distil(self, fitted: Fitted[Blend], resources: Resources) -> tuple[Fitted[Blend], Floats]:
-        """Return the compact model, and its twins' raw outputs for the rows that they held out."""
+    def distil(
+        self, fitted: Fitted[Blend], resources: Resources
+    ) -> tuple[Fitted[Blend], Floats] | None:
+        """Return the compact model, and its twins' raw outputs for the rows that they held out.
+
+        If its training is stopped or fails, there is none, and the blend stays.
+        """
         started, twinned = now(), self._twinned()
-        entry = self._students(fitted, twinned, resources)
+        try:
+            entry = self._students(fitted, twinned, resources)
+        except TrainingError as error:
+            warn(f"The compact model failed: {error} The blend is kept in its place.")
+            return None
+        if resources.deadline.cancelled:
+            return None
         scored = [
             _scored(_with_trend(entry.bags.pop(number).model, [fold.model], fitted), fold)
             for number, fold in enumerate(twinned, 1)
@@ -73,10 +84,8 @@ class Distiller:
         raw, ratio = bagging.out_of_fold(scored, len(table), fitted.task.n_outputs), None
         if scored:
             entry.score, ratio = self._judge(scored, twinned, fitted)
-        others = [_having_taught(each) for each in self.entries]
-        board = {
-            name: [*own, *leaderboard(others)[name]] for name, own in leaderboard([entry]).items()
-        }
+        others = leaderboard([_having_taught(each) for each in self.entries])
+        board = {name: [*own, *others[name]] for name, own in leaderboard([entry]).items()}
         assert isinstance(fitted.findings, BlendRecord)
         record = BlendRecord(board, {COMPACT: entry.as_kept()}, fitted.findings.work, ratio)
         importances = record.kept[COMPACT].importances
@@ -100,7 +109,8 @@ class Distiller:
         teachers = [(fitted.bags, self.plan.train)] + [([f.model], f.job.train) for f in twinned]
         jobs = [self._lesson(fitted, *teacher, number) for number, teacher in enumerate(teachers)]
         resources.monitor.expect(1)
-        own = replace(resources, monitor=resources.monitor.of_member(COMPACT))
+        monitor = resources.monitor.of_member(COMPACT)
+        own = replace(resources, deadline=resources.deadline.apart(), monitor=monitor)
         plan = FitPlan(self.plan.schema, jobs[0].train, jobs, jobs[0], own)
         fitter, bags = bagging.fit_family(self.family_for(candidate), plan)
         resources.monitor.finish_job(COMPACT)
@@ -112,9 +122,10 @@ class Distiller:
     ) -> BagJob[Any]:
         """Return the job of learning a teacher's outputs, for its own rows and recombined ones."""
         task, seed, layout = fitted.task, seed_of(fitted.seed, 1000 + number), sample.table.layout
-        most = min(_RECOMBINED_PER_SECOND * self.seconds, _MOST_CELLS / layout.n_columns)
+        wanted = min(_MOST_RECOMBINED, _RECOMBINED_PER_ROW * len(sample))
+        room = _MOST_CELLS / max(layout.n_columns, task.n_outputs)
         count = int(
-            max(_FEWEST_RECOMBINED, min(most, _MOST_RECOMBINED, _RECOMBINED_PER_ROW * len(sample)))
+            max(_FEWEST_RECOMBINED, min(wanted, room, _RECOMBINED_PER_SECOND * self.seconds))
         )
         made = recombined_rows(sample, count, _SWAPPED_SHARE, np.random.default_rng(seed))
         real = sample.thinned(min(_MOST_REAL, 2 * count))

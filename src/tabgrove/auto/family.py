@@ -141,7 +141,7 @@ class AutoFamily(Family[Blend]):
                 f"On held-out rows, the compact model has {ratio:.3f} of the blend's loss."
             )
         elif self.compact and COMPACT not in record.kept:
-            notes.append("The fit was stopped before it made a compact model. This is the blend.")
+            notes.append("The fit ended without a compact model. This is the blend.")
         return notes
 
     @staticmethod

@@ -28,7 +28,8 @@ from tabgrove.table.table import Table
 
 _PATIENCE, _LEAST_GAIN = 2, 0.002  # so many further members must gain this share of the score
 _SWAPPED_SHARE = 0.1  # of a probe row's cells
-_FEWEST_PROBES, _MOST_PROBES, _MOST_PROBED_CELLS = 256, 1536, 10_000
+_FEWEST_PROBES, _MOST_PROBES, _ENOUGH_OUTPUTS = 256, 1536, 10_000
+_MOST_CELLS, _MOST_OUTPUTS = 4_000_000, 100_000  # of all probe rows together
 _PROBING_SHARE = 0.008  # of the time limit, for one pass; lighter forms need about two more
 
 
@@ -66,11 +67,9 @@ class Search:
                 warn(f"{entry.candidate.name} {entry.status} It was left out.")
         folds, task = self._scales.weigh(self._trained), self._plan.pilot.task
         self._keep(folds, probes := self._probes(seconds))
+        deadline = self._plan.resources.deadline.branch("measures")
         for entry in self._trained:
-            entry.measure(
-                probes,
-                self._plan.resources.deadline.branch("measures").branch(entry.candidate.name),
-            )
+            entry.measure(probes, deadline)
         return assembled(self._trained, folds, follows_trends=task.kind == "regression")
 
     def most_promising(self, waiting: Sequence[Candidate]) -> Candidate:
@@ -110,8 +109,10 @@ class Search:
         """Return the rows to compare lighter blends on: as many as a little of the time allows."""
         bags = [bag for entry in self._trained if entry.weight for bag in entry.bags.values()]
         per_row = 1e-9 * sum(nanoseconds_per_row(bag.model) for bag in bags)
-        most = min(_MOST_PROBES, _MOST_PROBED_CELLS / self._plan.pilot.task.n_outputs)
-        count = int(max(_FEWEST_PROBES, min(most, _PROBING_SHARE * seconds / (per_row or 1e-9))))
+        layout, n_outputs = self._plan.schema.layout, self._plan.pilot.task.n_outputs
+        affordable = _PROBING_SHARE * seconds / (per_row or 1e-9)
+        wanted = max(_FEWEST_PROBES, min(_MOST_PROBES, _ENOUGH_OUTPUTS / n_outputs, affordable))
+        count = math.ceil(min(wanted, _MOST_CELLS / layout.n_columns, _MOST_OUTPUTS / n_outputs))
         rng = np.random.default_rng(self._plan.pilot.seed)
         return recombined_rows(self._plan.train, count, _SWAPPED_SHARE, rng)
 

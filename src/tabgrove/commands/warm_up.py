@@ -22,10 +22,8 @@ def fill_cache(model: Path | None) -> None:
         if model is not None:
             warming.warm_up_model(load_predictor(model))
         else:
-            names = [name for name in FAMILIES if name != "auto"]
-            warming.warm_up_families(
-                [n for n in names if n != "tab-pet" or find_spec("torch")], None
-            )
+            left_out = {"auto"} if find_spec("torch") else {"auto", "tab-pet"}
+            warming.warm_up_families(FAMILIES.keys() - left_out, n_jobs=None)
             warming.warm_up_family("auto")
             warming.warm_up_texts_and_screening()
     tell(f"The kernels for {model or 'every family'} are in the cache, under {folder}.")

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias
 
 from tabgrove.arrays import Floats
 from tabgrove.export.columns import RowValues
@@ -23,6 +23,8 @@ from tabgrove.targets.samples import Sample
 
 # By setting: a list of choices, (low, high) or (low, high, "log").
 SearchSpace = Mapping[str, Sequence[Any]]
+# Takes the calibrated model. It may return one to replace it, with that one's held-out outputs.
+LastStep: TypeAlias = Callable[[Fitted[Model], Resources], tuple[Fitted[Model], Floats] | None]
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,7 @@ class Fitter(Generic[Model]):
     findings: Findings | None = None
     finished: list[BagResult[Model]] | None = None  # if the family has fitted the jobs itself
     judged: list[BagResult[Model]] | None = None  # with the held-out outputs, if those lack them
-    # Takes the calibrated model. Returns one to replace it, and that one's held-out outputs.
-    last_step: Callable[[Fitted[Model], Resources], tuple[Fitted[Model], Floats]] | None = None
+    last_step: LastStep[Model] | None = None
 
 
 class View(NamedTuple):

@@ -170,7 +170,7 @@ def _fit_model(
     fitted = options.goal.finish(fitted, held_out, raw[held_out.rows])
     if fitter.last_step is None or deadline.cancelled:
         return fitted, raw
-    return fitter.last_step(fitted, last)
+    return fitter.last_step(fitted, last) or (fitted, raw)
 
 
 def _held_out(rows: TrainingRows, raw: Floats) -> Sample:

@@ -68,11 +68,9 @@ def compile_side_by_side(work: Sequence[Compilation], n_cores: int) -> None:
 
     Compiling holds Python's lock, so threads would gain nothing. With a full cache none is started.
     """
-    waiting, helpers, running = (
-        deque(work),
-        list[threading.Thread](),
-        list[subprocess.Popen[bytes]](),
-    )
+    waiting = deque(work)
+    helpers: list[threading.Thread] = []
+    running: list[subprocess.Popen[bytes]] = []
 
     def help_out() -> None:
         with suppress(IndexError, OSError):  # nothing is left, or no process can be started
