@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numba
 import pytest
@@ -78,7 +77,7 @@ def test_after_a_models_warm_up_nothing_is_left_to_compile(tmp_path):
 
     assert "Compiling kernels" in messages("-m", "tabgrove", "warm-up", "m")
     assert "Compiling kernels" not in messages("-c", SERVE)
-    assert not list(Path(tmp_path / "cache").rglob("solver*"))
+    assert not list((tmp_path / "cache").rglob("solver*"))
 
 
 def test_warming_up_every_family_works_and_needs_a_cache(run, monkeypatch):

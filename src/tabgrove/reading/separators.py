@@ -7,8 +7,6 @@ from collections import Counter
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-import clevercsv
-
 from tabgrove.reading.typing import is_value
 
 SPACES = " "
@@ -49,6 +47,8 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def find_separator(text: str) -> str:
+    import clevercsv  # it is slow to import, and a service that only predicts never needs it
+
     head = "".join(text.splitlines(keepends=True)[:SNIFFED_ROWS])
     dialect = clevercsv.Detector().detect(head.replace("\0", ""), delimiters=list(",;|\t"))
     separator = (dialect and dialect.delimiter) or _NO_SEPARATOR
