@@ -117,7 +117,8 @@ class Forest:
             roots = self.roots[: math.ceil(share * len(self.roots))]
             packed = packed_trees(roots, self.splits, self.values, self.n_pure)
             trees = unpacked_trees(packed, self.n_pure)
-        return replace(self, **trees | {"values": in_half_precision(trees["values"])})
+        trees["values"] = in_half_precision(trees["values"])
+        return replace(self, **trees)
 
     def predict(self, data: Instances, holdout: Holdout | None = None) -> Floats:
         """[rows, pools, outputs]. With the training rows' `holdout`, no tree describes a row that
