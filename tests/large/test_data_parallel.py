@@ -14,7 +14,7 @@ SCRIPT = f"""
 import os, numpy as np
 from helpers import NETWORK_REGRESSORS, MLPRegressor, mixed_table
 X, y = mixed_table(512)
-short = dict(n_bags=1, random_state=None, max_epochs=12)
+short = dict(n_bags=1, random_state=int(os.environ["RANK"]), max_epochs=12)  # they must agree
 models = [kind(**given | short) for kind, given in NETWORK_REGRESSORS]
 models += [MLPRegressor(max_epochs=10**6, patience=None, time_limit=0.5), MLPRegressor(**{EXACT})]
 found = [model.set_params(data_parallel=True, verbose=0).fit(X, y).predict(X) for model in models]
