@@ -83,7 +83,7 @@ class Distiller:
         table = (self.plan.jobs[0].valid or self.plan.train).table
         raw, ratio = bagging.out_of_fold(scored, len(table), fitted.task.n_outputs), None
         if scored:
-            entry.score, ratio = self._judge(scored, twinned, fitted)
+            entry.score, ratio = self._judge(raw, scored, twinned, fitted)
         others = leaderboard([_having_taught(each) for each in self.entries])
         board = {name: [*own, *others[name]] for name, own in leaderboard([entry]).items()}
         assert isinstance(fitted.findings, BlendRecord)
@@ -142,18 +142,16 @@ class Distiller:
 
     def _judge(
         self,
+        raw: Floats,
         scored: Sequence[BagResult[Blend]],
         twinned: Sequence[BagResult[Blend]],
         fitted: Fitted[Blend],
     ) -> tuple[float, float]:
         """Return the twins' score, and their loss over the blend's on the same rows."""
         task, sample = fitted.task, held_out_rows([each.job for each in scored])
-        own, theirs = (
-            bagging.out_of_fold(bags, len(sample.table), task.n_outputs)[sample.rows]
-            / fitted.temperature
-            for bags in (scored, twinned)
-        )
-        loss, before = (task.error(task.respond(raw), sample) for raw in (own, theirs))
+        of_blend = bagging.out_of_fold(twinned, *raw.shape)
+        own, theirs = (each[sample.rows] / fitted.temperature for each in (raw, of_blend))
+        loss, before = (task.error(task.respond(each), sample) for each in (own, theirs))
         ratio = loss / before if before else 1.0
         if ratio > _NOTABLE_LOSS:
             warnings.warn(

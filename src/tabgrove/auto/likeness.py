@@ -11,22 +11,20 @@ from scipy.special import log_expit, log_softmax
 
 from tabgrove.arrays import Floats
 from tabgrove.table.table import UNKNOWN_CODE, Table
-from tabgrove.targets.samples import Sample
+from tabgrove.targets.samples import MOST_DRAWN_FROM, Sample
 from tabgrove.targets.tasks import Classification, Regression, Task
 
-_MOST_DRAWN_FROM = 200_000
 _RARE_ROWS, _UNSEEN_SHARE = 2, 0.3
 _TINY = 1e-12
 
 
 def recombined_rows(sample: Sample, count: int, share: float, rng: np.random.Generator) -> Table:
     """Draw rows by their weight, and give each about that share of its cells from another."""
-    sample, n_columns = sample.thinned(_MOST_DRAWN_FROM), sample.table.layout.n_columns
-    chances = sample.weight / sample.weight.sum(dtype=np.float64)
-    rows = rng.choice(sample.rows, (2, count), p=chances / chances.sum(dtype=np.float64))
+    sample, n_columns = sample.thinned(MOST_DRAWN_FROM), sample.table.layout.n_columns
+    own, other = (sample.table.take(sample.draw_rows(count, rng)) for _ in range(2))
     is_own = rng.random((count, n_columns), np.float32) >= share
     is_own[np.arange(count), rng.integers(n_columns, size=count)] = False
-    table = sample.table.take(rows[0]).mixed_with(sample.table.take(rows[1]), lambda *_: is_own)
+    table = own.mixed_with(other, lambda *_: is_own)
     # New rows bring unseen levels about as often as these have levels that occur once.
     for codes, known in zip(table.codes.T, sample.table.codes[sample.rows].T, strict=True):
         is_rare = np.bincount(known)[codes] <= _RARE_ROWS

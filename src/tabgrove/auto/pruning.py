@@ -21,7 +21,7 @@ from tabgrove.table.table import Table
 from tabgrove.targets.tasks import Task
 
 # Each of these amounts must lower the loss by this share. Bags count for their fixed time per call.
-PRICE = 0.001
+_PRICE = 0.001
 _BYTES, _NANOSECONDS, _BAGS = 8e6, 20_000, 25
 _MOST_SWEEPS = 5
 
@@ -98,7 +98,7 @@ def _options(
 
 def _cost_of(model: BagModel) -> float:
     size, time = stored_bytes(model.to_state()), nanoseconds_per_row(model)
-    return PRICE * (size / _BYTES + time / _NANOSECONDS + 1 / _BAGS)
+    return _PRICE * (size / _BYTES + time / _NANOSECONDS + 1 / _BAGS)
 
 
 def _cheapest(options: list[list[_Option]], products: Floats) -> list[_Option]:

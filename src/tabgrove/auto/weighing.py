@@ -73,10 +73,7 @@ class Scales:
 
     def blended(self, trained: Sequence[Entry], folds: Sequence[int]) -> HeldOut | None:
         """Return what the members' present weights give on the rows that those folds held out."""
-        if not (rows := self._rows_of(folds)).any():
-            return None
-        raw = np.sum([e.weight * e.outputs_for(rows) for e in trained if e.weight], axis=0)
-        return HeldOut(self._judged.take(rows), raw, self._score_on(rows)(raw))
+        return self._mixed(trained, np.array([entry.weight for entry in trained]), folds)
 
     def _weights(self, trained: Sequence[Entry], folds: Sequence[int]) -> Floats:
         """Weigh those that have all these folds: alike, if no row was held out."""
@@ -96,11 +93,19 @@ class Scales:
         return weights / weights.sum()
 
     def _score_of(self, trained: Sequence[Entry], weights: Floats, folds: Sequence[int]) -> float:
+        mixed = self._mixed(trained, weights, folds)
+        return np.nan if mixed is None else mixed.score
+
+    def _mixed(
+        self, trained: Sequence[Entry], weights: Floats, folds: Sequence[int]
+    ) -> HeldOut | None:
         if not (rows := self._rows_of(folds)).any():
-            return np.nan
+            return None
         pairs = zip(trained, weights, strict=True)
-        outputs = [weight * entry.outputs_for(rows) for entry, weight in pairs if weight]
-        return self._score_on(rows)(np.sum(outputs, axis=0))
+        raw = np.sum(
+            [weight * entry.outputs_for(rows) for entry, weight in pairs if weight], axis=0
+        )
+        return HeldOut(self._judged.take(rows), raw, self._score_on(rows)(raw))
 
     def _rows_of(self, folds: Sequence[int]) -> Array:
         """Mark the judged rows that those folds held out."""

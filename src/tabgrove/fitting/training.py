@@ -132,10 +132,8 @@ def _fit_model(
     seed: int,
 ) -> tuple[Fitted[Model], Floats]:
     """Return the calibrated model, and the raw outputs for the held-out rows."""
-    train, deadline = (
-        rows.grouped.weighted_rows(),
-        resources.deadline.share(1 - family.last_share()),
-    )
+    train = rows.grouped.weighted_rows()
+    deadline = resources.deadline.share(1 - family.last_share())
     last, resources = resources.part("last"), replace(resources, deadline=deadline)
     validated = any(job.valid is not None for job in jobs)
     options.goal.check(rows.task, holds_out=validated or family.validates_itself)

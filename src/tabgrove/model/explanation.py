@@ -15,7 +15,6 @@ from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
 
 BACKGROUND_ROWS = 24
-_MOST_DRAWN_FROM = 200_000
 _CELLS_AT_ONCE = 5_000_000
 _SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
 
@@ -115,7 +114,7 @@ def of_output(explained: Explanation, output: object) -> tuple[Floats, Ints]:
 
 def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator) -> Table:
     """Choose a few training rows whose predictions span those of all, so their mean is typical."""
-    pool = sample.table.take(_draw_rows(sample, 20 * BACKGROUND_ROWS, rng))
+    pool = sample.table.take(sample.draw_rows(20 * BACKGROUND_ROWS, rng))
     predictions = predict(pool)
     order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
     return pool.take(order[10::20])
@@ -133,7 +132,7 @@ def shuffle_effects(
     n_columns = sample.table.layout.n_columns
     n_predictions = min(_SHUFFLED_CELLS, _CELLS_AT_ONCE // n_columns)
     n_rows = int(np.clip(n_predictions // max(1, len(columns)), 2, 4 if hurry else 400))
-    own, other = (sample.table.take(_draw_rows(sample, n_rows, rng)) for _ in range(2))
+    own, other = (sample.table.take(sample.draw_rows(n_rows, rng)) for _ in range(2))
     before, effects = predict(own), np.zeros(n_columns)
     differing = np.array(own.differences(other))
     all_rows, all_columns = differing[:, np.isin(differing[1], columns)]
@@ -147,9 +146,3 @@ def shuffle_effects(
 
 def _is_kept(shuffled: Ints, rows: Ints, columns: Ints) -> Array:
     return np.asarray(shuffled[rows] != columns)
-
-
-def _draw_rows(sample: Sample, count: int, rng: np.random.Generator) -> Ints:
-    sample = sample.thinned(_MOST_DRAWN_FROM)
-    weight = sample.weight.astype(np.float64)
-    return np.asarray(rng.choice(sample.rows, count, p=weight / weight.sum()))

@@ -14,6 +14,8 @@ from tabgrove.table.columns import read_numbers
 from tabgrove.table.frames import RawColumn, as_cells, raw_column, to_pandas
 from tabgrove.table.table import Table
 
+MOST_DRAWN_FROM = 200_000
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -38,6 +40,12 @@ class Sample:
         if len(self) <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
+    def draw_rows(self, count: int, rng: np.random.Generator) -> Ints:
+        """Draw rows of the table by their weight, with replacement."""
+        pool = self.thinned(MOST_DRAWN_FROM)
+        weight = pool.weight.astype(np.float64)
+        return np.asarray(rng.choice(pool.rows, count, p=weight / weight.sum()))
 
     def own_table(self) -> Table:
         """Return a table of these rows alone. It is a copy, unless they are the whole table."""
