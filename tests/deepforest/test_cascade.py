@@ -178,12 +178,38 @@ def test_a_time_limit_is_shared_between_the_forests(monkeypatch, ticks):
     assert r2_score(SIGNAL, model.oof_predictions_) > 0.9
 
 
-def test_the_papers_preset_has_two_forests_of_each_kind_in_three_folds():
+def test_the_papers_preset_has_four_forests_of_each_kind_in_three_folds():
     model = DeepForestClassifier.from_preset("paper", verbose=0, random_state=0, max_levels=1)
     (level,) = model.fit(DIGITS[:90], DIGIT[:90])._learned.bags[0].levels
-    assert [forest.kind for forest in level.learners] == ["random"] * 2 + ["completely-random"] * 2
+    assert [forest.kind for forest in level.learners] == ["random"] * 4 + ["completely-random"] * 4
     assert {len(forest.roots) for forest in level.learners} == {1500}
-    assert_array_equal(level.weights, 0.25)
+    assert_array_equal(level.weights, 0.125)
+    for_images = DeepForestClassifier.from_preset("paper", input_shape=(8, 8))
+    assert (model.patience, for_images.patience) == (4, 8)
+
+
+def test_learners_with_their_own_folds_never_describe_a_row_that_they_saw():
+    """Labels are noise, and a nearest neighbour would give away any row that it had seen."""
+    labels, nearest = np.random.default_rng(0).integers(0, 2, 400), KNeighborsClassifier(1)
+    settings = QUICK | {"forests": [nearest, nearest, "extra"], "n_folds": 2, "combine": "mean"}
+    own, shared = (
+        DeepForestClassifier(**settings, max_levels=1, shared_folds=each).fit(DIGITS[:400], labels)
+        for each in (False, True)
+    )
+    assert np.mean(own.oof_predictions_.argmax(axis=1) == labels) < 0.6
+    for model, are_alike in ((own, False), (shared, True)):
+        first, second, _ = model._learned.bags[0].levels[0].learners
+        assert np.array_equal(first.models[0]._fit_X, second.models[0]._fit_X) == are_alike
+
+
+def test_a_warm_start_replays_each_forests_own_folds():
+    settings = QUICK | {"shared_folds": False, "patience": None, "min_gain": 0}
+    at_once = DeepForestRegressor(**settings, max_levels=2).fit(X, SIGNAL)
+    in_steps = DeepForestRegressor(**settings, max_levels=1, warm_start=True).fit(X, SIGNAL)
+    in_steps.set_params(max_levels=2).fit(X, SIGNAL)
+    assert_array_equal(in_steps.history_["val_score"], at_once.history_["val_score"])
+    with pytest.raises(InputError, match="shared_folds"):
+        in_steps.set_params(shared_folds=True).fit(X, SIGNAL)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 """The fitted cascade, and how rows pass through its levels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import compress
+from itertools import compress, zip_longest
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -52,13 +52,13 @@ class Level:
     screen: float | None  # rows that the level before gave this confidence are done
     corrects: bool  # its learners predict what the level before got wrong
 
-    def vectors(self, inputs: Inputs, holdout: Holdout | None = None) -> Floats:
-        """[rows, learners, outputs]."""
+    def vectors(self, inputs: Inputs, holdouts: Sequence[Holdout] = ()) -> Floats:
+        """[rows, learners, outputs]. Training rows come with each learner's holdout."""
         found = [
             learner.predict(inputs.columns, holdout)[:, 0]
             if isinstance(learner, Forest)
             else learner.predict(inputs.values, holdout)
-            for learner in self.learners
+            for learner, holdout in zip_longest(self.learners, holdouts)
         ]
         return np.stack(found, axis=1)
 

@@ -13,27 +13,38 @@ from tabgrove.estimator.supervised import Estimator
 from tabgrove.rules import FLAG
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import picked, setting
+from tabgrove.storage.state import State
 
+# Where the paper is silent, these follow its authors' code.
 _PAPER = {
-    "forests": ["random", "random", "completely-random", "completely-random"],
+    "forests": ["random"] * 4 + ["completely-random"] * 4,
     "n_trees": 500,
     "n_folds": 3,
+    "shared_folds": False,
     "max_features": "sqrt",
     "min_samples_leaf": 1,
     "combine": "mean",
     "max_levels": 100,
+    "patience": 4,
     "min_gain": 0.0,
     "scan_trees": 500,
-    "stride": 1,
-    "pool": 1,
-    "max_windows": None,
+    "stride": 2,
+    "pool": 2,
+    "scan_min_samples_leaf": 10,
+    "scan_max_depth": 100,
     "max_columns": None,
 }
+_PAPER_FOR_SCANNING = {"patience": 8}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DeepForestEstimator(CascadeSettings, Estimator[Cascade]):
     """What the cascade's classifier and regressor share."""
+
+    @classmethod
+    def _preset(cls, name: str, overrides: State) -> State:
+        scans = overrides.get("input_shape") is not None
+        return super()._preset(name, overrides) | (_PAPER_FOR_SCANNING if scans else {})
 
     def paths(self, X: Any, *, bag: int = 0) -> Paths:
         """Return what each level predicts for each row, and which columns its trees ask about."""

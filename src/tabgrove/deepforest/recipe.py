@@ -39,6 +39,7 @@ class Recipe:
     final: list[Any]  # none or one
     n_trees: int
     n_folds: int | None
+    shared_folds: bool
     max_levels: int
     patience: int | None
     min_gain: float
@@ -80,6 +81,7 @@ class Recipe:
             final=[] if settings.final_estimator is None else [learner(settings.final_estimator)],
             n_trees=n_trees,
             n_folds=n_folds,
+            shared_folds=settings.shared_folds,
             max_levels=settings.max_levels,
             patience=_unless_auto(settings.patience, len(scan.grains) if scan else 1),
             min_gain=settings.min_gain,

@@ -37,7 +37,12 @@ class ScanPlan:
     def of(cls, settings: ScanSettings, n_rows: int) -> Self:
         n_trees = 100 if n_rows < 2000 else 50
         n_trees = n_trees if settings.scan_trees == "auto" else settings.scan_trees
-        forest = ForestPlan(n_trees=n_trees, most_instances=settings.max_windows)
+        forest = ForestPlan(
+            n_trees=n_trees,
+            max_depth=settings.scan_max_depth,
+            min_samples_leaf=settings.scan_min_samples_leaf,
+            most_instances=settings.max_windows,
+        )
         n_folds = None if settings.n_folds == "auto" else settings.n_folds
         binning = Binning(settings.n_bins, settings.binning)
         return cls(plan_grains(settings, n_rows), forest, n_folds, binning)
@@ -55,8 +60,8 @@ class ScanPlan:
         most = self.forest.most_instances or np.inf
         instances = sum(min(n_rows * len(grain.positions), most) for grain in self.grains)
         n_trees = len(SCAN_KINDS) * self.forest.n_trees * (self.n_folds or 1)
-        leaves = min(1, 2 / self.forest.min_samples_split) * 0.6 * instances * n_trees
-        trees = leaves * (12 + 4 * n_outputs * (self.forest.min_samples_split > 2))
+        leaves = 0.6 * instances * n_trees / self.forest.min_samples_leaf
+        trees = leaves * (12 + 4 * n_outputs * (self.forest.min_samples_leaf > 1))
         remedy = "Raise stride or pool" if vectors > trees else "Lower max_windows or scan_trees"
         require_memory(vectors + trees, "Scanning", f"{remedy}, or give fewer windows.")
 

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, Literal
 
 from tabgrove.deepforest.forest import KINDS
-from tabgrove.rules import AUTO, NONE, NOT_NEGATIVE, Rule, list_of, number, one_of, whole
+from tabgrove.rules import AUTO, FLAG, NONE, NOT_NEGATIVE, Rule, list_of, number, one_of, whole
 from tabgrove.settings import setting
 
 _SIZE = whole(1)
@@ -37,6 +37,9 @@ class ScanSettings:
     max_windows : int or None, default=50000
         Each scanning tree learns from a random sample of about this many windows, at least one per
         row. Its time and size follow. None is all.
+    scan_min_samples_leaf : int, default=1
+        The fewest windows in a scanning tree's leaf.
+    scan_max_depth : int or None, default=None
     n_folds : int, "auto" or None, default="auto"
         Class vectors of training rows come from this many folds, each with its own trees. None
         takes them from the trees whose bootstrap left the row out. "auto" is 5 for a cascade on
@@ -55,6 +58,8 @@ class ScanSettings:
     pool: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
     scan_trees: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
     max_windows: int | None = setting(50_000, _SIZE | NONE)
+    scan_min_samples_leaf: int = setting(1, _SIZE)
+    scan_max_depth: int | None = setting(None, _SIZE | NONE)
     n_folds: int | Literal["auto"] | None = setting("auto", whole(2) | AUTO | NONE)
     n_bins: int = setting(255, whole(2, 255))
     binning: Literal["quantile", "uniform"] = setting("quantile", one_of("quantile", "uniform"))
@@ -74,6 +79,8 @@ class CascadeSettings(ScanSettings):
         One more such learner, on top of the best level.
     n_trees : int or "auto", default="auto"
         Per forest and fold; time and size grow in proportion. See `n_trees_`.
+    shared_folds : bool, default=True
+        All learners hold out the same folds. False draws new ones for each, as the authors do.
     max_levels : int, default=10
         `n_levels_` says how many were kept.
     patience : int, "auto" or None, default="auto"
@@ -99,6 +106,7 @@ class CascadeSettings(ScanSettings):
     )
     final_estimator: Any = setting(None, _LEARNER | NONE)
     n_trees: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
+    shared_folds: bool = setting(True, FLAG)
     max_levels: int = setting(10, whole(1))
     patience: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)
     min_gain: float = setting(0.002, NOT_NEGATIVE)

@@ -55,7 +55,7 @@ class _Stage:
 
 def fit_bag(recipe: Recipe, job: BagJob[Cascade]) -> SelfValidated[Cascade]:
     ungrouped = replace(job.train, group=None)
-    if job.previous and job.previous.fingerprint == _fingerprint(ungrouped, recipe.n_folds):
+    if job.previous and job.previous.fingerprint == _fingerprint(ungrouped, recipe):
         job = replace(job, train=ungrouped)  # a cascade from format 1 held copies out apart
     return _Fit(recipe, job).run()
 
@@ -63,11 +63,11 @@ def fit_bag(recipe: Recipe, job: BagJob[Cascade]) -> SelfValidated[Cascade]:
 class _Fit:
     def __init__(self, recipe: Recipe, job: BagJob[Cascade]) -> None:
         self.recipe, self.job, self.task = recipe, job, job.task
-        fingerprint, size = _fingerprint(job.train, recipe.n_folds), objective.vector_size(job.task)
+        fingerprint, size = _fingerprint(job.train, recipe), objective.vector_size(job.task)
         if job.previous is not None and job.previous.fingerprint != fingerprint:
             raise InputError(
-                "warm_start adds levels to a cascade, which needs the rows and n_folds that it "
-                "was fitted with. Pass those, or set warm_start=False."
+                "warm_start adds levels to a cascade, which needs the rows, n_folds and "
+                "shared_folds that it was fitted with. Pass those, or set warm_start=False."
             )
         _require_room(recipe, len(job.train), size, has_classes(job.task))
         encoder, grains = self._encode()
@@ -116,9 +116,9 @@ class _Fit:
 
     def _through(self, stage: _Stage, level: Level) -> _Stage:
         flow = stage.train.screened(level.screen)
-        vectors = level.vectors(
-            flow.inputs(level.binner), self._holdout(self.job.train.take(flow.rows))
-        )
+        seeds = self._seeds(len(stage.levels), len(level.learners))
+        holdouts = self._holdouts(self.job.train.take(flow.rows), seeds)
+        vectors = level.vectors(flow.inputs(level.binner), holdouts)
         return self._extend(stage, level, flow.past(level, vectors))
 
     def _next_level(self, stage: _Stage, deadline: Deadline) -> _Stage | None:
@@ -164,22 +164,22 @@ class _Fit:
             return None
         sample = self.job.train.take(flow.rows)
         binner = Binner.fit(flow.flat_vectors, recipe.binning) if number else None
-        inputs, holdout = flow.inputs(binner), self._holdout(sample)
+        seeds = self._seeds(number, len(plans))
+        inputs, holdouts = flow.inputs(binner), self._holdouts(sample, seeds)
         corrects = recipe.residual and number > 0 and not is_final
         targets = targets_of(self.task, sample)
         if corrects:
             targets = vector_targets(sample.y - flow.result[flow.rows], sample.weight)
         more_trees = min(len(self.job.train) / len(sample), _MOST_EXTRA_TREES)
-        seeds = np.random.default_rng([self.job.seed, number]).integers(2**30, size=len(plans))
         if more_trees > 1 or quantile_of(self.task) is not None:
             plans = [_adapted(plan, more_trees, quantile_of(self.task)) for plan in plans]
         deadline = deadline.share(_GROWING_TIME_SHARE).branch(number)
-        learners = _grow_learners(plans, seeds.tolist(), inputs, targets, holdout, deadline)
+        learners = _grow_learners(plans, seeds, inputs, targets, holdouts, deadline)
         if number and not is_final and deadline.cancelled:
             return None
         equal = np.full(len(plans), 1 / len(plans), np.float32)
         level = Level(binner, learners, equal, screen, corrects)
-        vectors = level.vectors(inputs, holdout)
+        vectors = level.vectors(inputs, holdouts)
         if recipe.weighted and quantile_of(self.task) is None:
             level = replace(level, weights=_best_weights(vectors, targets, equal))
         return self._extend(stage, level, flow.past(level, vectors))
@@ -195,8 +195,16 @@ class _Fit:
         job.record("level", len(stage.levels) + 1, math.nan, score)
         return _Stage([*stage.levels, level], train, valid, score)
 
-    def _holdout(self, sample: Sample) -> Holdout:
-        return holdout_of(self.task, sample, self.recipe.n_folds, self.job.seed)
+    def _seeds(self, level: int, n_learners: int) -> list[int]:
+        rng = np.random.default_rng([self.job.seed, level])
+        return [int(seed) for seed in rng.integers(2**30, size=n_learners)]
+
+    def _holdouts(self, sample: Sample, seeds: list[int]) -> list[Holdout]:
+        """Return one for each learner's seed."""
+        plan = partial(holdout_of, self.task, sample, self.recipe.n_folds)
+        if self.recipe.shared_folds:
+            return [plan(self.job.seed)] * len(seeds)
+        return [plan(seed) for seed in seeds]
 
     def _screen(self, flow: Flow) -> float | None:
         sample = self.job.train.take(flow.rows)
@@ -214,7 +222,7 @@ def _grow_learners(
     seeds: list[int],
     inputs: Inputs,
     targets: TreeTargets,
-    holdout: Holdout,
+    holdouts: list[Holdout],
     deadline: Deadline,
 ) -> list[Forest | Outside]:
     """Here one after another, each on all cores; on a cluster side by side."""
@@ -222,10 +230,10 @@ def _grow_learners(
 
     def grow(i: int) -> Forest | Outside:
         if not isinstance(plans[i], ForestPlan):
-            return Outside.fit(plans[i], inputs.values, targets, holdout, seeds[i])
+            return Outside.fit(plans[i], inputs.values, targets, holdouts[i], seeds[i])
         turns_left = -(-(len(plans) - i) // (remote.n_cores if remote else 1))
         share = deadline.share(1 / turns_left).branch(i)
-        work = partial(Forest.grow, plans[i], inputs.columns, targets, holdout, seeds[i], share)
+        work = partial(Forest.grow, plans[i], inputs.columns, targets, holdouts[i], seeds[i], share)
         return work() if deadline.ledger else cluster.call(work)  # a ledger cannot travel back
 
     return list(cluster.in_order(grow, range(len(plans))))
@@ -272,8 +280,9 @@ def _require_room(recipe: Recipe, n_rows: int, size: int, has_pure_leaves: bool)
     require_memory(needed, "A level of forests", "Lower n_trees, or raise min_samples_leaf.")
 
 
-def _fingerprint(sample: Sample, n_folds: int | None) -> int:
-    table, checksum = sample.own_table(), n_folds or 0
+def _fingerprint(sample: Sample, recipe: Recipe) -> int:
+    """Return a checksum of all that decides which rows a tree has seen."""
+    table, checksum = sample.own_table(), (recipe.n_folds or 0) + (not recipe.shared_folds) * 2**31
     numbers = table.numbers.data if table.layout.sparse else table.numbers
     for part in (numbers, table.codes, sample.y, sample.weight, sample.group):
         if part is not None:

@@ -4,6 +4,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
@@ -126,7 +127,12 @@ class SavableLearner(Learner[Learned]):
         """Make an estimator with a named group of settings, such as "paper"."""
         if name not in cls._presets:
             raise InputError(f"{cls.__name__} has no preset {name!r}; it has {list(cls._presets)}.")
-        return cls(**cls._presets[name] | overrides)
+        return cls(**deepcopy(cls._preset(name, overrides)) | overrides)
+
+    @classmethod
+    def _preset(cls, name: str, overrides: State) -> State:
+        """Return a preset's settings, some of which may follow from those that the user gave."""
+        return cls._presets[name]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `tabgrove.load` reads. An earlier file survives a failed write."""
