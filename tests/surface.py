@@ -19,7 +19,10 @@ from helpers import CLASSIFIERS, QUICK, REGRESSORS, TABNET, labels_of, mixed_tab
 import tabgrove
 from tabgrove import cli
 
-COMPAT = ["augmentations", "callbacks", "metrics", "multitask", "pretraining", "tab_model"]
+COMPAT = [
+    "augmentations", "callbacks", "metrics", "multiclass_utils", "multitask", "pretraining",
+    "pretraining_utils", "sparsemax", "tab_model", "tab_network", "utils",
+]  # fmt: skip
 MODULES = [
     "tabgrove",
     *(f"tabgrove.{name}" for name in ("plot", "layers", "datasets", "tabpet", "compat.deepforest")),

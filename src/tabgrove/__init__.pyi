@@ -17,6 +17,7 @@ from .linear.estimators import LinearRegressor as LinearRegressor
 from .mlp.estimators import MLPClassifier as MLPClassifier
 from .mlp.estimators import MLPRegressor as MLPRegressor
 from .model.explanation import Explanation as Explanation
+from .neural.watching import EpochReport as EpochReport
 from .node.estimators import NODEClassifier as NODEClassifier
 from .node.estimators import NODERanker as NODERanker
 from .node.estimators import NODERegressor as NODERegressor

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabgrove.neural.devices import seeded_by_torch
 from tabgrove.neural.entmax import entmax
 from tabgrove.node.autograd import start_at_random
 from tabgrove.node.layers import ObliviousTrees
@@ -33,7 +34,7 @@ class NODELayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and not self.is_started:
-            start_at_random(self.trees, x.detach(), _seeded_by_torch())
+            start_at_random(self.trees, x.detach(), seeded_by_torch())
             self.is_started.fill_(True)
         out: Tensor = self.trees(x)
         return out
@@ -55,7 +56,7 @@ class TabNetEncoder(nn.Module):
         groups, shares = np.arange(n_inputs, dtype=np.int64), np.ones(n_inputs, np.float32)
         design = Design(groups, shares, n_d, n_a, n_steps, gamma=gamma, mask_type=mask_type)
         self.norm = nn.BatchNorm1d(n_inputs)
-        self.encoder = Encoder(design, _seeded_by_torch(), ghost_size=virtual_batch_size)
+        self.encoder = Encoder(design, seeded_by_torch(), ghost_size=virtual_batch_size)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         decisions, masks = self.encoder(self.norm(x).T.contiguous())
@@ -65,7 +66,3 @@ class TabNetEncoder(nn.Module):
     def sparsity_loss(masks: Tensor) -> Tensor:
         """The masks' mean entropy."""
         return mask_entropy(masks.permute(1, 2, 0))
-
-
-def _seeded_by_torch() -> np.random.Generator:
-    return np.random.default_rng(int(torch.randint(2**62, ())))

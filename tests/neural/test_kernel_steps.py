@@ -20,6 +20,7 @@ SHARED = {"max_epochs": 3, "n_bags": 1, "validation": None, "random_state": 0, "
 CASES = {
     "classes": ("Classifier", labels_of(SIGNAL), {"optimizer": "qhadam"}),
     "two targets": ("Regressor", np.c_[SIGNAL, -(SIGNAL**2)], {"averaging": None}),
+    "a schedule": ("Regressor", SIGNAL, {"lr_schedule": "cosine", "steps_per_epoch": 3}),
 }
 
 
@@ -46,3 +47,14 @@ def test_a_team_of_any_size_and_stretches_of_any_length_give_the_same_bits(famil
     monkeypatch.setattr(threads, "_usable_cores", lambda _: 5)
     monkeypatch.setattr(kernel_learner, "_WORK_PER_STRETCH", 1)
     assert_array_equal(model.set_params(n_jobs=5).fit(X, SIGNAL).predict(X), alone)
+
+
+def test_tabnets_statistics_can_move_once_a_batch_in_kernels_and_in_torch():
+    """With weights that stand still, the statistics' distance from their goal halves each step."""
+    settings = SHARED | FAMILIES["TabNet"] | {"batch_size": 700, "averaging": None}
+    still = settings | {"lr_schedule": lambda _: 0, "momentum": 0.5, "momentum_per": "batch"}
+    for fused in (True, False):
+        seen = []
+        tabgrove.TabNetRegressor(**still, fused=fused, callbacks=[seen.append]).fit(X, SIGNAL)
+        sizes = [each.weights["body.encoder.transformers.norms.variance"].mean() for each in seen]
+        assert (sizes[2] - sizes[1]) / (sizes[1] - sizes[0]) == pytest.approx(0.5, abs=0.04)

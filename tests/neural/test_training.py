@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from tabgrove import TrainingError
 from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.loop import Stopping, train
+from tabgrove.neural.loop import Scores, Stopping, train
 from tabgrove.neural.losses import SquaredError
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.shuffling import Shuffler
@@ -33,8 +33,9 @@ def fit_line(rate=0.5, max_epochs=50, patience=None, decay=0.0, score=None, stop
     weights, best = train(
         TorchLearner(network, batches_of(8, 8), SquaredError(), optimizer, decay),
         Stopping(max_epochs, patience),
-        validate=score and (lambda weights: score(weights["weight"].item())),
-        callbacks=[lambda _: slopes.append(network.weight.item()), lambda e: e.number == stop],
+        validate=lambda weights: Scores(score(weights["weight"].item())) if score else Scores(),
+        record=lambda _: slopes.append(network.weight.item()),
+        wants_to_stop=lambda epoch, _: epoch.number == stop,
         **options,
     )
     return best, weights["weight"].item(), slopes
@@ -65,6 +66,15 @@ def test_the_moving_average_weighs_steps_geometrically():
 
 def test_a_callback_stops_training():
     assert len(fit_line(stop=4)[2]) == 5
+
+
+@given(n=st.integers(1, 120), size=st.integers(2, 200), n_steps=st.integers(1, 40))
+def test_an_epoch_of_steps_has_that_many_full_batches_and_no_row_twice_in_a_pass(n, size, n_steps):
+    passes = list(Shuffler(n, size, np.random.default_rng(0), n_steps=n_steps))
+    sizes = np.concatenate([np.diff(cuts) for _, cuts in passes])
+    assert len(sizes) == n_steps
+    assert set(sizes) <= {min(n, size), size + 1}  # a lone leftover row joins a batch
+    assert all(len(set(order[: cuts[-1]])) == cuts[-1] for order, cuts in passes)
 
 
 def test_divergence_is_an_error_with_a_hint():

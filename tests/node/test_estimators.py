@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from exporting import assert_exports
 from helpers import QUICK, labels_of, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_friedman1
@@ -94,7 +95,7 @@ def test_the_random_start_cuts_at_a_row_and_slopes_over_the_whole_batch():
     layer = module_of(recipe, start).layers[0]
     z = (batch @ entmax(layer.logits, 1.5, 0) - layer.thresholds) / layer.log_temperatures.exp()
     assert_allclose(z.detach().abs().amin(0), 0, atol=1e-6)
-    assert_allclose(z.detach().abs().amax(0), 2, atol=1e-4)
+    assert_allclose(z.detach().abs().amax(0), 1, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,10 @@ def test_the_fused_kernels_are_the_default_path(monkeypatch):
 
 
 def test_the_paper_preset_has_the_papers_settings_and_takes_overrides():
-    paper = NODEClassifier.from_preset("paper", max_epochs=1, verbose=0).fit(X, labels_of(SIGNAL))
+    paper = NODEClassifier.from_preset("paper", max_epochs=0, verbose=0).fit(X, labels_of(SIGNAL))
+    assert (paper.patience_ * paper.steps_per_epoch, paper.validation) == (5000, 0.2)
+    deep = NODEClassifier.from_preset("paper-deep", n_trees=4, max_epochs=0, verbose=0)
+    assert deep.fit(X, labels_of(SIGNAL)).embed(X).shape[1] == 4 * (7 * 3 + 1)
     assert (paper.n_trees_, paper.depth, paper.learning_rate_, paper.n_bags_) == (2048, 6, 0.001, 1)
     assert (paper.init, paper.optimizer, paper.averaging) == ("random", "qhadam", "checkpoints")
     with pytest.raises(InputError, match="no preset 'big'"):
@@ -170,6 +174,52 @@ def test_layer_analyses_follow_what_each_layer_does():
     first, last = deep.layer_importances(X_NEW, SIGNAL_NEW)["as_input"]
     assert first > 0.05
     assert last == pytest.approx(0, abs=1e-5)
+
+
+def test_trees_contributions_are_their_mean_absolute_outputs():
+    model = node(n_layers=2, n_trees=5).fit(X, SIGNAL)
+    sizes, shares = np.abs(model.embed(X_NEW)).mean(axis=0), model.tree_contributions(X_NEW)
+    assert_allclose(shares, sizes / sizes.sum(), rtol=1e-4)
+    assert shares.index.names == ["layer", "tree"]
+
+
+@pytest.mark.parametrize("most", [None, 5])
+def test_a_learned_features_importance_is_the_loss_with_it_shuffled_in_torch(most):
+    settings = {"init": "random", "n_layers": 3, "n_trees": 4, "extra_outputs": 1, "n_bags": 1}
+    model = node(**settings, max_layer_inputs=most, max_epochs=20, batch_size=50).fit(X, SIGNAL)
+    found, task = model.learned_importances(X_NEW, SIGNAL_NEW), model._learned.task
+    donors = np.random.default_rng(0).permutation(len(X_NEW))
+
+    def error(layer=0, tree=0, output=0, rows=slice(None)):
+        def shuffle(_, __, outputs):
+            before = outputs[:, tree, 0].clone()
+            outputs[:, tree, output] = outputs[rows, tree, output].clone()
+            own_share.append(network.scale * (before - outputs[:, tree, 0]))
+
+        network, own_share = model.torch_module(), []
+        network.layers[layer].register_forward_hook(shuffle)
+        with torch.no_grad():
+            raw = network(model.torch_inputs(X_NEW)) + own_share[0][:, None]
+        return np.sqrt(np.mean((task.respond(raw.numpy())[:, 0] - SIGNAL_NEW) ** 2))
+
+    expected = [error(*place, donors) - error() for place in found[[0, 1]].index]
+    assert_allclose(found[[0, 1]], expected, atol=1e-4)
+    assert found.max() > 0.005
+    assert (found[2] == 0).all()
+
+
+def test_hard_gumbel_predicts_with_one_column_and_one_leaf(tmp_path):
+    settings = {"init": "random", "n_trees": 6, "n_bags": 1, "max_epochs": 60, "batch_size": 50}
+    model = node(**settings, choice="hard-gumbel", patience=None, learning_rate=0.1)
+    model.fit(X, SIGNAL, X_val=X_NEW, y_val=SIGNAL_NEW)
+    assert set(np.unique(model.selectors())) == {0, 1}
+    assert max(len(np.unique(outputs)) for outputs in model.embed(X_NEW).T.round(5)) <= 2**3
+    error = np.sqrt(np.mean((model.predict(X_NEW) - SIGNAL_NEW) ** 2))
+    assert error == pytest.approx(-model.history_["val_score"].max(), rel=1e-3)
+    assert error < 0.7 * SIGNAL_NEW.std()
+    assert_exports(model, tmp_path, X_NEW)
+    with pytest.raises(InputError, match="cannot train on"):
+        model.partial_fit(X, SIGNAL)
 
 
 def queries(n_queries, seed):

@@ -96,6 +96,12 @@ def test_a_cascades_paths_end_in_its_prediction(ax):
     assert plot.cascade_growth(model, ax=ax).lines[1].get_xdata()[0] == model.n_levels_
 
 
+def test_nodes_roles_have_a_point_for_each_tree_and_a_mean_for_each_layer(node):
+    trees, layers = plot.node_roles(node, X, SIGNAL, ax=Figure().subplots()).collections
+    assert_allclose(trees.get_offsets()[:, 0], 100 * node.tree_contributions(X))
+    assert layers.get_offsets()[1, 1] == 0  # nothing reads the last
+
+
 def test_each_familys_own_plots_name_its_columns(node):
     axes = iter(Figure().subplots(5))
     assert ticks(plot.node_layers(node, X, ax=next(axes))) == ["layer 0", "layer 1"]

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import TABNET, labels_of, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
@@ -11,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tabgrove import InputError, TabNetClassifier, TabNetPretrainer, TabNetRegressor, load
 from tabgrove.datasets import make_syn
+from tabgrove.tabnet.recipe import Recipe
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)
@@ -82,8 +84,32 @@ def test_awkward_batches_still_learn(batch_size):
     assert model.fit(X[["size"]][:101], X["size"][:101]).score(X_NEW, X_NEW["size"]) > 0.4
 
 
+@pytest.mark.parametrize(
+    ("name", "steps", "last_rate"),
+    [
+        ("paper", 130_000, 0.02 * 0.95**260),
+        ("paper-poker", 50_000, 0.01 * 0.95**100),
+        ("paper-adult", 7700, 0.02 * 0.4**3.08),
+        ("paper-syn", 4000, 0.02 * 0.7**20),
+    ],
+)
+def test_the_presets_take_the_papers_steps_and_rates(name, steps, last_rate):
+    model = TabNetClassifier.from_preset(name)
+    recipe = Recipe.of(model, 1000, 10, validated=True)
+    assert (recipe.max_epochs * recipe.steps_per_epoch, recipe.patience) == (steps, None)
+    assert recipe.learning_rate * recipe.rate_curve(100)(steps) == pytest.approx(last_rate)
+
+
+def test_the_glorot_start_has_torchs_spread():
+    model = TabNetRegressor(init="glorot", n_d=40, max_epochs=0, n_bags=1, verbose=0)
+    encoder = model.fit(X, SIGNAL).torch_module().body.encoder
+    matrix = encoder.design.stack.matrix(encoder.transformers.linear.detach(), 0, 1)
+    expected = torch.nn.init.xavier_uniform_(torch.empty_like(matrix))
+    assert matrix.abs().max().item() == pytest.approx(expected.abs().max().item(), rel=0.01)
+
+
 def test_the_papers_preset_learns_from_unscaled_columns():
-    model = TabNetClassifier.from_preset("paper", n_d=8, n_a=8, max_epochs=60, random_state=0)
+    model = TabNetClassifier.from_preset("paper", n_d=8, n_a=8, max_epochs=1, random_state=0)
     table = X[["size", "colour"]].assign(size=X["size"] * 1e4 + 5e4)
     assert model.set_params(verbose=0).fit(table, SIGNAL > 0).score(table, SIGNAL > 0) > 0.9
 

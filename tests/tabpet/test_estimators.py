@@ -12,6 +12,7 @@ from tabgrove.fitting.jobs import BagJob
 from tabgrove.runtime import memory
 from tabgrove.tabpet import column_graph, graph_encodings, positions
 from tabgrove.tabpet.design import BACKBONES
+from tabgrove.tabpet.spectral import automatic_k
 from tabgrove.targets.samples import Sample
 
 X, SIGNAL = mixed_table()
@@ -137,3 +138,35 @@ def test_the_papers_preset_balances_the_classes():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         TabPETRegressor(**TABPET | settings).fit(X, SIGNAL)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "sizes"),
+    [
+        ("ft-transformer", (192, 3, 8, 32)),
+        ("saint", (32, 1, 4, 256)),
+        ("tabtransformer", (32, 6, 8, 32)),
+    ],
+)
+def test_the_preset_follows_its_backbone(backbone, sizes):
+    model = TabPETRegressor.from_preset("paper", backbone=backbone, dropout=0.3)
+    assert (model.width, model.n_blocks, model.n_heads, model.batch_size) == sizes
+    assert (model.scaling, model.dropout) == ("standard", 0.3)
+
+
+def test_a_full_search_scores_each_alpha_as_its_own_fit_would():
+    seen, settings = [], TABPET | {"n_bags": 1, "max_epochs": 2}
+    model = TabPETRegressor(**settings, alpha="auto", alpha_search="full", callbacks=[seen.append])
+    scores = model.fit(X, SIGNAL).alpha_scores_
+    assert list(scores) == [0.05, 0.1, 0.2, 0.5, 0.7, 1, 2, 5, 10]
+    assert model.alpha_ == max(scores, key=scores.get)
+    alone = TabPETRegressor(**settings, alpha=5).fit(X, SIGNAL)
+    assert scores[5] == pytest.approx(alone.history_["val_score"].max(), rel=1e-4)
+    assert [report.epoch for report in seen] == [1, 2]  # the search itself is not watched
+
+
+@pytest.mark.parametrize(("gap", "counts"), [(0.35, (3, 4)), (0.6, (3, 3))])
+def test_the_papers_k_stops_only_at_a_gap_of_a_half(gap, counts, monkeypatch):
+    values = np.array([0, 0.01, 0.02, 0.03, 0.03 + gap, 1.1])
+    monkeypatch.setattr(np.linalg, "eigvalsh", lambda _: values)
+    assert tuple(automatic_k(np.ones((6, 6)), rule) for rule in ("auto", "paper")) == counts

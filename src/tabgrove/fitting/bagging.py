@@ -15,7 +15,7 @@ from tabgrove.model.explanation import shuffle_effects
 from tabgrove.model.fitted import Loader
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Pages
-from tabgrove.runtime.progress import Record
+from tabgrove.runtime.progress import Figures, Record
 from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.storage.state import State
 
@@ -101,7 +101,7 @@ class _Outcome(Generic[Model]):
     model: Model
     raw: Floats | None
     effects: Floats
-    records: list[tuple[str, int, float, float]]  # what it reported
+    records: list[tuple[str, int, float, float, Figures | None]]  # what it reported
     pages: Pages  # what the clock told it
 
     def replayed(self, job: BagJob[Model], tell: Record) -> Self:
@@ -122,10 +122,12 @@ def _fit(
 ) -> _Outcome[Model]:
     records, ledger = [], job.deadline.ledger
 
-    def record(stage: str, step: int, loss: float, score: float) -> None:
-        records.append((stage, step, loss, score))
+    def record(
+        stage: str, step: int, loss: float, score: float, others: Figures | None = None
+    ) -> None:
+        records.append((stage, step, loss, score, others))
         if tell is not None:
-            tell(stage, step, loss, score)
+            tell(*records[-1])
 
     found = fit_bag(replace(job, deadline=job.deadline.share(share), record=record))
     model = found.model if isinstance(found, SelfValidated) else found

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tabgrove.fitting.goals import Goal, RegressionGoal
+from tabgrove.targets.scoring import RawScoring
 from tabgrove.targets.splits import Splitter
 
 
@@ -22,7 +23,7 @@ class FitOptions:
     n_bags: int | Literal["auto"] = "auto"
     validation: Literal["auto"] | float | Splitter | None = "auto"
     refit: bool = False
-    scoring: str | Callable[..., float] | None = None
+    scoring: str | Callable[..., float] | RawScoring | None = None
     time_limit: float | None = None
     n_jobs: int | None = None
     random_state: int | np.random.RandomState | None = None

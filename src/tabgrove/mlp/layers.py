@@ -12,9 +12,8 @@ from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.fitting import BagRows
 from tabgrove.neural.lookup import Lookups
-from tabgrove.neural.losses import loss_for
 from tabgrove.neural.settings import Schedule
-from tabgrove.neural.torch_learner import TorchLearner, load_arrays
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays, loss_of_bag
 
 
 class PackedMLP(nn.Module):
@@ -68,7 +67,7 @@ def torch_learner(
     schedule: Schedule, rows: BagRows, lookups: Lookups, start: Arrays, dropout: float
 ) -> TorchLearner:
     network = PackedMLP(lookups, start, rows.rng, dropout=dropout, fused=schedule.fused)
-    loss = loss_for(rows.task)
+    loss = loss_of_bag(schedule, rows)
 
     def mean_loss(raw: Tensor, batch: Batch) -> Tensor:
         n_members = len(raw) // len(batch)

@@ -147,7 +147,9 @@ def _run_steps(
                         embedded.d_features,
                     )
         embed_back(team, embedded, n_rows)
-        update(team, stretch.parameters, stretch.steps_before + step + 1)
+        update(
+            team, stretch.parameters, stretch.steps_before + step + 1, stretch.rate_factors[step]
+        )
 
 
 @bare_kernel

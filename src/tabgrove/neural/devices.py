@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from tabgrove.errors import InputError
@@ -32,6 +33,11 @@ def resolve_device(name: str) -> torch.device:
     if not present[device.type]():
         raise InputError(f"device={name!r}, but torch finds no such device. Use device='cpu'.")
     return device
+
+
+def seeded_by_torch() -> np.random.Generator:
+    """Return a generator that follows `torch.manual_seed`, for modules in a user's own network."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.screening import MostColumns, screened_slots
 
 _KNOTS = 256  # a power of two, for the kernel's search
+_MOST_DEVIATIONS = 10_000
 _QUANTILE_ROWS = 100_000
 _FITTED_ROWS = 1_000_000
 _MOST_ONE_HOT = 8  # the commonest levels; a column with more also gets target means
@@ -96,7 +97,9 @@ class InputEncoder:
                 flagged.append(slot)
             if len(known) and known.min() < known.max():
                 slots.append(slot)
-                curves.append(_scaling_curve(known, scaling))
+                curves.append(
+                    _standard_line(known) if scaling == "standard" else _rank_curve(known)
+                )
         knots, heights = (
             np.array(curves, np.float32).reshape(-1, 2, _KNOTS).transpose(1, 0, 2).copy()
         )
@@ -196,7 +199,18 @@ class InputEncoder:
         return encoder
 
 
-def _scaling_curve(values: Floats, scaling: str | None) -> Floats:
+def _standard_line(values: Floats) -> Floats:
+    """[2, _KNOTS]: values far to either side of the mean, and their standard scores.
+
+    The knots crowd round the mean, because float32 could not interpolate between distant ones.
+    """
+    mean, deviation = values.mean(dtype=np.float64), values.std(dtype=np.float64)
+    reach = np.arcsinh(_MOST_DEVIATIONS)
+    knots = (mean + deviation * np.sinh(np.linspace(-reach, reach, _KNOTS))).astype(np.float32)
+    return np.array([knots, (knots.astype(np.float64) - mean) / deviation])
+
+
+def _rank_curve(values: Floats) -> Floats:
     """[2, _KNOTS]: values, and the normal scores of their mid-ranks."""
     if len(values) > _QUANTILE_ROWS:
         values = np.r_[

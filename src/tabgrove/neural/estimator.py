@@ -13,6 +13,7 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.predictors import Ranker, or_one_query
 from tabgrove.estimator.supervised import Estimator
 from tabgrove.fitting.leaks import warn_of_leaks
+from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments, read_rows
 from tabgrove.fitting.training import begin, train
 from tabgrove.model.bags import in_chunks
@@ -77,6 +78,13 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
         import torch
 
         return torch.from_numpy(self._bag(bag).encoder.transform(self._table(X)))
+
+    def _options(self) -> FitOptions:
+        if self.loss_fn is None or self.scoring is not None:
+            return super()._options()
+        from tabgrove.neural.own_loss import OwnLossScoring
+
+        return replace(super()._options(), scoring=OwnLossScoring(self.loss_fn))
 
     @abstractmethod
     def _family(self) -> NeuralFamily[Net]: ...

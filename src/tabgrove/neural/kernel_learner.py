@@ -34,6 +34,7 @@ class Stretch(NamedTuple):
     order: Ints
     cuts: Ints  # step `i` learns from the rows `order[cuts[i] : cuts[i + 1]]`
     steps_before: int
+    rate_factors: Floats  # [steps] float64
     losses: Floats  # [parts] float64, summed over the rows
 
 
@@ -52,6 +53,7 @@ class KernelLearner(Learner):
     ) -> None:
         self.rows, self._most_threads, self._n_steps = rows, most_threads, 0
         decay = schedule.average_decay(rows.shuffler.n_batches)
+        self._rate_curve = schedule.rate_curve(rows.shuffler.n_batches)
         self.flat = FlatWeights(start, schedule, decay, n_parts)
         work = work_per_row * rows.shuffler.largest_batch
         work += _ROWS_LIKE_AN_UPDATE * self.flat.parameters.weights.size
@@ -67,12 +69,18 @@ class KernelLearner(Learner):
         for order, all_cuts in self.rows.shuffler:
             for first in range(0, len(all_cuts) - 1, self._steps_per_stretch):
                 cuts = all_cuts[first : first + self._steps_per_stretch + 1]
-                stretch = Stretch(*fixed, order, cuts, self._n_steps, losses)
+                steps = range(self._n_steps, self._n_steps + len(cuts) - 1)
+                factors = np.fromiter(map(self._rate_curve, steps), np.float64)
+                stretch = Stretch(*fixed, order, cuts, self._n_steps, factors, losses)
                 in_team(self.kernel_for(stretch), self._most_threads)
-                self._n_steps, n_rows = self._n_steps + len(cuts) - 1, n_rows + cuts[-1] - cuts[0]
+                self._n_steps, n_rows = steps.stop, n_rows + cuts[-1] - cuts[0]
                 if deadline.passed or not math.isfinite(sum(losses.tolist())):
                     return sum(losses.tolist()) / int(n_rows)
         return float(losses.sum() / n_rows)
+
+    @property
+    def rate_factor(self) -> float:
+        return self._rate_curve(max(self._n_steps - 1, 0))
 
     def weights(self) -> Arrays:
         parameters = self.flat.parameters

@@ -67,7 +67,11 @@ class QHAdam:
             weights.grad = None
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, closure: Callable[[], object] | None = None) -> None:
+        """Take a step. As in torch, a closure computes the gradients first."""
+        if closure is not None:
+            with torch.enable_grad():
+                closure()
         self.steps += 1
         for group in self.param_groups:
             sizes = float(group["lr"]), float(group["weight_decay"]), float(group["eps"])

@@ -3,13 +3,11 @@
 import atexit
 import inspect
 import os
-from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 from torch import distributed, nn
 
-from tabgrove.arrays import Arrays
 from tabgrove.errors import InputError
 from tabgrove.runtime.clock import Ledger
 
@@ -40,11 +38,6 @@ def of_first(value: float) -> float:
     shared = torch.tensor(value, dtype=torch.float64)
     distributed.broadcast(shared, 0)
     return shared.item()
-
-
-def scored_by_first(validate: Callable[[Arrays], float]) -> Callable[[Arrays], float]:
-    """Batch-norm statistics differ a little between the processes, and so would their scores."""
-    return lambda weights: of_first(validate(weights) if distributed.get_rank() == 0 else 0.0)
 
 
 def replicated(network: nn.Module) -> nn.Module:

@@ -1,11 +1,27 @@
 """The settings that all neural families share. Importing this does not import torch."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Self
+from __future__ import annotations
 
-from tabgrove.rules import AUTO, FLAG, NONE, POSITIVE, TEXT, one_of, whole
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
+
+from tabgrove.neural import rate_curves
+from tabgrove.neural.rate_curves import RateCurve
+from tabgrove.neural.watching import METRICS, Callback, Callbacks, Metrics
+from tabgrove.rules import AUTO, FLAG, NONE, POSITIVE, TEXT, UP_TO_ONE, Rule, one_of, whole
 from tabgrove.settings import picked, setting
 from tabgrove.storage.state import State
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.optim import Optimizer
+
+_FUNCTION = Rule("a function", callable)
+_FUNCTIONS = Rule(
+    "a list of functions", lambda x: isinstance(x, list | tuple) and all(map(callable, x))
+)
+_TORCH_OPTIMIZER = Rule("a torch optimiser's class, such as torch.optim.SGD", callable)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -19,13 +35,29 @@ class TrainingSettings:
         few without. See `max_epochs_`.
     patience : int, "auto" or None, default="auto"
         Epochs without a better validation score before stopping; None never stops early.
+    steps_per_epoch : int or None, default=None
+        Make an epoch this many batches, whatever the number of rows.
     batch_size : int or "auto", default="auto"
     learning_rate : float or "auto", default="auto"
-    optimizer : "adam" or "qhadam", default="adam"
+    lr_schedule : "exponential", "cosine", function or None, default=None
+        "cosine" falls to zero at `max_epochs`. A function takes the step, from 0, and returns what
+        to multiply `learning_rate` by.
+    decay_rate, decay_steps : float and int, default=0.95 and 500
+        "exponential" multiplies the rate by `decay_rate` over every `decay_steps` steps.
+    optimizer : "adam", "qhadam" or a torch optimiser's class, default="adam"
+        Give it options with `functools.partial`. Its rate is `learning_rate`.
+    loss_fn : function or None, default=None
+        Your own loss, of torch tensors: logits [rows, classes] and class numbers, or predictions
+        and targets [rows, targets]. A ranker adds the queries. It returns each row's loss or their
+        mean, and decides when to stop unless `scoring` is set.
+    metrics : list, dict or None, default=None
+        Scorers' names, or a dict of scorers. Each becomes a column of `history_`.
+    callbacks : list of functions or None, default=None
+        Each gets an `EpochReport` after every epoch of every bag. Returning True stops that bag.
     averaging : "ema", "checkpoints" or None, default="ema"
         Validate and predict with a moving average of the weights, or the last 5 epochs' mean.
-    scaling : "quantile" or None, default="quantile"
-        Map each number to a standard normal by its rank, or leave it as it is.
+    scaling : "quantile", "standard" or None, default="quantile"
+        Map each number to a standard normal by its rank, standardise it, or leave it as it is.
     device : str, default="auto"
         Where to train: "cpu", "cuda", "cuda:N" or "mps". "auto" is the CPU.
     fused : bool, default=True
@@ -42,13 +74,26 @@ class TrainingSettings:
 
     max_epochs: int | Literal["auto"] = setting("auto", whole(0) | AUTO)
     patience: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)
+    steps_per_epoch: int | None = setting(None, whole(1) | NONE)
     batch_size: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
     learning_rate: float | Literal["auto"] = setting("auto", POSITIVE | AUTO)
-    optimizer: Literal["adam", "qhadam"] = setting("adam", one_of("adam", "qhadam"))
+    lr_schedule: Literal["exponential", "cosine"] | RateCurve | None = setting(
+        None, one_of("exponential", "cosine", None) | _FUNCTION
+    )
+    decay_rate: float = setting(0.95, UP_TO_ONE)
+    decay_steps: int = setting(500, whole(1))
+    optimizer: Literal["adam", "qhadam"] | Callable[..., Optimizer] = setting(
+        "adam", one_of("adam", "qhadam") | _TORCH_OPTIMIZER
+    )
+    loss_fn: Callable[..., Tensor] | None = setting(None, _FUNCTION | NONE)
+    metrics: Metrics | None = setting(None, METRICS | NONE)
+    callbacks: Sequence[Callback] | None = setting(None, _FUNCTIONS | NONE)
     averaging: Literal["ema", "checkpoints"] | None = setting(
         "ema", one_of("ema", "checkpoints", None)
     )
-    scaling: Literal["quantile"] | None = setting("quantile", one_of("quantile", None))
+    scaling: Literal["quantile", "standard"] | None = setting(
+        "quantile", one_of("quantile", "standard", None)
+    )
     device: str = setting("auto", TEXT)
     fused: bool = setting(True, FLAG)
     mixed_precision: bool = setting(False, FLAG)
@@ -67,9 +112,16 @@ class Schedule:
 
     max_epochs: int
     patience: int | None
+    steps_per_epoch: int | None
     batch_size: int
     learning_rate: float
-    optimizer: str
+    lr_schedule: str | RateCurve | None
+    decay_rate: float
+    decay_steps: int
+    optimizer: str | Callable[..., Optimizer]
+    loss_fn: Callable[..., Tensor] | None
+    metrics: Metrics | None
+    callbacks: Callbacks
     averaging: str | None
     scaling: str | None
     device: str
@@ -83,11 +135,13 @@ class Schedule:
     epochs_averaged: ClassVar[int] = 1  # roughly, by a moving average
 
     @classmethod
-    def resolve(cls, settings: TrainingSettings, automatic: State) -> Self:
+    def resolve(cls, settings: TrainingSettings, automatic: State, **derived: object) -> Self:
+        """`derived` are the recipe's own fields that are no setting."""
         given = {name: getattr(settings, name) for name in automatic}
         resolved = {name: automatic[name] if own == "auto" else own for name, own in given.items()}
         fused = settings.fused and not settings.mixed_precision  # the kernels are float32
-        return picked(cls, settings, **resolved, fused=fused, resolved=resolved)
+        derived |= {"fused": fused, "callbacks": Callbacks(settings.callbacks or ())}
+        return picked(cls, settings, **resolved, **derived, resolved=resolved)
 
     @property
     def trains_in_kernels(self) -> bool:
@@ -105,6 +159,15 @@ class Schedule:
         """Return how fast the weights of that name learn and decay."""
         return Rates(self.learning_rate)
 
+    def rate_curve(self, steps_per_epoch: int) -> RateCurve:
+        if self.lr_schedule == "exponential":
+            return rate_curves.exponential(self.decay_rate, self.decay_steps)
+        if self.lr_schedule == "cosine":
+            return rate_curves.cosine(self.max_epochs * steps_per_epoch)
+        if callable(self.lr_schedule):
+            return rate_curves.checked(self.lr_schedule)
+        return rate_curves.constant
+
     def average_decay(self, steps_per_epoch: int) -> float:
         """Return the share of the moving average that one step keeps, or 0 if there is none."""
         if self.averaging != "ema":
@@ -115,4 +178,5 @@ class Schedule:
 def allow_kernel_steps(settings: TrainingSettings | Schedule) -> bool:
     """Tell whether these settings let whole training steps run in kernels, without torch."""
     is_plain = not (settings.mixed_precision or settings.data_parallel)
-    return settings.fused and is_plain and settings.device in ("auto", "cpu")
+    is_built_in = settings.loss_fn is None and isinstance(settings.optimizer, str)
+    return settings.fused and is_plain and is_built_in and settings.device in ("auto", "cpu")

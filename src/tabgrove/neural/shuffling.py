@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, count
 
 import numpy as np
 
@@ -18,6 +19,9 @@ class Shuffler:
     query's rows follow each other, and it is cut only if it is longer than a batch. With
     `in_blocks`, rows are shuffled among many random blocks at a time, so that a disk is read in
     long stretches.
+
+    An epoch is one pass. With `n_steps` it is that many batches instead, from as many passes as
+    that takes, and the rows that would not fill a batch wait for another pass.
     """
 
     n_rows: int
@@ -25,10 +29,11 @@ class Shuffler:
     rng: np.random.Generator
     query: Ints | None = None
     in_blocks: bool = False
+    n_steps: int | None = None
 
     @property
     def n_batches(self) -> int:
-        return -(-self.n_rows // self.batch_size)
+        return self.n_steps or -(-self.n_rows // self.batch_size)
 
     @property
     def largest_batch(self) -> int:
@@ -36,6 +41,17 @@ class Shuffler:
 
     def __iter__(self) -> Iterator[tuple[Ints, Ints]]:
         """Yield some rows' numbers and their cuts. Batch `i` is `order[cuts[i] : cuts[i + 1]]`."""
+        return self._one_pass() if self.n_steps is None else self._some_steps(self.n_steps)
+
+    def _some_steps(self, n_left: int) -> Iterator[tuple[Ints, Ints]]:
+        for order, cuts in chain.from_iterable(self._one_pass() for _ in count()):
+            if self.query is None and len(cuts) > 2 and cuts[-1] - cuts[-2] < self.batch_size:
+                cuts = cuts[:-1]
+            yield order, cuts[: n_left + 1]
+            if (n_left := n_left - (len(cuts) - 1)) <= 0:
+                return
+
+    def _one_pass(self) -> Iterator[tuple[Ints, Ints]]:
         in_blocks = self.in_blocks and self.query is None
         for order in self._windows() if in_blocks else [self.rng.permutation(self.n_rows)]:
             cuts = list(range(0, len(order), self.batch_size))

@@ -15,7 +15,11 @@ from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.fitting import BagRows
 from tabgrove.neural.loop import Learner
+from tabgrove.neural.losses import Loss, loss_for
 from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.own_loss import OwnLoss
+from tabgrove.neural.own_optimizer import OwnOptimizer
+from tabgrove.neural.rate_curves import RateCurve, constant
 from tabgrove.neural.settings import Schedule
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.memory import keep_freed_memory
@@ -27,10 +31,12 @@ BatchLoss = Callable[[Any, Batch], Tensor]  # it takes what the network returns
 
 
 class Optimizer(Protocol):
-    """Ours, or any of torch's."""
+    """Ours, or one of torch's."""
+
+    param_groups: list[dict[str, Any]]
 
     def zero_grad(self) -> None: ...
-    def step(self) -> Any: ...
+    def step(self, closure: Callable[[], Tensor]) -> None: ...
 
 
 @dataclass
@@ -44,13 +50,14 @@ class TorchLearner(Learner):
     average_decay: float = 0.0
     wrapped: nn.Module | None = None  # it takes the network's place in training
     steps_per_look: int = 1  # at the deadline
+    rate_curve: RateCurve = constant
     rows_at_once: int = 4096  # in prediction
 
     def __post_init__(self) -> None:
         tensors = self.network.state_dict()
         self._latest = {name: each for name, each in tensors.items() if each.is_floating_point()}
         self._average = {k: v.clone() for k, v in self._latest.items() if self.average_decay}
-        self._n_steps = 0
+        self._n_steps, self._rates = 0, [group["lr"] for group in self.optimizer.param_groups]
 
     @classmethod
     def by_schedule(
@@ -61,14 +68,10 @@ class TorchLearner(Learner):
         wrapped = _InBfloat16(network) if schedule.mixed_precision else network
         if schedule.data_parallel:
             wrapped, batches.place = parallel.replicated(wrapped), parallel.place()
-        groups = [
-            dict(zip(("lr", "weight_decay"), schedule.rates(name), strict=True), params=[weights])
-            for name, weights in network.named_parameters()
-        ]
-        optimizer = QHAdam(groups, nus=schedule.nus, betas=schedule.betas, fused=schedule.fused)
-        decay = schedule.average_decay(len(batches))
+        optimizer = _optimizer_for(schedule, network)
+        decay, curve = schedule.average_decay(len(batches)), schedule.rate_curve(len(batches))
         steps_per_look = parallel.STEPS_PER_LOOK if schedule.data_parallel else 1
-        return cls(network, batches, loss, optimizer, decay, wrapped, steps_per_look)
+        return cls(network, batches, loss, optimizer, decay, wrapped, steps_per_look, curve)
 
     @classmethod
     def of_bag(cls, schedule: Schedule, network: nn.Module, rows: BagRows, loss: BatchLoss) -> Self:
@@ -82,18 +85,16 @@ class TorchLearner(Learner):
         total: Any = 0.0
         n_rows = 0
         for step, batch in enumerate(self.batches, 1):
-            self.optimizer.zero_grad()
-            with torch.enable_grad():
-                value = self.loss(network(*batch.inputs), batch)
-                torch.autograd.backward(value)
-            self.optimizer.step()
-            self._update_average()
-            total, n_rows = total + value.detach() * len(batch), n_rows + len(batch)
+            total, n_rows = total + self._step(network, batch) * len(batch), n_rows + len(batch)
             if step % self.steps_per_look == 0 and deadline.passed:
                 break
             if step % _STEPS_PER_CHECK == 0 and not total.isfinite():
                 break
         return float(total) / n_rows
+
+    @property
+    def rate_factor(self) -> float:
+        return self.rate_curve(max(self._n_steps - 1, 0))
 
     def weights(self) -> Arrays:
         return _copied(self._average or self._latest)
@@ -129,6 +130,24 @@ class TorchLearner(Learner):
         if (generator := getattr(self.network, "generator", None)) is not None:
             generator.set_state(torch.tensor(state["generator"]))
 
+    def _step(self, network: nn.Module, batch: Batch) -> Tensor:
+        """Return the loss before the step. An optimiser may ask for it again, further on."""
+        losses: list[Tensor] = []
+
+        @torch.enable_grad()
+        def find_gradients() -> Tensor:
+            self.optimizer.zero_grad()
+            losses.append(self.loss(network(*batch.inputs), batch))
+            torch.autograd.backward(losses[-1])
+            return losses[-1].detach()
+
+        factor = self.rate_curve(self._n_steps)
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * factor
+        self.optimizer.step(find_gradients)
+        self._update_average()
+        return losses[0].detach()
+
     def _kept_between_epochs(self) -> dict[str, Tensor]:
         assert isinstance(self.optimizer, QHAdam)
         tensors = [*self._latest.values(), *self._average.values(), *self.optimizer.moments]
@@ -143,6 +162,22 @@ class TorchLearner(Learner):
     def _raw_outputs(self, inputs: Tensor) -> Tensor:
         out = self.network(inputs.clamp(-1e6, 1e6))  # unscaled inputs could overflow
         return out[0] if isinstance(out, tuple) else out
+
+
+def loss_of_bag(schedule: Schedule, rows: BagRows) -> Loss:
+    if schedule.loss_fn is None:
+        return loss_for(rows.task)
+    return OwnLoss(schedule.loss_fn, rows.task, rows.sample)
+
+
+def _optimizer_for(schedule: Schedule, network: nn.Module) -> Optimizer:
+    if callable(schedule.optimizer):
+        return OwnOptimizer(schedule, network)
+    groups = [
+        dict(zip(("lr", "weight_decay"), schedule.rates(name), strict=True), params=[weights])
+        for name, weights in network.named_parameters()
+    ]
+    return QHAdam(groups, nus=schedule.nus, betas=schedule.betas, fused=schedule.fused)
 
 
 class _InBfloat16(nn.Module):

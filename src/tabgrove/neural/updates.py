@@ -69,7 +69,7 @@ class FlatWeights:
 
 
 @bare_kernel
-def update(team: Team, parameters: Parameters, step: int) -> None:
+def update(team: Team, parameters: Parameters, step: int, rate_factor: float) -> None:
     """Take step number `step`, counted from 1, and clear the gradients for the next."""
     spans, decay = parameters.spans, parameters.average_decay
     share = np.float32((1 - decay) / (1 - decay**step))  # it forgets the start at once
@@ -87,7 +87,7 @@ def update(team: Team, parameters: Parameters, step: int) -> None:
             gradient,
             parameters.means[start:stop],
             parameters.squares[start:stop],
-            (parameters.rates[span, 0], parameters.rates[span, 1], EPSILON),
+            (rate_factor * parameters.rates[span, 0], parameters.rates[span, 1], EPSILON),
             parameters.nus,
             parameters.betas,
             step,

@@ -9,10 +9,8 @@ from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.entmax import entmax
 from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.losses import loss_for
-from tabgrove.neural.torch_learner import TorchLearner, arrays_of, load_arrays
+from tabgrove.neural.torch_learner import TorchLearner, arrays_of, load_arrays, loss_of_bag
 from tabgrove.node.dense import DenseLayer, DenseNODE, blank_layers, to_sparse
-from tabgrove.node.gates import gate_input
 from tabgrove.node.layers import ObliviousTrees, TreeStack
 from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseLayer
@@ -26,7 +24,8 @@ def module_of(recipe: Recipe, model: DenseNODE) -> TreeStack:
             depth=recipe.depth,
             n_outputs=layer.leaves.shape[2],
             alpha=recipe.alpha,
-            gumbel=recipe.choice == "gumbel",
+            gumbel=recipe.choice.endswith("gumbel"),
+            hard=recipe.choice == "hard-gumbel",
             fused=recipe.fused,
         )
         for layer in model.layers
@@ -46,10 +45,12 @@ def module_of(recipe: Recipe, model: DenseNODE) -> TreeStack:
 def random_start(
     recipe: Recipe, first_batch: Floats, bias: Floats, rng: np.random.Generator
 ) -> DenseNODE:
-    """Each cut sits at a random row of the batch, and each gate slopes over the whole batch."""
+    """Each cut sits at a random row of the batch, whose inputs to the gate lie within ±1."""
     n_trees = [recipe.n_trees] * recipe.n_layers
     layers = blank_layers(recipe, first_batch.shape[1], n_trees, len(bias))
     stack = module_of(recipe, DenseNODE(layers, bias, 1 / sum(n_trees))).eval()
+    for layer in stack.layers:
+        layer.hard = False  # later layers must start from the outputs that training will give
     with torch.no_grad():
         stack(tensor(first_batch), before_layer=lambda layer, x: start_at_random(layer, x, rng))
     weights = arrays_of(stack)
@@ -58,14 +59,13 @@ def random_start(
 
 @torch.no_grad()
 def start_at_random(layer: ObliviousTrees, inputs: Tensor, rng: np.random.Generator) -> None:
-    reach = min(float(gate_input(np.array(1 - 1e-12), layer.alpha)), 4.0)
     layer.logits.copy_(tensor(rng.random(layer.logits.shape)))
     layer.leaves.copy_(tensor(rng.standard_normal(layer.leaves.shape)))
     choices = inputs @ entmax(layer.logits, layer.alpha, 0)
     rows = torch.from_numpy(rng.integers(len(inputs), size=(1, choices.shape[1])))
     layer.thresholds.copy_(choices.gather(0, rows.to(choices.device))[0])
     widest = (choices - layer.thresholds).abs().amax(0)
-    layer.log_temperatures.copy_(torch.where(widest > 1e-6, widest / reach, 1).log())
+    layer.log_temperatures.copy_(torch.where(widest > 1e-6, widest, 1).log())
 
 
 class TorchNODELearner(TorchLearner):
@@ -76,7 +76,7 @@ class TorchNODELearner(TorchLearner):
     def of(cls, recipe: Recipe, rows: BagRows, start: DenseNODE, seed: int) -> "TorchNODELearner":
         stack, device = module_of(recipe, start), resolve_device(recipe.device)
         stack.generator = torch.Generator(device).manual_seed(seed)
-        learner = cls.of_bag(recipe, stack, rows, loss_for(rows.task))
+        learner = cls.of_bag(recipe, stack, rows, loss_of_bag(recipe, rows))
         fused = recipe.fused and device.type == "cpu"  # the twin needs far more memory
         learner.rows_at_once = max(recipe.batch_size, 2048 if fused else 1)
         return learner
@@ -85,9 +85,13 @@ class TorchNODELearner(TorchLearner):
         layers, n_mirrored = list[SparseLayer](), some_inputs.shape[1] * self.network.mirrored
 
         def convert(layer: ObliviousTrees, inputs: Tensor) -> None:
-            shares = entmax(layer.logits, layer.alpha, 0).numpy(force=True)
+            logits, log_temperatures = layer.choosing_weights()
+            shares = entmax(logits, layer.alpha, 0).numpy(force=True)
             seen = np.delete(inputs.numpy(force=True), slice(n_mirrored, 2 * n_mirrored), axis=1)
             own = DenseLayer.among(weights, len(layers))
+            own = own._replace(log_temperatures=log_temperatures.numpy(force=True))
+            if layer.hard:
+                shares = shares.round()
             layers.append(to_sparse(own, shares, seen, n_mirrored, layer.alpha))
 
         with self.holding(weights), torch.no_grad():

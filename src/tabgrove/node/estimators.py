@@ -23,6 +23,27 @@ from tabgrove.settings import picked
 from tabgrove.table.table import Table
 from tabgrove.targets.scoring import make_score
 
+# The authors validate and keep a checkpoint every 100 steps, and wait 5,000 for a better score.
+_PAPER = {
+    "init": "random",
+    "n_trees": 2048,
+    "depth": 6,
+    "n_layers": 1,
+    "choice": "entmax",
+    "entmax_alpha": 1.5,
+    "mirror_inputs": False,
+    "optimizer": "qhadam",
+    "learning_rate": 0.001,
+    "batch_size": 512,
+    "steps_per_epoch": 100,
+    "patience": 50,
+    "max_epochs": 10_000,
+    "validation": 0.2,
+    "averaging": "checkpoints",
+    "scaling": "quantile",
+    "n_bags": 1,
+    "max_columns": None,
+}
 _SHUFFLES = 3
 _Shuffle = Callable[[Sequence[SparseNODE], Table], Floats]  # gives the bags' mean raw output
 
@@ -32,22 +53,8 @@ class NODEEstimator(NODESettings, NeuralEstimator[SparseNODE]):
     """What NODE's classifier, regressor and ranker share."""
 
     _presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {
-            "init": "random",
-            "n_trees": 2048,
-            "depth": 6,
-            "n_layers": 1,
-            "choice": "entmax",
-            "entmax_alpha": 1.5,
-            "mirror_inputs": False,
-            "optimizer": "qhadam",
-            "learning_rate": 0.001,
-            "batch_size": 512,
-            "averaging": "checkpoints",
-            "scaling": "quantile",
-            "n_bags": 1,
-            "max_columns": None,
-        }
+        "paper": _PAPER,
+        "paper-deep": _PAPER | {"n_layers": 8, "n_trees": 128, "extra_outputs": 2},
     }
 
     def permutation_importances(
@@ -84,6 +91,23 @@ class NODEEstimator(NODESettings, NeuralEstimator[SparseNODE]):
         with using_cores(self.n_jobs):
             return analysis.layer_contributions(self._learned.bags, self._table(X))
 
+    def tree_contributions(self, X: Any, *, bag: int = 0) -> pd.Series:
+        """Each tree's share of the trees' mean absolute output, by layer and tree."""
+        with using_cores(self.n_jobs):
+            return analysis.tree_contributions(self._bag(bag), self._table(X))
+
+    def learned_importances(
+        self, X: Any, y: Any, *, qid: Any = None, bag: int = 0, random_state: int = 0
+    ) -> pd.Series:
+        """How much one bag's `scoring` falls when later layers read one tree's output shuffled.
+
+        These outputs are the paper's learned features, listed by layer, tree and output. Each that
+        is read costs a pass through the later layers, so a few hundred rows are enough.
+        """
+        model, (table, score) = self._bag(bag), self._scored_rows(X, y, qid)
+        with using_cores(self.n_jobs):
+            return analysis.learned_importances(model, table, score, random_state)
+
     def selectors(self, *, bag: int = 0) -> pd.DataFrame:
         """The weight that each question gives to each original column, and to earlier layers.
 
@@ -98,17 +122,22 @@ class NODEEstimator(NODESettings, NeuralEstimator[SparseNODE]):
     def _family(self) -> NODEFamily:
         return NODEFamily(picked(NODESettings, self))
 
-    def _fall_in_score(self, X: Any, y: Any, qid: Any) -> Callable[[_Shuffle], float]:
+    def _scored_rows(self, X: Any, y: Any, qid: Any) -> tuple[Table, Callable[[Floats], float]]:
+        """Return the encoded rows, and what scores raw outputs for them."""
         if isinstance(self, Ranker) != (qid is not None):
             raise InputError("qid names each row's query: a ranker needs it, and no other model.")
         fitted, options = self._learned, replace(self._options(), time_column=None)
         given = RowArguments(X, y, None, qid)
         rows = read_rows(given, self._family(), options, fitted.schema, fitted.task).everything
-        score = make_score(self.scoring, fitted.task, rows)
+        score = make_score(options.scoring, fitted.task, rows)
+        return rows.table, lambda raw: score(raw / fitted.temperature)
+
+    def _fall_in_score(self, X: Any, y: Any, qid: Any) -> Callable[[_Shuffle], float]:
+        table, score = self._scored_rows(X, y, qid)
 
         def score_of(outputs: _Shuffle) -> float:
             with using_cores(self.n_jobs):
-                return score(outputs(fitted.bags, rows.table) / fitted.temperature)
+                return score(outputs(self._learned.bags, table))
 
         before = score_of(predict_raw)
         return lambda shuffle: (

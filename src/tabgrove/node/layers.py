@@ -4,11 +4,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tabgrove.neural.backends import Implementations
 from tabgrove.neural.entmax import entmax, entmax_gate, entmax_plain
 from tabgrove.node.fused import fused_trees
 from tabgrove.node.gates import count_upper_levels
+
+_COLD = 20.0  # a logarithm; float32 cannot tell exp(-20) from nothing beside 1
 
 
 def trees_plain(gates: Tensor, leaves: Tensor) -> Tensor:
@@ -39,8 +42,11 @@ class ObliviousTrees(nn.Module):
     """One layer: [rows, inputs] to [rows, trees, outputs], or summed over the trees.
 
     Selector `tree * depth + level` is a column of `logits`. With `gumbel`, selectors and gates
-    are softmax, and in training they get Gumbel noise from `generator`.
+    are softmax, and in training they get Gumbel noise from `generator`. With `hard`, they
+    become an argmax outside training.
     """
+
+    hard = False  # for a layer that was pickled without it
 
     def __init__(
         self,
@@ -51,10 +57,12 @@ class ObliviousTrees(nn.Module):
         n_outputs: int,
         alpha: float = 1.5,
         gumbel: bool = False,
+        hard: bool = False,
         fused: bool = True,
     ) -> None:
         super().__init__()
         self.depth, self.alpha, self.gumbel, self.fused = depth, alpha, gumbel, fused
+        self.hard = hard
         self.logits = nn.Parameter(torch.zeros(n_inputs, n_trees * depth))
         self.thresholds = nn.Parameter(torch.zeros(n_trees * depth))
         self.log_temperatures = nn.Parameter(torch.zeros(n_trees * depth))
@@ -65,22 +73,42 @@ class ObliviousTrees(nn.Module):
     ) -> Tensor:
         if x.ndim != 2 or x.shape[1] != len(self.logits):  # the kernels do not check bounds
             raise ValueError(f"Expected [rows, {len(self.logits)}]; got {list(x.shape)}.")
-        logits: Tensor = self.logits
-        noise = None
+        (logits, log_temperatures), noise = self.choosing_weights(), None
         if self.gumbel and self.training:
             logits = logits - (-_uniform(logits.shape, x, generator).log()).log()
             noise = _uniform((len(x), len(self.thresholds)), x, generator).logit()
         forms = Implementations(plain=self._plain, cpu=self._fused)
-        return forms.choose(x, logits, fused=self.fused)(x, logits, noise, summed)
+        return forms.choose(x, logits, fused=self.fused)(x, logits, log_temperatures, noise, summed)
 
-    def _fused(self, x: Tensor, logits: Tensor, noise: Tensor | None, summed: bool) -> Tensor:
-        parts = (entmax(logits, self.alpha, 0), self.thresholds, self.log_temperatures)
+    def choosing_weights(self) -> tuple[Tensor, Tensor]:
+        """Return the logits and log temperatures in force. A very cold softmax is an argmax."""
+        if self.training or not self.hard:
+            return self.logits, self.log_temperatures
+        is_best = functional.one_hot(self.logits.argmax(0), len(self.logits)).T
+        return (is_best - 1).to(self.logits) * _COLD, torch.full_like(self.thresholds, -_COLD)
+
+    def _fused(
+        self,
+        x: Tensor,
+        logits: Tensor,
+        log_temperatures: Tensor,
+        noise: Tensor | None,
+        summed: bool,
+    ) -> Tensor:
+        parts = (entmax(logits, self.alpha, 0), self.thresholds, log_temperatures)
         return fused_trees(x, *parts, self.leaves, alpha=self.alpha, summed=summed, noise=noise)
 
-    def _plain(self, x: Tensor, logits: Tensor, noise: Tensor | None, summed: bool) -> Tensor:
+    def _plain(
+        self,
+        x: Tensor,
+        logits: Tensor,
+        log_temperatures: Tensor,
+        noise: Tensor | None,
+        summed: bool,
+    ) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):  # bfloat16 would blur the cuts
             choices = x.to(logits.dtype) @ entmax_plain(logits, self.alpha, 0)
-            z = (choices - self.thresholds) / self.log_temperatures.exp()
+            z = (choices - self.thresholds) / log_temperatures.exp()
             gates = entmax_gate(z if noise is None else z + noise, self.alpha)
             out = trees_folded(gates.unflatten(1, (-1, self.depth)), self.leaves)
         return out.sum(1) if summed else out

@@ -12,7 +12,7 @@ from tabgrove.storage.state import State
 
 _TREES = 300
 _RATE_MULTIPLES = {"logits": 3, "log_temperatures": 1, "thresholds": 0.2, "leaves": 2, "bias": 0}
-_ALPHAS = {"sparsemax": 2.0, "softmax": 1.0, "gumbel": 1.0}
+_ALPHAS = {"sparsemax": 2.0, "softmax": 1.0, "gumbel": 1.0, "hard-gumbel": 1.0}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,8 +32,9 @@ class NODESettings(TrainingSettings):
         Start from greedily boosted trees, or from the paper's data-aware random start.
     boosting_rate : float or "auto", default="auto"
         Shrinkage of the boosted start. Lower needs more trees.
-    choice : "entmax", "sparsemax", "softmax" or "gumbel", default="entmax"
-        How a tree chooses its columns and branches. Entmax 1.5 is the fastest.
+    choice : "entmax", "sparsemax", "softmax", "gumbel" or "hard-gumbel", default="entmax"
+        How a tree chooses its columns and branches. Entmax 1.5 is the fastest. "hard-gumbel" trains
+        as "gumbel" does, and then predicts with one column and one branch, as in the paper.
     entmax_alpha : float, default=1.5
         For choice="entmax": 1 is softmax, 2 is sparsemax.
     mirror_inputs : bool or "auto", default="auto"
@@ -55,8 +56,8 @@ class NODESettings(TrainingSettings):
     n_layers: int = setting(1, whole(1))
     init: Literal["boosted", "random"] = setting("boosted", one_of("boosted", "random"))
     boosting_rate: float | Literal["auto"] = setting("auto", UP_TO_ONE | AUTO)
-    choice: Literal["entmax", "sparsemax", "softmax", "gumbel"] = setting(
-        "entmax", one_of("entmax", "sparsemax", "softmax", "gumbel")
+    choice: Literal["entmax", "sparsemax", "softmax", "gumbel", "hard-gumbel"] = setting(
+        "entmax", one_of("entmax", *_ALPHAS)
     )
     entmax_alpha: float = setting(
         1.5, number(f"from 1 to {MAX_ALPHA}", lambda x: 1 <= x <= MAX_ALPHA)

@@ -1,7 +1,7 @@
 """A trained NODE as plain arrays with precomputed sparse selectors. It predicts without torch."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -150,23 +150,40 @@ class SparseNODE:
         `edit(layer, outputs)` sees each layer's trees, may change them in place, and returns what
         later layers read.
         """
-        bias = self.bias if x.ndim == 2 else self.bias[:, None]
         if len(self.layers) == 1 and edit is None:
-            out = self.layers[0].run(x, summed=True)[:, 0, : len(bias)]
-            return np.float64(self.scale) * out + bias
-        total: Any = 0.0
-        earlier = x[:, :0]
-        for number, layer in enumerate(self.layers):
+            out = self.layers[0].run(x, summed=True)[:, 0, : len(self.bias)]
+            return np.float64(self.scale) * out + self._bias_for(x)
+        return self.run_on(x, [], [], edit)
+
+    def run_on(
+        self,
+        x: Floats,
+        known: Sequence[Floats],
+        passed_on: Sequence[Floats],
+        edit: Callable[[int, Floats], Floats] | None = None,
+    ) -> Floats:
+        """Finish `run`, given the first layers' outputs and what later layers read of them."""
+
+        def flat(outputs: Floats) -> Floats:
+            return outputs.reshape(len(x), outputs.shape[1] * outputs.shape[2], *x.shape[2:])
+
+        def added(outputs: Floats) -> Floats:
+            return outputs[:, :, : len(self.bias)].sum(axis=1, dtype=np.float64)
+
+        total, earlier = sum(map(added, known)), np.hstack([x[:, :0], *map(flat, passed_on)])
+        for number, layer in list(enumerate(self.layers))[len(known) :]:
             room = layer.n_inputs - x.shape[1]
             inputs = np.concatenate([x, earlier[:, -room:]], axis=1) if room else x
             is_last = number == len(self.layers) - 1
             out = layer.run(inputs, summed=is_last and edit is None)
-            passed_on = out if edit is None else edit(number, out)
-            total = total + out[:, :, : len(self.bias)].sum(axis=1, dtype=np.float64)
+            read_later = out if edit is None else edit(number, out)
+            total = total + added(out)
             if not is_last:
-                flat = passed_on.reshape(len(x), out.shape[1] * out.shape[2], *x.shape[2:])
-                earlier = np.concatenate([earlier, flat], axis=1)
-        return self.scale * total + bias
+                earlier = np.concatenate([earlier, flat(read_later)], axis=1)
+        return self.scale * total + self._bias_for(x)
+
+    def _bias_for(self, x: Floats) -> Floats:
+        return self.bias if x.ndim == 2 else self.bias[:, None]
 
     def to_state(self) -> State:
         return asdict(self)

@@ -176,7 +176,9 @@ def _run_steps(
             kernels.backward(x, trees, first, last, group, saved, saved, batch.d_out, work, d_trees)
             _from_trees(layer, first * depth, last * depth, room)
             _move_leaves(d_trees.leaves[first:last], layer.d_dense.leaves[first:last])
-        update(team, stretch.parameters, stretch.steps_before + step + 1)
+        update(
+            team, stretch.parameters, stretch.steps_before + step + 1, stretch.rate_factors[step]
+        )
 
 
 @bare_kernel

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats
+from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.fitting import BagRows, train_bag
 from tabgrove.neural.loop import Learner
@@ -47,6 +48,11 @@ class _Fit:
         recipe, job, some_rows = self.recipe, self.job, self._starting_rows()
         first_batch = some_rows.inputs[self.rng.permutation(len(some_rows.inputs))[:_FIRST_BATCH]]
         bias = best_constant(self.rows.objective, some_rows)
+        if job.previous is not None and recipe.choice == "hard-gumbel":
+            raise InputError(
+                "choice='hard-gumbel' keeps only hard trees, which cannot train on. For "
+                "warm_start or partial_fit, use choice='gumbel'."
+            )
         if job.previous is not None:
             start = warm_start(recipe, job.previous)
         elif recipe.init == "random":

@@ -3,6 +3,7 @@ from .families import cascade_growth as cascade_growth
 from .families import column_graph as column_graph
 from .families import masks as masks
 from .families import node_layers as node_layers
+from .families import node_roles as node_roles
 from .families import node_tree as node_tree
 from .families import spectrum as spectrum
 from .general import explanation as explanation

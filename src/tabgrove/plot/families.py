@@ -9,7 +9,7 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.node.estimators import NODEEstimator
-from tabgrove.node.plots import draw_layers, draw_tree
+from tabgrove.node.plots import draw_layers, draw_roles, draw_tree
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.plots import draw_masks
 from tabgrove.tabpet.estimators import TabPETEstimator
@@ -27,6 +27,15 @@ def node_layers(model: NODEEstimator, X: Any, *, ax: Axes | None = None) -> Axes
     """Draw each of NODE's layers by its share of the trees' output."""
     _require(model, NODEEstimator, "NODE")
     return draw_layers(model.layer_contributions(X), ax)
+
+
+def node_roles(
+    model: NODEEstimator, X: Any, y: Any, *, qid: Any = None, bag: int = 0, ax: Axes | None = None
+) -> Axes:
+    """Draw NODE's trees by their importance to later layers and their share of the prediction."""
+    _require(model, NODEEstimator, "NODE")
+    importances = model.learned_importances(X, y, qid=qid, bag=bag)
+    return draw_roles(importances, model.tree_contributions(X, bag=bag), ax)
 
 
 def node_tree(

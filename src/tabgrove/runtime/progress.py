@@ -1,18 +1,27 @@
-"""The record of a fit, and the bar that shows it on standard error."""
+"""The record of a fit, and the bar that shows it on standard error or in a notebook."""
 
 import copy
+import math
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 HISTORY_COLUMNS = ["bag", "refit", "stage", "step", "train_loss", "val_score", "seconds"]
+_REFRESHES_PER_SECOND = 4
 
 History = dict[str, list[Any]]  # by column
-Record = Callable[[str, int, float, float], None]  # takes the stage, step, loss and score
+Figures = Mapping[str, float]  # further columns of the history
+
+
+class Record(Protocol):
+    def __call__(
+        self, stage: str, step: int, loss: float, score: float, others: Figures | None = None, /
+    ) -> None: ...
 
 
 class Monitor:
@@ -37,10 +46,18 @@ class Monitor:
             self._bar.update(self._row, total=self._n_jobs)
 
     def record(
-        self, bag: int, refit: bool, stage: str, step: int, train_loss: float, val_score: float
+        self,
+        bag: int,
+        refit: bool,
+        stage: str,
+        step: int,
+        train_loss: float,
+        val_score: float,
+        others: Figures | None = None,
     ) -> None:
         values = (bag, refit, stage, step, train_loss, val_score, time.monotonic() - self._started)
-        self._records.append(dict(zip(HISTORY_COLUMNS, values, strict=True), member=self.member))
+        line = dict(zip(HISTORY_COLUMNS, values, strict=True), member=self.member)
+        self._records.append({**line, **(others or {})})
         if self._bar is not None:
             self._bar.update(self._row, status=f"{self.member} bag {bag + 1}: {stage} {step}")
 
@@ -49,7 +66,7 @@ class Monitor:
         if self._bar is None or self.member:
             return
         self._bar.advance(self._row)
-        if not self._bar.console.is_terminal:  # a log gets lines, as it cannot show a bar
+        if not (self._bar.console.is_terminal or self._bar.console.is_jupyter):  # a log gets lines
             seconds = time.monotonic() - self._started
             done = f"Trained {self._n_done} of {self._n_jobs} ({seconds:.0f} s)"
             self._bar.console.print(f"{done}: {note}" if note else done, markup=False)
@@ -57,7 +74,11 @@ class Monitor:
     def history(self) -> History:
         records = sorted(self._records, key=lambda r: (r["refit"], r["member"], r["bag"]))
         names = ["member"] * any(record["member"] for record in records) + HISTORY_COLUMNS
-        return {name: [record[name] for record in records] for name in names}
+        names += [name for record in records for name in record if name != "member"]
+        return {
+            name: [record.get(name, math.nan) for record in records]
+            for name in dict.fromkeys(names)
+        }
 
 
 @contextmanager
@@ -73,13 +94,35 @@ def monitoring(title: str, n_jobs: int, *, verbose: int) -> Iterator[Monitor]:
         TimeElapsedColumn(),
         TextColumn("{task.fields[status]}"),
     )
-    with Progress(
+    bar = Progress(
         *columns,
         console=console,
         transient=True,
-        refresh_per_second=4,
+        refresh_per_second=_REFRESHES_PER_SECOND,
         redirect_stdout=False,
         redirect_stderr=False,
-        disable=not (console.is_terminal or console.is_jupyter),
-    ) as bar:
+        disable=not console.is_terminal,
+    )
+    with _shown_in_notebook(bar) if console.is_jupyter else bar:
         yield Monitor(bar, title, n_jobs)
+
+
+@contextmanager
+def _shown_in_notebook(bar: Progress) -> Iterator[None]:
+    """Keep one output of the cell up to date. rich's own live display would need ipywidgets."""
+    from IPython.display import DisplayHandle
+
+    output, done, blank = DisplayHandle(), threading.Event(), {"text/plain": ""}
+
+    def refresh() -> None:
+        while not done.wait(1 / _REFRESHES_PER_SECOND):
+            output.update(bar.make_tasks_table(bar.tasks))
+
+    output.display(blank, raw=True)
+    (thread := threading.Thread(target=refresh, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        output.update(blank, raw=True)

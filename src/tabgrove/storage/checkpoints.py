@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -75,7 +76,7 @@ class Checkpoint:
 
 def _fingerprint(settings: Mapping[str, Any], rows: Iterable[Array]) -> str:
     described = {
-        name: value if is_storable(value) or hasattr(value, "split") else type(value).__name__
+        name: value if is_storable(value) or hasattr(value, "split") else _name_of(value)
         for name, value in settings.items()
         if name not in _WITHOUT_EFFECT
     }
@@ -83,3 +84,10 @@ def _fingerprint(settings: Mapping[str, Any], rows: Iterable[Array]) -> str:
     for array in rows:
         digest.update(np.ravel(array).data)
     return digest.hexdigest()[:16]
+
+
+def _name_of(value: object) -> str:
+    """Describe a user's object by what stays the same from one process to the next."""
+    if isinstance(value, partial):
+        return f"{_name_of(value.func)} {value.keywords if is_storable(value.keywords) else ''}"
+    return getattr(value, "__qualname__", type(value).__name__)

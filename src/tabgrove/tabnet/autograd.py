@@ -7,17 +7,16 @@ from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.losses import loss_for
-from tabgrove.neural.torch_learner import TorchLearner, load_arrays
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays, loss_of_bag
 from tabgrove.tabnet.layers import Body, Encoder, TabNet, mask_entropy
 from tabgrove.tabnet.model import Network
 from tabgrove.tabnet.recipe import Recipe
 
 
 def body_of(recipe: Recipe, network: Network) -> Body:
-    rng, size, momentum = np.random.default_rng(0), recipe.virtual_batch_size, recipe.momentum
+    rng, size, momentum = np.random.default_rng(0), recipe.virtual_batch_size, recipe.ghost_momentum
     encoder = Encoder(network.design, rng, ghost_size=size, momentum=momentum, fused=recipe.fused)
-    body = Body(Embeddings(network.lookups, rng, fused=recipe.fused), encoder, momentum)
+    body = Body(Embeddings(network.lookups, rng, fused=recipe.fused), encoder, recipe.momentum)
     load_arrays(body, network.arrays, "body.")
     return body
 
@@ -30,7 +29,7 @@ def module_of(recipe: Recipe, network: Network) -> TabNet:
 def torch_learner(
     recipe: Recipe, rows: BagRows, start: Network, lambda_sparse: float
 ) -> TorchLearner:
-    loss = loss_for(rows.task)
+    loss = loss_of_bag(recipe, rows)
 
     def with_sparsity(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
         value = loss(outputs[0], batch)

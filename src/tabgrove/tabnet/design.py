@@ -1,5 +1,6 @@
 """The shape of an encoder, and running it on the kernels. Nothing here imports torch."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,18 @@ from tabgrove.tabnet.kernels import NORM_EPSILON, Saved, Scratch, Weights, Wirin
 
 NO_PRIOR, NO_MASKS = np.zeros((0, 0), np.float32), np.zeros((0, 0, 0), np.float32)
 _ROWS_AT_ONCE = 48
+
+Draw = Callable[[tuple[int, ...], np.random.Generator], Floats]  # matrices [..., outputs, inputs]
+
+
+def gentle(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Every matrix feeds a norm, so its size only sets how fast it learns. Large is slow."""
+    return rng.normal(0, 2**0.5 * shape[-1] ** -0.25, shape).astype(np.float32)
+
+
+def glorot(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    limit = np.sqrt(6 / (shape[-2] + shape[-1]))
+    return rng.uniform(-limit, limit, shape).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -47,11 +60,11 @@ class Stack:
     def n_weights(self) -> int:
         return int(self.matrix_starts[-1, -1] + np.prod(self.matrix_shape(self.units[1] - 1)))
 
-    def initial_matrices(self, rng: np.random.Generator) -> Floats:
+    def initial_matrices(self, rng: np.random.Generator, draw: Draw = gentle) -> Floats:
         flat = np.empty(self.n_weights, np.float32)
         for number, block in np.ndindex(self.units[:2]):
             matrix = self.matrix(flat, number, block)
-            matrix[:] = _initial(matrix.shape, rng)
+            matrix[:] = draw(matrix.shape, rng)
         return flat
 
     def matrix(self, weights: Any, transformer: int, block: int) -> Any:
@@ -93,8 +106,8 @@ class Design:
         attention = (self.n_steps, self.n_groups * self.n_a)
         return [(self.stack.n_weights,), units, units, attention, masks, masks]
 
-    def initial_attention(self, rng: np.random.Generator) -> Floats:
-        return _initial((self.n_steps, self.n_groups, self.n_a), rng).reshape(self.n_steps, -1)
+    def initial_attention(self, rng: np.random.Generator, draw: Draw = gentle) -> Floats:
+        return draw((self.n_steps, self.n_groups, self.n_a), rng).reshape(self.n_steps, -1)
 
     def new_saved(self, n_rows: int) -> Saved:
         rows, stack = padded(n_rows), self.stack
@@ -147,8 +160,3 @@ def fold(scale: Floats, shift: Floats, mean: Floats, variance: Floats) -> tuple[
     """A norm with fixed statistics is one multiplication and one addition."""
     scale = scale / np.sqrt(np.maximum(variance, 0) + np.float32(NORM_EPSILON))
     return scale, shift - mean * scale
-
-
-def _initial(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-    """Every matrix feeds a norm, so its size only sets how fast it learns."""
-    return rng.normal(0, 2**0.5 * shape[-1] ** -0.25, shape).astype(np.float32)

@@ -11,6 +11,7 @@ from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import picked, setting
 from tabgrove.tabnet.family import TabNetFamily
 from tabgrove.tabnet.model import TabNetModel
+from tabgrove.tabnet.presets import PRESETS
 from tabgrove.tabnet.pretraining import TabNetPretrainer
 from tabgrove.tabnet.settings import TabNetSettings
 from tabgrove.tabnet.views import Masks, mean_masks
@@ -37,32 +38,7 @@ class TabNetEstimator(TabNetSettings, NeuralEstimator[TabNetModel]):
     lambda_sparse: float = setting(0.02, NOT_NEGATIVE)
     pretrained: TabNetPretrainer | None = setting(None, _PRETRAINER | NONE)
 
-    # The paper's model for Covertype.
-    _presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {
-            "n_d": 64,
-            "n_a": 64,
-            "n_steps": 5,
-            "gamma": 1.5,
-            "n_shared": 2,
-            "n_independent": 2,
-            "mask_type": "sparsemax",
-            "lambda_sparse": 1e-4,
-            "number_width": 0,
-            "category_width": 1,
-            "batch_size": 16384,
-            "virtual_batch_size": 512,
-            "momentum": 0.3,
-            "learning_rate": 0.02,
-            "weight_decay": 0.0,
-            "max_columns": None,
-            "max_epochs": 1000,
-            "patience": 100,
-            "averaging": None,
-            "scaling": None,
-            "n_bags": 1,
-        }
-    }
+    _presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
 
     def masks(self, X: Any, *, bag: int | None = None) -> Masks:
         """Return the masks of one bag, or their mean over all.

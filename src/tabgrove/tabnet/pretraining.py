@@ -57,6 +57,8 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
         check_settings(self)
         if self.data_parallel:
             raise InputError("Pretraining runs in one process. Set data_parallel=False.")
+        if self.loss_fn is not None or self.metrics:
+            raise InputError("Pretraining has no target. Leave out loss_fn and metrics.")
         family = TabNetFamily(picked(TabNetSettings, self))
         options = FitOptions(column_kinds=self.column_kinds, time_limit=self.time_limit)
         deadline = begin(family, options)

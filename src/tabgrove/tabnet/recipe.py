@@ -1,17 +1,18 @@
 """TabNet's settings with every "auto" resolved, and the networks that they describe."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Arrays, Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.lookup import table_of
 from tabgrove.neural.settings import Rates, Schedule
 from tabgrove.table.table import Layout
-from tabgrove.tabnet.design import Design
+from tabgrove.tabnet.design import Design, gentle, glorot
 from tabgrove.tabnet.model import NORM_PARTS, Network
 from tabgrove.tabnet.settings import TabNetSettings
 
@@ -33,6 +34,8 @@ class Recipe(Schedule):
     category_width: int
     virtual_batch_size: int
     momentum: float
+    moves_per_momentum: int  # ghost batches that together move the statistics by `momentum`
+    init: str
     weight_decay: float
 
     epochs_averaged = 3
@@ -44,6 +47,7 @@ class Recipe(Schedule):
         batch_size = 256 if n_rows < 30_000 else 512 if n_rows < 200_000 else 1024
         given = batch_size if settings.batch_size == "auto" else settings.batch_size
         ghost_size = min(settings.virtual_batch_size, given)
+        n_moves = -(-min(given, n_rows) // ghost_size) if settings.momentum_per == "batch" else 1
         automatic = {
             "n_d": 32 if n_rows < 10_000 else 56,
             "n_a": 8,
@@ -52,12 +56,23 @@ class Recipe(Schedule):
             "patience": 16 if n_rows < 3000 else 10,
             "batch_size": batch_size,
             "learning_rate": 0.015,
-            "momentum": round(min(max(2 * ghost_size / n_rows, 0.02), 0.5), 3),
+            "momentum": round(min(max(2 * n_moves * ghost_size / n_rows, 0.02), 0.5), 3),
         }
-        return cls.resolve(settings, automatic)
+        return cls.resolve(settings, automatic, moves_per_momentum=n_moves)
 
     def rates(self, name: str) -> Rates:
         return Rates(self.learning_rate, self.weight_decay if name.endswith(_DECAYED) else 0.0)
+
+    @property
+    def ghost_momentum(self) -> float:
+        return 1 - math.pow(1 - self.momentum, 1 / self.moves_per_momentum)
+
+    def new_head(self, bias: Floats, n_d: int, rng: np.random.Generator) -> Arrays:
+        """`bias` is the best constant prediction."""
+        if self.init == "glorot":
+            return {"head": glorot((len(bias), n_d), rng), "bias": np.zeros_like(bias)}
+        head = rng.normal(0, 0.1 / n_d**0.5, (len(bias), n_d)).astype(np.float32)
+        return {"head": head, "bias": bias}
 
     def new_body(
         self,
@@ -75,9 +90,10 @@ class Recipe(Schedule):
         sizes: dict[str, Any] = {name: int(getattr(self, name)) for name in names}
         shares = np.ones(len(groups), np.float32)
         design = Design(groups, shares, gamma=self.gamma, mask_type=self.mask_type, **sizes)
+        draw, first_attention = (glorot, 1) if self.init == "glorot" else (gentle, _FIRST_ATTENTION)
         weights = {
-            "body.encoder.transformers.linear": design.stack.initial_matrices(rng),
-            "body.encoder.attention": design.initial_attention(rng),
+            "body.encoder.transformers.linear": design.stack.initial_matrices(rng, draw),
+            "body.encoder.attention": design.initial_attention(rng, draw),
             **lookups.initial_weights(rng, waves=_WAVES, prefix="body.embeddings."),
         }
         # Running statistics that began at 0 and 1 would take long to reach an unscaled column's.
@@ -90,7 +106,7 @@ class Recipe(Schedule):
             (
                 "encoder.attention_norms",
                 (self.n_steps, design.n_groups),
-                (_FIRST_ATTENTION, 0, 0, 1),
+                (first_attention, 0, 0, 1),
             ),
         ):
             for part, value in zip(NORM_PARTS, values, strict=True):

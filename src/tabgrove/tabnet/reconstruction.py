@@ -13,6 +13,7 @@ from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.loop import Scores
 from tabgrove.neural.shuffling import Shuffler
 from tabgrove.neural.torch_learner import TorchLearner, forward_in_chunks, load_arrays
 from tabgrove.runtime.clock import Deadline
@@ -100,7 +101,7 @@ class Pretraining:
         network.centres.copy_(tensor(np.nanmean(numbers, axis=0, dtype=float)))
         network.spreads.copy_(tensor(np.nanstd(numbers, axis=0, dtype=float)).clamp(min=1e-30))
         game = _Game(network, self.ratio, torch.Generator(device).manual_seed(self.seed))
-        shuffler = Shuffler(len(inputs), recipe.batch_size, rng)
+        shuffler = Shuffler(len(inputs), recipe.batch_size, rng, n_steps=recipe.steps_per_epoch)
         batches = Batches(Batch.of((inputs, known), train, device), shuffler, device)
         learner = TorchLearner.by_schedule(recipe, game, batches, lambda errors, _: errors.mean())
 
@@ -108,10 +109,10 @@ class Pretraining:
         if valid is not None:
             held_out = Batch.of(_inputs_of(encoder, valid.own_table()), valid, device).inputs
 
-            def validate(weights: Arrays) -> float:
+            def validate(weights: Arrays) -> Scores:
                 same_cells = _Game(network, self.ratio, torch.Generator(device).manual_seed(0))
                 with learner.holding(weights):
-                    return -float(forward_in_chunks(same_cells, held_out, 4096).mean())
+                    return Scores(-float(forward_in_chunks(same_cells, held_out, 4096).mean()))
 
         weights, epochs = fitting.train(
             recipe, learner, validate=validate, deadline=deadline, record=record

@@ -43,6 +43,10 @@ class TabNetSettings(TrainingSettings):
     momentum : float or "auto", default="auto"
         How far a norm's running statistics move to each ghost batch's; the paper's m_B is 1 less
         this. "auto" remembers about half an epoch, within 0.02 to 0.5.
+    momentum_per : "ghost" or "batch", default="ghost"
+        With "batch" the statistics move by `momentum` over a whole batch, as in the authors' code.
+    init : "gentle" or "glorot", default="gentle"
+        "gentle" starts with nearly even masks and a constant prediction. "glorot" is the paper's.
     weight_decay : float, default=0.3
         Decoupled, on the linear weights.
     """
@@ -61,6 +65,8 @@ class TabNetSettings(TrainingSettings):
     category_width: int = setting(4, whole(1, 1024))
     virtual_batch_size: int = setting(128, whole(2))
     momentum: float | Literal["auto"] = setting("auto", UP_TO_ONE | AUTO)
+    momentum_per: Literal["ghost", "batch"] = setting("ghost", one_of("ghost", "batch"))
+    init: Literal["gentle", "glorot"] = setting("gentle", one_of("gentle", "glorot"))
     weight_decay: float = setting(0.3, NOT_NEGATIVE)
 
 

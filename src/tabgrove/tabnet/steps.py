@@ -49,6 +49,7 @@ class Model(NamedTuple):
     bias_at: int
     lambda_sparse: float
     ghost_size: int
+    ghost_momentum: float
     decisions: Floats  # [steps, n_d, rows]
     d_decisions: Floats
     d_masks: Floats  # [steps, groups, rows]
@@ -106,6 +107,7 @@ class TabNetLearner(KernelLearner):
             bias_at=self.flat.offsets["bias"],
             lambda_sparse=float(lambda_sparse),
             ghost_size=int(recipe.virtual_batch_size),
+            ghost_momentum=float(recipe.ghost_momentum),
             decisions=aligned_zeros(design.n_steps, design.n_d, padded(largest)),
             d_decisions=aligned_zeros(design.n_steps, design.n_d, padded(largest)),
             d_masks=aligned_zeros(design.n_steps, design.n_groups, padded(largest)),
@@ -188,10 +190,12 @@ def _run_steps(
                     embedded.d_features,
                 )
         while claim_part(team, 1):
-            _track(model.running, model.moments[:n_ghosts], norm.momentum)
+            _track(model.running, model.moments[:n_ghosts], model.ghost_momentum)
         _normalise_back(team, norm, embedded.features, n_rows, embedded.d_features)
         embed_back(team, embedded, n_rows)
-        update(team, stretch.parameters, stretch.steps_before + step + 1)
+        update(
+            team, stretch.parameters, stretch.steps_before + step + 1, stretch.rate_factors[step]
+        )
 
 
 @bare_kernel

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tabgrove.arrays import Ints
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.fitting import BagRows, train_bag
@@ -34,9 +32,8 @@ class Trainer:
             inputs, layout = rows.train.inputs, rows.sample.table.layout
             body = self.recipe.new_body(rows.encoder, inputs, layout, self.entries, rows.rng)
         weights = {name: array for name, array in body.arrays.items() if name.startswith("body.")}
-        n_d, bias = body.design.n_d, rows.best_constant()
-        head = rows.rng.normal(0, 0.1 / n_d**0.5, (len(bias), n_d)).astype(np.float32)
-        return replace(body, arrays=weights | {"head": head, "bias": bias})
+        head = self.recipe.new_head(rows.best_constant(), body.design.n_d, rows.rng)
+        return replace(body, arrays=weights | head)
 
     def _learner(self, rows: BagRows, start: Network) -> Learner:
         has_statistics = min(rows.shuffler.n_rows, self.recipe.batch_size) > 1  # in every batch

@@ -9,6 +9,7 @@ from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import picked
+from tabgrove.storage.state import State
 from tabgrove.tabpet.family import TabPETFamily
 from tabgrove.tabpet.model import TabPETModel
 from tabgrove.tabpet.settings import TabPETSettings
@@ -21,6 +22,10 @@ _PAPER = {
     "n_heads": 8,
     "number_embedding": "linear",
     "alpha": "auto",
+    "alpha_search": "full",
+    "k": "paper",
+    "scaling": "standard",
+    "token_rate": 1.0,
     "attention_dropout": 0.2,
     "dropout": 0.1,
     "learning_rate": 1e-4,
@@ -33,6 +38,18 @@ _PAPER = {
     "n_bags": 1,
     "max_columns": None,
 }
+_PAPER_BY_BACKBONE: dict[str, State] = {
+    "saint": {
+        "width": 32,
+        "n_blocks": 1,
+        "n_heads": 4,
+        "number_embedding": "mlp",
+        "attention_dropout": 0.8,
+        "dropout": 0.8,
+        "batch_size": 256,
+    },
+    "tabtransformer": {"width": 32, "n_blocks": 6, "attention_dropout": 0.1},
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,6 +57,11 @@ class TabPETEstimator(TabPETSettings, NeuralEstimator[TabPETModel]):
     """What Tab-PET's classifier and regressor share."""
 
     _presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _PAPER}
+
+    @classmethod
+    def _preset(cls, name: str, overrides: State) -> State:
+        sizes = _PAPER_BY_BACKBONE.get(str(overrides.get("backbone")), {})
+        return super()._preset(name, overrides) | sizes
 
     def attention_maps(self, X: Any, *, block: int = -1, bag: int = 0) -> AttentionMaps:
         """Return one block's attention between columns. In FT-Transformer's last, only CLS asks."""

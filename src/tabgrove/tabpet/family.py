@@ -17,6 +17,7 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.training import fit_tiny
 from tabgrove.model.fitted import Fitted
 from tabgrove.neural.family import NeuralFamily
+from tabgrove.neural.watching import Callbacks
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.tabpet.model import TabPETModel
@@ -72,14 +73,18 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
         else:
             positions = _positions_of(plan.previous)
             settled = {name: plan.previous.resolved[name] for name in ("k", "alpha", "n_blocks")}
-        fit = partial(recipe.fit, positions.encodings, min(plan.resources.threads, n_bags))
+        shared = positions.encodings, min(plan.resources.threads, n_bags)
         if settled["alpha"] == "auto":
             # The search may take as long as the bags do, and they take at least their patience.
             epochs = min(recipe.max_epochs, 2.5 * (recipe.patience or recipe.max_epochs))
             unit = int(np.clip(n_bags * epochs // 24, 1, 8))
-            settled["alpha"], scores = choose_alpha(fit, plan.pilot, unit)
+            unwatched = partial(replace(recipe, metrics=None, callbacks=Callbacks(())).fit, *shared)
+            settled["alpha"], scores = choose_alpha(
+                unwatched, plan.pilot, unit if settings.alpha_search == "halving" else None
+            )
             positions = replace(positions, alpha_scores=scores)
-        return Fitter(partial(fit, settled["alpha"]), recipe.resolved | settled, positions)
+        fit = partial(recipe.fit, *shared, settled["alpha"])
+        return Fitter(fit, recipe.resolved | settled, positions)
 
     def attributes(self, fitted: Fitted[TabPETModel]) -> State:
         positions = _positions_of(fitted)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -42,7 +43,7 @@ class Positions:
             raise InputError("graph was made from other columns, or another order. Make it from X.")
         found = graph_encodings(graph, settings.k, laplacian=settings.laplacian)
         most = settings.width // 4
-        if found.shape[1] > 2 * most and settings.k == "auto":
+        if found.shape[1] > 2 * most and isinstance(settings.k, str):
             found = graph_encodings(graph, most, laplacian=settings.laplacian)
         if found.shape[1] >= settings.width:
             raise InputError(f"k={settings.k} leaves nothing of width={settings.width}. Lower it.")
@@ -64,27 +65,32 @@ class Positions:
 
 
 def choose_alpha(
-    fit: Callable[[float, BagJob[TabPETModel]], TabPETModel], pilot: BagJob[TabPETModel], unit: int
+    fit: Callable[[float, BagJob[TabPETModel]], TabPETModel],
+    pilot: BagJob[TabPETModel],
+    unit: int | None,
 ) -> tuple[float, dict[float, float]]:
-    """Successive halving on one bag's rows. Returns the winner, and each value's last score."""
+    """Return the best value on one bag's rows, and each value's last score.
+
+    Successive halving trains for some epochs in `unit`s. Without one, the paper's nine values each
+    train to their end.
+    """
     if (valid := pilot.valid) is None:
         raise InputError("alpha='auto' needs held-out rows. Give a number, or a validation.")
     models: dict[float, TabPETModel] = {}
     scores: dict[float, float] = {}
 
-    def train_on(alpha: float, epochs: int) -> None:
+    def train_on(epochs: int | None, alpha: float) -> None:
         job = replace(pilot, deadline=pilot.deadline.branch(f"{alpha} {epochs}"))
         if not job.deadline.passed:
-            models[alpha] = fit(
-                alpha, replace(job, previous=models.get(alpha), effort={"epochs": epochs})
-            )
+            effort = None if epochs is None else {"epochs": epochs}
+            models[alpha] = fit(alpha, replace(job, previous=models.get(alpha), effort=effort))
             scores[alpha] = pilot.score(predict_raw([models[alpha]], valid.table, valid.rows))
 
     def badness(alpha: float) -> float:
         return math.inf if math.isnan(score := scores.get(alpha, math.nan)) else -score
 
-    left = sorted(ALPHAS, key=lambda alpha: abs(alpha - USUAL_ALPHA))
-    for count, units in _ROUNDS:
-        map_tasks(lambda alpha, n=unit * units: train_on(alpha, n), left[:count])  # type: ignore[misc]
+    left = sorted(ALPHAS if unit else ALPHAS[1:], key=lambda alpha: abs(alpha - USUAL_ALPHA))
+    for count, epochs in [(n, unit * units) for n, units in _ROUNDS] if unit else [(None, None)]:
+        map_tasks(partial(train_on, epochs), left[:count])
         left = sorted(left[:count], key=badness)
     return left[0], dict(sorted(scores.items()))

@@ -8,11 +8,11 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.neural.settings import TrainingSettings
-from tabgrove.rules import AUTO, BELOW_ONE, NOT_NEGATIVE, Rule, one_of, whole
+from tabgrove.rules import AUTO, BELOW_ONE, NOT_NEGATIVE, POSITIVE, Rule, one_of, whole
 from tabgrove.settings import setting
 from tabgrove.tabpet.design import BACKBONES, NUMBER_EMBEDDINGS
 from tabgrove.tabpet.graphs import METHODS, ColumnGraph
-from tabgrove.tabpet.spectral import LAPLACIANS
+from tabgrove.tabpet.spectral import LAPLACIANS, K
 
 USUAL_ALPHA = 0.5
 
@@ -34,8 +34,11 @@ class TabPETSettings(TrainingSettings):
     alpha : float or "auto", default=0.5
         Multiplies the encodings. "auto" tries the paper's nine values and 0 on held-out rows, in
         short runs. See `alpha_` and `alpha_scores_`.
-    k : int or "auto", default="auto"
-        Eigenvectors from each end of the spectrum. They take 2k of `width`. See `k_`.
+    alpha_search : "halving" or "full", default="halving"
+        "full" trains a whole model for each of the nine values, as the paper does.
+    k : int, "auto" or "paper", default="auto"
+        Eigenvectors from each end of the spectrum. They take 2k of `width`. "paper" is the authors'
+        rule, which stops at a gap in the spectrum less readily. See `k_`.
     laplacian : "combinatorial" or "normalised", default="combinatorial"
         The paper's, or that of its authors' code.
     width : int, default=32
@@ -47,6 +50,8 @@ class TabPETSettings(TrainingSettings):
         FT-Transformer's is "linear" and SAINT's "mlp". "auto" is "piecewise", but for SAINT.
     attention_dropout, dropout : float, default=0.1
         Of the attention weights, and in the feed-forward layers.
+    token_rate : float, default=3.0
+        The columns' tokens learn this many times as fast as the other weights.
     weight_decay : float, default=0.1
         Decoupled, on the linear weights.
     """
@@ -63,7 +68,8 @@ class TabPETSettings(TrainingSettings):
         "graph", one_of("graph", "random", "learned", None)
     )
     alpha: float | Literal["auto"] = setting(USUAL_ALPHA, NOT_NEGATIVE | AUTO)
-    k: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
+    alpha_search: Literal["halving", "full"] = setting("halving", one_of("halving", "full"))
+    k: int | Literal["auto", "paper"] = setting("auto", K)
     laplacian: Literal["combinatorial", "normalised"] = setting("combinatorial", LAPLACIANS)
     width: int = setting(32, whole(4, 4096))
     n_blocks: int | Literal["auto"] = setting("auto", whole(1, 4096) | AUTO)
@@ -73,4 +79,5 @@ class TabPETSettings(TrainingSettings):
     )
     attention_dropout: float = setting(0.1, BELOW_ONE)
     dropout: float = setting(0.1, BELOW_ONE)
+    token_rate: float = setting(3.0, POSITIVE)
     weight_decay: float = setting(0.1, NOT_NEGATIVE)

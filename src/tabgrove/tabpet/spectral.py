@@ -8,16 +8,17 @@ from scipy.special import entr
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
-from tabgrove.rules import AUTO, one_of, whole
+from tabgrove.rules import one_of, whole
 from tabgrove.tabpet.graphs import ColumnGraph
 
 LAPLACIANS = one_of("combinatorial", "normalised")
+K = whole(1) | one_of("auto", "paper")
 _LOW_FREQUENCY = 0.75
 _LARGE_GAP = 0.25
 
 
 def graph_encodings(
-    graph: Any, k: int | Literal["auto"] = "auto", *, laplacian: str = "combinatorial"
+    graph: Any, k: int | Literal["auto", "paper"] = "auto", *, laplacian: str = "combinatorial"
 ) -> pd.DataFrame:
     """[columns, 2k]: the Laplacian's k eigenvectors after its first, and its last k.
 
@@ -26,7 +27,7 @@ def graph_encodings(
     zeros. k is lowered to what the graph's size allows. Multiply by alpha, and concatenate to the
     columns' tokens.
     """
-    for name, value, rule in (("k", k, whole(1) | AUTO), ("laplacian", laplacian, LAPLACIANS)):
+    for name, value, rule in (("k", k, K), ("laplacian", laplacian, LAPLACIANS)):
         if not rule.accepts(value):
             raise InputError(f"{name} must be {rule.wanted}; got {value!r}.")
     graph = graph if isinstance(graph, ColumnGraph) else ColumnGraph.given(graph)
@@ -35,7 +36,7 @@ def graph_encodings(
     if len(linked):
         edges = graph.weights[np.ix_(linked, linked)]
         vectors = np.linalg.eigh(_laplacian(edges, laplacian))[1]
-        k = max(1, min(automatic_k(edges) if k == "auto" else k, (len(linked) - 1) // 2))
+        k = max(1, min(automatic_k(edges, k) if isinstance(k, str) else k, (len(linked) - 1) // 2))
         by_node = np.zeros((len(graph.nodes), 2 * k))
         by_node[linked] = _standardised(np.c_[vectors[:, 1 : k + 1], vectors[:, -k:]])
     encodings = pd.DataFrame(by_node).groupby(graph.sources).mean()
@@ -44,12 +45,15 @@ def graph_encodings(
     return encodings.set_axis(graph.columns).set_axis(names, axis=1)
 
 
-def automatic_k(edges: Floats) -> int:
+def automatic_k(edges: Floats, rule: str = "auto") -> int:
     """The normalised Laplacian's low eigenvalues after the first, up to any large gap; 2 to 10."""
     values = np.linalg.eigvalsh(_laplacian(edges, "normalised"))[1:]
     gaps = np.diff(values[values <= _LOW_FREQUENCY])
     count = int(np.count_nonzero(values <= _LOW_FREQUENCY))
-    if len(gaps) and gaps.max() > _LARGE_GAP:
+    is_large = len(gaps) > 0 and gaps.max() > _LARGE_GAP
+    if rule == "paper":  # two such gaps would not fit below the low frequencies' bound
+        is_large = len(gaps) > 2 and gaps.max() > max(0.5, 10 * np.median(gaps))
+    if is_large:
         count = int(gaps.argmax()) + 1
     return int(np.clip(count, 2, 10))
 

@@ -12,16 +12,14 @@ from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.fitting import BagRows, train_bag
-from tabgrove.neural.losses import loss_for
 from tabgrove.neural.settings import Rates, Schedule
-from tabgrove.neural.torch_learner import TorchLearner, load_arrays
+from tabgrove.neural.torch_learner import TorchLearner, load_arrays, loss_of_bag
 from tabgrove.runtime.memory import require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.model import TabPETModel, rows_at_once
 from tabgrove.tabpet.settings import TabPETSettings
 
-_TOKEN_RATE_MULTIPLE = 3
 _WIDE = 200  # columns
 
 
@@ -35,6 +33,7 @@ class Recipe(Schedule):
     encoding: str | None
     attention_dropout: float
     dropout: float
+    token_rate: float
     weight_decay: float
 
     epochs_averaged = 3
@@ -58,14 +57,14 @@ class Recipe(Schedule):
         return cls.resolve(settings, automatic)
 
     def rates(self, name: str) -> Rates:
-        rate = self.learning_rate * (_TOKEN_RATE_MULTIPLE if name.startswith("tokens") else 1)
+        rate = self.learning_rate * (self.token_rate if name.startswith("tokens") else 1)
         return Rates(rate, self.weight_decay if name.endswith("weight") else 0.0)
 
     @serial_torch()
     def fit(
         self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob[TabPETModel]
     ) -> TabPETModel:
-        start, loss, rows = job.previous, loss_for(job.task), BagRows.of(self, job, job.previous)
+        start, rows = job.previous, BagRows.of(self, job, job.previous)
         encoder, inputs, device, rng = (
             rows.encoder,
             rows.train.inputs,
@@ -94,7 +93,7 @@ class Recipe(Schedule):
             chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
             network.references.copy_(torch.from_numpy(inputs[chosen]))
 
-        learner = TorchLearner.of_bag(self, network, rows, loss)
+        learner = TorchLearner.of_bag(self, network, rows, loss_of_bag(self, rows))
         learner.rows_at_once = rows_at_once(design, fused=fused)
         weights, epochs = train_bag(self, learner, rows, job)
         return TabPETModel(encoder, design, weights, {"epochs": epochs})

@@ -1,6 +1,7 @@
 """Scoring held-out predictions with the task's own loss or one of scikit-learn's scorers."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +20,21 @@ from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 _LEAST_SKILL = 0.002  # the share by which a model must beat a constant
 
 
-def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
+class RawScoring(ABC):
+    """A way to score that reads raw outputs, where scikit-learn's scorers ask an estimator."""
+
+    @abstractmethod
+    def on(self, task: Task, sample: Sample) -> Callable[[Floats], float]: ...
+
+
+def make_score(
+    scoring: Any, task: Task, sample: Sample, setting: str = "scoring"
+) -> Callable[[Floats], float]:
     """Return a function that scores the sample's raw outputs. Higher is better; NaN is none."""
+    if isinstance(scoring, RawScoring):
+        return scoring.on(task, sample)
     if isinstance(task, Ranking) and (scoring is None or str(scoring).startswith("ndcg")):
-        top, query = _ndcg_cutoff(scoring), sample.query
+        top, query = _ndcg_cutoff(scoring, setting), sample.query
         assert query is not None
         relevance = task.decode(sample.y)[:, 0]
         return lambda raw: metrics.ndcg(raw[:, 0], relevance, query, top, sample.weight)
@@ -32,9 +44,9 @@ def make_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], f
         return lambda raw: -error(raw)
     if isinstance(scoring, str) and scoring not in get_scorer_names():
         raise InputError(
-            f"scoring={scoring!r} is unknown. sklearn.metrics.get_scorer_names() lists the names."
+            f"{setting}={scoring!r} is unknown. sklearn.metrics.get_scorer_names() lists the names."
         )
-    return _with_scorer(scoring, task, sample)
+    return _with_scorer(scoring, task, sample, setting)
 
 
 def held_out_score(task: Task, raw: Floats, sample: Sample) -> dict[str, Any]:
@@ -66,7 +78,9 @@ def warn_of_no_skill(score: State, *, was_timed: bool) -> None:
         )
 
 
-def _with_scorer(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
+def _with_scorer(
+    scoring: Any, task: Task, sample: Sample, setting: str
+) -> Callable[[Floats], float]:
     scorer, rows = get_scorer(scoring), sample.rows[:, None]
     options = {"sample_weight": sample.weight} if np.ptp(sample.weight) > 0 else {}
     truth = _truth(task, sample)
@@ -80,8 +94,8 @@ def _with_scorer(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats],
             return float(scorer(stand_in, rows, truth, **options))
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
-                f"scoring={scoring!r} cannot score these held-out rows: {error} "
-                "Choose a scorer that suits the task, or scoring=None."
+                f"{setting}={scoring!r} cannot score these held-out rows: {error} "
+                f"Choose a scorer that suits the task, or {setting}=None."
             ) from error
 
     return score
@@ -98,13 +112,13 @@ def flatten_single(values: Floats) -> Floats:
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _ndcg_cutoff(scoring: Any) -> int | None:
+def _ndcg_cutoff(scoring: Any, setting: str) -> int | None:
     if scoring in (None, "ndcg"):
         return None
     cutoff = str(scoring).removeprefix("ndcg@")
     if not cutoff.isdecimal() or int(cutoff) == 0:
         raise InputError(
-            f"scoring={scoring!r} is unknown. Write 'ndcg', or for instance 'ndcg@10'."
+            f"{setting}={scoring!r} is unknown. Write 'ndcg', or for instance 'ndcg@10'."
         )
     return int(cutoff)
 

@@ -3,37 +3,42 @@
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from torch import Tensor
 
 from tabgrove import settings
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Floats
 from tabgrove.compat.pytorch_tabnet import _files
+from tabgrove.compat.pytorch_tabnet._networks import Architecture
+from tabgrove.compat.pytorch_tabnet.utils import (
+    create_explain_matrix,
+    create_group_matrix,
+    define_device,
+)
 from tabgrove.errors import InputError, ModelFileError
 from tabgrove.neural.devices import resolve_device
-from tabgrove.neural.embeddings import Embeddings
-from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.torch_learner import arrays_of, load_arrays
 from tabgrove.rules import UP_TO_ONE, one_of, whole
 from tabgrove.runtime.threads import count_threads, map_tasks, thread_budget
-from tabgrove.settings import setting
+from tabgrove.settings import picked, setting
 from tabgrove.storage.modelfile import is_storable, read_model_file, write_model_file
-from tabgrove.tabnet.design import Design
-from tabgrove.tabnet.layers import Body, Encoder, frozen
-from tabgrove.tabnet.settings import mask_entries
+from tabgrove.tabnet.layers import Body, frozen
 
 _CHUNK = 2048
 _NAME = "pytorch_tabnet."
 
 
 @dataclass(eq=False, repr=False)
-class TabModel(BaseEstimator, ABC):
+class BaseModel(BaseEstimator, ABC):
     """The settings mean what they do in pytorch-tabnet. `network` is the torch module."""
 
     n_d: int = setting(8, whole(1))
@@ -63,15 +68,73 @@ class TabModel(BaseEstimator, ABC):
     n_indep_decoder: int = 1
     grouped_features: list[list[int]] = field(default_factory=list)
 
+    batch_size = 1024
     virtual_batch_size = 128
     preds_mapper = None
+    # pytorch-tabnet calls these methods, and nothing here would.
+    _cannot_override: ClassVar[tuple[str, ...]] = (
+        "__update__", "_construct_loaders", "_predict_batch", "_predict_epoch", "_set_callbacks",
+        "_set_metrics", "_set_network", "_train_epoch", "_update_network_params",
+        "load_class_attrs",
+    )  # fmt: skip
+
+    def __post_init__(self) -> None:
+        """Do nothing. A subclass can set attributes here, as it would in pytorch-tabnet."""
+
+    @cached_property
+    def device(self) -> torch.device:
+        is_asked = self.device_name == "cuda"  # "auto" is the CPU, whose kernels are the faster
+        return resolve_device(define_device("cuda") if is_asked else self.device_name)
+
+    @property
+    def reducing_matrix(self) -> sparse.csc_matrix:
+        """[features, columns]: it sums the features of each embedding into their column."""
+        sources = self._network.body.embeddings.lookups.sources
+        widths = np.bincount(sources).tolist()
+        return create_explain_matrix(len(widths), widths, range(len(widths)), len(sources))
 
     @abstractmethod
     def _around(self, body: Body, rng: np.random.Generator) -> Any:
-        """The whole network."""
+        """Return the whole network."""
+
+    @abstractmethod
+    def _train_batch(self, X: Tensor, *targets: Tensor) -> dict[str, float]:
+        """Learn from one batch, and return its "loss" and "batch_size"."""
+
+    def _set_optimizer(self) -> None:
+        """Plain Adam runs on our kernel. Other code may need one of torch's own optimisers."""
+        parameters, options = list(self.network.parameters()), dict(self.optimizer_params)
+        is_plain = self.optimizer_fn is torch.optim.Adam and set(options) == {"lr"}
+        if is_plain and not (self.scheduler_fn or self._has_own_step):
+            self._optimizer: Any = QHAdam([{"params": parameters, **options}])
+        else:
+            self._optimizer = self.optimizer_fn(parameters, **options)
+
+    def _step_on(self, loss: Tensor, n_rows: int) -> dict[str, float]:
+        """Take the optimiser's step, and return the batch's logs."""
+        self._optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        if limit := self.clip_value:
+            gradients = [each.grad for each in self.network.parameters() if each.grad is not None]
+            size = torch.cat([each.reshape(-1) for each in gradients]).norm()
+            torch._foreach_mul_(gradients, (limit / (size + 1e-6)).clamp(max=1))
+        self._optimizer.step()
+        return {"batch_size": n_rows, "loss": loss.item()}
+
+    @property
+    def _has_own_step(self) -> bool:
+        return not str(getattr(self._train_batch, "__module__", "")).startswith("tabgrove.")
+
+    def _refuse_ignored_overrides(self) -> None:
+        if found := [name for name in self._cannot_override if hasattr(self, name)]:
+            raise InputError(
+                f"{type(self).__name__} overrides {' and '.join(found)}, which tabgrove would "
+                "never call. Move that code into _train_batch, compute_loss or a Callback, or "
+                "train tab_network.TabNet in your own loop."
+            )
 
     def _restore_classes(self) -> None:
-        """From `preds_mapper`, after a load."""
+        """Rebuild the classes from `preds_mapper`, after a load."""
 
     def explain(self, X: Any, normalize: bool = False) -> tuple[Floats, dict[int, Floats]]:
         """The masks weighted by their steps' decisions, and each step's mask."""
@@ -129,35 +192,11 @@ class TabModel(BaseEstimator, ABC):
 
     def _new_network(self) -> Any:
         settings.check_settings(self)
-        if self.n_shared + self.n_independent == 0:
-            raise InputError("n_shared and n_independent are both 0. Raise one of them.")
-        rng, lookups = np.random.default_rng(self.seed), self._lookups()
-        names = [f"x{i}" for i in range(len(lookups.widths))]
-        entries = mask_entries(self.grouped_features, names, "grouped_features")
-        entries, sources = np.unique(entries, return_inverse=True)[1], lookups.sources
-        # pytorch-tabnet divides a mask entry among its columns, and again among their features.
-        shares = 1 / (np.bincount(entries)[entries] * np.bincount(sources))[sources]
-        design = Design(
-            entries[sources].astype(np.int64), shares.astype(np.float32), self.n_d, self.n_a,
-            self.n_steps, self.n_shared, self.n_independent, self.gamma, self.mask_type,
-        )  # fmt: skip
-        encoder = Encoder(design, rng, ghost_size=self.virtual_batch_size, momentum=self.momentum)
-        self.device = resolve_device(self.device_name)
-        return self._around(Body(Embeddings(lookups, rng), encoder, 0.01), rng).to(self.device)
-
-    def _lookups(self) -> Lookups:
-        n_columns, widths = self.input_dim or 0, self.cat_emb_dim
-        widths = list(widths) if np.ndim(widths) else [widths] * len(self.cat_idxs)  # type: ignore[arg-type, list-item]
-        sizes_fit = len(self.cat_idxs) == len(self.cat_dims) == len(widths)
-        if not sizes_fit or min([*self.cat_dims, *widths], default=1) < 1:
-            raise InputError(
-                "cat_dims and cat_emb_dim need a size of 1 or more for each of cat_idxs."
-            )
-        if not all(0 <= column < n_columns for column in self.cat_idxs):
-            raise InputError(f"cat_idxs must be from 0 to {n_columns - 1}; got {self.cat_idxs}.")
-        sizes: Ints = np.zeros((2, n_columns), np.int64)
-        sizes[:, list(self.cat_idxs)] = self.cat_dims, widths
-        return Lookups(sizes[0], sizes[1], np.zeros((n_columns, 2), np.float32))
+        self._refuse_ignored_overrides()
+        self.__dict__.pop("device", None)  # device_name may have changed
+        rng, shape = np.random.default_rng(self.seed), picked(Architecture, self)
+        self.group_matrix = create_group_matrix(self.grouped_features, shape.input_dim)
+        return self._around(shape.body(self.group_matrix, rng), rng).to(self.device)
 
     def _matrix(self, X: Any) -> Floats:
         try:
@@ -193,6 +232,7 @@ class TabModel(BaseEstimator, ABC):
 
     def _begin_fit(self, X: Any, warm_start: bool, **schedule: Any) -> Floats:
         """Keeps the schedule as attributes, where callbacks look for it."""
+        self._refuse_ignored_overrides()
         self.__dict__.update(schedule)
         if not (warm_start and hasattr(self, "network")):
             self.input_dim = np.shape(X)[-1]
@@ -207,18 +247,5 @@ class TabModel(BaseEstimator, ABC):
         for module in self.network.body.encoder.modules():
             if hasattr(module, "ghost_size"):
                 module.ghost_size = self.virtual_batch_size
+        self.network.as_theirs = self._has_own_step  # such a step expects their network
         return self._matrix(X)
-
-    def _chances(self, weights: Any, n_rows: int) -> Floats | None:
-        if isinstance(weights, int) and weights == 0:
-            return None
-        is_one_per_row = np.shape(weights) == (n_rows,)
-        if not (is_one_per_row and np.min(weights) >= 0 and 0 < np.sum(weights) < np.inf):
-            raise InputError(f"weights must be 0, or one weight for each of the {n_rows} rows.")
-        return np.asarray(weights, float) / np.sum(weights, dtype=float)
-
-
-def eval_names(given: list[str] | None, n_sets: int) -> list[str]:
-    if given and len(given) != n_sets:
-        raise InputError(f"eval_name has {len(given)} names, but eval_set has {n_sets} sets.")
-    return given or [f"val_{i}" for i in range(n_sets)]

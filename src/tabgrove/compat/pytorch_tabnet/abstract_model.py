@@ -1,7 +1,7 @@
-"""The `fit` of the models that have a target."""
+"""The base of the models, with the `fit` of those that have a target."""
 
-import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.compat.pytorch_tabnet import metrics
+from tabgrove.compat.pytorch_tabnet._base import BaseModel
+from tabgrove.compat.pytorch_tabnet._networks import Predictor, in_their_form
 from tabgrove.compat.pytorch_tabnet._session import Session
-from tabgrove.compat.pytorch_tabnet.abstract_model import TabModel, eval_names
+from tabgrove.compat.pytorch_tabnet.metrics import MetricContainer
+from tabgrove.compat.pytorch_tabnet.utils import Weights, eval_names, row_weights
 from tabgrove.errors import InputError
-from tabgrove.neural.batches import Batch
-from tabgrove.tabnet.layers import Body, TabNet, frozen, mask_entropy
+from tabgrove.tabnet.layers import Body, frozen
+
+__all__ = ["TabModel"]
 
 _FROM_PRETRAINING = (
     "cat_dims", "cat_emb_dim", "cat_idxs", "grouped_features", "mask_type", "n_a", "n_d",
@@ -22,30 +25,25 @@ _FROM_PRETRAINING = (
 )  # fmt: skip
 
 
-class Supervised(TabModel):
+class TabModel(BaseModel):
+    """A subclass gives the abstract methods, and what is declared before them."""
+
+    _default_loss: Callable[..., Tensor]
+    _default_metric: str
+    stack_batches: Callable[..., Any]
+    predict_func: Callable[..., Any]
+    updated_weights: Weights
+    augmentations: Any = None
+
     @abstractmethod
-    def _learn_targets(self, y: Array) -> None:
-        """Set `output_dim`, and any classes."""
+    def update_fit_params(self, X_train: Any, y_train: Array, eval_set: Any, weights: Any) -> None:
+        """Set `output_dim`, `updated_weights` and any classes."""
 
     @abstractmethod
     def prepare_target(self, y: Array) -> Array: ...
 
     @abstractmethod
-    def compute_loss(self, y_pred: Tensor, y_true: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _defaults(self) -> tuple[Any, str]:
-        """The loss and the metric."""
-
-    def _scores(self, X: Any) -> Any:
-        """What metrics are given."""
-        return np.concatenate(self._in_chunks(frozen(self._network).raw, X))
-
-    def _measure(self, metric: metrics.Metric, y: Array, scores: Any) -> float:
-        return float(metric(y, scores))
-
-    def _row_weights(self, weights: Any, y: Array) -> Any:
-        return weights
+    def compute_loss(self, y_pred: Any, y_true: Tensor) -> Tensor: ...
 
     def fit(
         self, X_train: Any, y_train: Any, eval_set: Any = None, eval_name: Any = None,
@@ -56,9 +54,10 @@ class Supervised(TabModel):
         augmentations: Any = None, compute_importance: bool = True,
     ) -> Self:  # fmt: skip
         """The last metric on the last of `eval_set` decides when to stop."""
-        y_train = np.asarray(y_train)
-        if not (warm_start and hasattr(self, "network")):
-            self._learn_targets(y_train)
+        y_train, eval_set = np.asarray(y_train), eval_set or []
+        self._keeps_targets = warm_start and hasattr(self, "network")
+        self.loss_fn = loss_fn or self._default_loss
+        self.update_fit_params(X_train, y_train, eval_set, weights)
         if from_unsupervised is not None:
             self.set_params(
                 **{name: getattr(from_unsupervised, name) for name in _FROM_PRETRAINING}
@@ -68,52 +67,65 @@ class Supervised(TabModel):
             virtual_batch_size=virtual_batch_size, drop_last=drop_last,
         )  # fmt: skip
         if from_unsupervised is not None:
-            self.network.body.load_state_dict(from_unsupervised._network.body.state_dict())
+            self.load_weights_from_unsupervised(from_unsupervised)
         if len(y := self.prepare_target(y_train)) != len(X):
             raise InputError(f"X_train has {len(X)} rows, but y_train has {len(y)}.")
-        default_loss, default_metric = self._defaults()
-        self.loss_fn = loss_fn or default_loss
-        chosen = [metrics.resolve(each) for each in eval_metric or [default_metric]]
-        sets = [(self._matrix(x), self.prepare_target(np.asarray(t))) for x, t in eval_set or []]
-        names = eval_names(eval_name, len(sets))
+        sets = [(self._matrix(x), self.prepare_target(np.asarray(t))) for x, t in eval_set]
+        containers = [
+            MetricContainer(eval_metric or [self._default_metric], f"{name}_")
+            for name in eval_names(eval_name, [x for x, _ in sets], X)
+        ]
 
         def evaluate() -> dict[str, float]:
-            scored = [(truth, self._scores(x)) for x, truth in sets]
-            pairs = zip(names, scored, strict=True)
-            return {f"{n}_{m._name}": self._measure(m, *each) for n, each in pairs for m in chosen}
+            logs: dict[str, float] = {}
+            for container, (x, truth) in zip(containers, sets, strict=True):
+                logs |= container(*self.stack_batches([torch.tensor(truth)], [self._outputs(x)]))
+            return logs
 
-        def loss(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-            sparsity = self.lambda_sparse * mask_entropy(outputs[1], self.epsilon)
-            return self.compute_loss(outputs[0], batch.y) + sparsity
-
-        x, targets = (torch.tensor(each, device=self.device).float() for each in (X, y))
-        Session(
-            self, self.network, Batch((x,), targets, x.new_ones(len(x))),
-            self._chances(self._row_weights(weights, y), len(X)), loss, evaluate,
-            chosen[-1]._maximize, callbacks or [], augmentations,
-        ).run()  # fmt: skip
+        self.augmentations = augmentations
+        if hasattr(augmentations, "_set_seed"):
+            augmentations._set_seed()
+        self.early_stopping_metric = containers[-1].names[-1] if containers else None
+        maximize = bool(containers) and containers[-1].metrics[-1]._maximize
+        rows = [torch.tensor(each, device=self.device).float() for each in (X, y)]
+        chances = row_weights(self.updated_weights, y)
+        Session(self, rows, chances, evaluate, maximize, callbacks or []).run()
+        del self.augmentations  # a local function would keep the model from being pickled
         if compute_importance:
-            network, columns = frozen(self.network), np.arange(X.shape[1])
-
-            def importance(chunk: Floats) -> Floats:
-                masks, step_weights = network.masks(chunk, columns, len(columns))
-                return np.einsum("rsc,rs->c", masks, step_weights, dtype=np.float64)
-
-            total = np.sum(self._in_chunks(importance, X), axis=0)
-            self.feature_importances_ = total / (total.sum() or 1)
+            self.feature_importances_ = self._compute_feature_importances(X)
         return self
 
+    def predict(self, X: Any) -> Any:
+        return self.predict_func(self._outputs(X))
+
+    def load_weights_from_unsupervised(self, unsupervised_model: BaseModel) -> None:
+        """Take on a pretrainer's embeddings and encoder."""
+        self._network.body.load_state_dict(unsupervised_model._network.body.state_dict())
+
+    def _train_batch(self, X: Tensor, y: Tensor) -> dict[str, float]:  # type: ignore[override]
+        if self.augmentations is not None:
+            X, y = self.augmentations(X, y)
+            X[:, self.cat_idxs] = X[:, self.cat_idxs].trunc()
+        output, sparsity = self.network(X)
+        if sparsity.ndim:  # these are the masks themselves
+            output, sparsity = in_their_form(output, sparsity, self.output_dim, self.epsilon)
+        return self._step_on(self.compute_loss(output, y) - self.lambda_sparse * sparsity, len(X))
+
+    def _outputs(self, X: Any) -> Any:
+        """Return the network's outputs as an array, or as one for each task."""
+        raw = np.concatenate(self._in_chunks(frozen(self._network).raw, X))
+        has_tasks = isinstance(self.output_dim, list)
+        return np.split(raw, np.cumsum(self.output_dim)[:-1], axis=1) if has_tasks else raw
+
+    def _compute_feature_importances(self, X: Any) -> Floats:
+        network, columns = frozen(self._network), np.arange(self.input_dim or 0)
+
+        def importance(chunk: Floats) -> Floats:
+            masks, step_weights = network.masks(chunk, columns, len(columns))
+            return np.einsum("rsc,rs->c", masks, step_weights, dtype=np.float64)
+
+        total: Floats = np.sum(self._in_chunks(importance, X), axis=0)
+        return total / (total.sum() or 1)
+
     def _around(self, body: Body, rng: np.random.Generator) -> Any:
-        n_outputs = int(np.sum(self.output_dim))
-        head = rng.normal(0, 1 / math.sqrt(math.sqrt(self.n_d)), (n_outputs, self.n_d))
-        network = TabNet(body, head, np.zeros(n_outputs))
-        network.bias.requires_grad_(False)  # pytorch-tabnet has none
-        return network
-
-
-def class_numbers(classes: Array, y: Array) -> Array:
-    numbers = {label: i for i, label in enumerate(classes.tolist())}
-    found, index = np.unique(y, return_inverse=True)
-    if unknown := [label for label in found.tolist() if label not in numbers]:
-        raise InputError(f"The label {unknown[0]!r} is not among the training labels, {classes}.")
-    return np.array([numbers[label] for label in found.tolist()])[index]
+        return Predictor(body, self.output_dim, self.epsilon, rng)

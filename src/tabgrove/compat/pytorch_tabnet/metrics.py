@@ -1,17 +1,21 @@
 """Metrics for `eval_metric`, by name or as subclasses of `Metric`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from sklearn import metrics
 from torch import Tensor
 
+from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 
 __all__ = [
     "AUC", "MAE", "MSE", "RMSE", "RMSLE", "Accuracy", "BalancedAccuracy", "LogLoss", "Metric",
-    "UnsupervisedLoss",
+    "MetricContainer", "UnsupMetricContainer", "UnsupervisedLoss", "UnsupervisedLossNumpy",
+    "UnsupervisedMetric", "UnsupervisedNumpyMetric", "check_metrics",
 ]  # fmt: skip
 
 
@@ -23,6 +27,10 @@ class Metric:
 
     def __call__(self, y_true: Any, y_score: Any) -> float:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(y_true, y_score).")
+
+    @classmethod
+    def get_metrics_by_names(cls, names: Sequence[str]) -> list["Metric"]:
+        return [resolve(name) for name in names]
 
 
 class _BuiltIn(Metric):
@@ -61,6 +69,54 @@ def UnsupervisedLoss(y_pred: Tensor, embedded_x: Tensor, obf_vars: Tensor) -> Te
     variance = embedded_x.var(dim=0, correction=int(len(embedded_x) > 1))
     errors = (y_pred - embedded_x).square() * obf_vars / variance.where(variance > 1e-8, 1)
     return (errors.sum(1) / obf_vars.sum(1).clamp(min=1)).mean()
+
+
+def UnsupervisedLossNumpy(y_pred: Floats, embedded_x: Floats, obf_vars: Floats) -> float:
+    return float(UnsupervisedLoss(*map(torch.as_tensor, (y_pred, embedded_x, obf_vars))))
+
+
+class UnsupervisedMetric(_BuiltIn):
+    """It takes tensors or arrays."""
+
+    _name, _maximize = "unsup_loss", False
+
+    def __call__(self, y_pred: Any, embedded_x: Any, obf_vars: Any) -> float:  # type: ignore[override]
+        return UnsupervisedLossNumpy(y_pred, embedded_x, obf_vars)
+
+
+class UnsupervisedNumpyMetric(UnsupervisedMetric, _BuiltIn):
+    _name = "unsup_loss_numpy"
+
+
+@dataclass
+class _Container:
+    metric_names: Sequence[Any]  # or the metrics themselves
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        self.metrics = [resolve(each) for each in self.metric_names]
+        self.names = [self.prefix + metric._name for metric in self.metrics]
+
+    def _logs(self, measure: Callable[[Any], Any]) -> dict[str, float]:
+        return dict(zip(self.names, map(float, map(measure, self.metrics)), strict=True))
+
+
+class MetricContainer(_Container):
+    """Measures several metrics. For a list of tasks' scores, each is the mean over the tasks."""
+
+    def __call__(self, y_true: Any, y_pred: Any) -> dict[str, float]:
+        has_tasks = isinstance(y_pred, list)
+        pairs = list(zip(y_true.T, y_pred, strict=True)) if has_tasks else [(y_true, y_pred)]
+        return self._logs(lambda metric: np.mean([metric(*pair) for pair in pairs]))
+
+
+class UnsupMetricContainer(_Container):
+    def __call__(self, y_pred: Any, embedded_x: Any, obf_vars: Any) -> dict[str, float]:
+        return self._logs(lambda metric: metric(y_pred, embedded_x, obf_vars))
+
+
+def check_metrics(metrics: Sequence[Any]) -> list[str]:
+    return [resolve(each)._name for each in metrics]
 
 
 def resolve(given: Any) -> Metric:

@@ -9,21 +9,31 @@ from torch import Tensor
 from torch.nn import functional
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.compat.pytorch_tabnet._supervised import Supervised, class_numbers
-from tabgrove.compat.pytorch_tabnet.metrics import Metric
+from tabgrove.compat.pytorch_tabnet.abstract_model import TabModel
+from tabgrove.compat.pytorch_tabnet.multiclass_utils import (
+    class_numbers,
+    infer_multitask_output,
+    numbers_of,
+)
+from tabgrove.compat.pytorch_tabnet.utils import filter_weights
 from tabgrove.errors import InputError
 
 __all__ = ["TabNetMultiTaskClassifier"]
 
 
-class TabNetMultiTaskClassifier(Supervised):
+class TabNetMultiTaskClassifier(TabModel):
     """`y` has a column per task, and results are lists with an entry per task."""
 
     preds_mapper: Any
+    _task, _default_metric = "classification", "logloss"
+    _default_loss = staticmethod(functional.cross_entropy)
+
+    @property
+    def target_mapper(self) -> list[dict[Any, int]]:
+        return [numbers_of(labels) for labels in self.classes_]
 
     def predict_proba(self, X: Any) -> list[Floats]:
-        tasks = np.split(super()._scores(X), np.cumsum(self.output_dim)[:-1], axis=1)
-        return [softmax(logits, axis=1) for logits in tasks]
+        return [softmax(logits, axis=1) for logits in self._outputs(X)]
 
     def predict(self, X: Any) -> list[Array]:
         """Labels come back as text, as they do in pytorch-tabnet."""
@@ -35,28 +45,27 @@ class TabNetMultiTaskClassifier(Supervised):
             raise InputError(f"y must have a column for each task; got shape {y.shape}.")
         as_text = self.classes_[0].dtype.kind == "U"  # as they are after a load
         return np.column_stack(
-            list(map(class_numbers, self.classes_, y.T.astype(str) if as_text else y.T))
+            list(map(class_numbers, self.target_mapper, y.T.astype(str) if as_text else y.T))
         )
 
-    def compute_loss(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
-        tasks = y_pred.split(self.output_dim, dim=1)
+    def compute_loss(self, y_pred: list[Tensor] | Tensor, y_true: Tensor) -> Tensor:
+        tasks = y_pred.split(self.output_dim, dim=1) if isinstance(y_pred, Tensor) else y_pred
         losses = self.loss_fn if isinstance(self.loss_fn, list) else [self.loss_fn] * len(tasks)
         parts = zip(losses, tasks, y_true.long().T, strict=True)
         return torch.stack([loss(logits, truth) for loss, logits, truth in parts]).mean()
 
-    def _scores(self, X: Any) -> list[Floats]:
-        return self.predict_proba(X)
+    def stack_batches(self, list_y_true: Any, list_y_score: Any) -> tuple[Array, list[Floats]]:
+        by_task = zip(*list_y_score, strict=True)
+        return np.vstack(list_y_true), [softmax(np.vstack(each), axis=1) for each in by_task]
 
-    def _measure(self, metric: Metric, y: Array, scores: Any) -> float:
-        return float(np.mean(list(map(metric, y.T, scores))))
-
-    def _learn_targets(self, y: Array) -> None:
-        self.classes_ = [np.unique(column) for column in y.reshape(len(y), -1).T]
-        self.output_dim = [len(classes) for classes in self.classes_]
-        self.preds_mapper = [{str(i): str(c) for i, c in enumerate(each)} for each in self.classes_]
+    def update_fit_params(self, X_train: Any, y_train: Array, eval_set: Any, weights: Any) -> None:
+        filter_weights(weights)
+        self.updated_weights = weights
+        if not self._keeps_targets:
+            self.output_dim, self.classes_ = infer_multitask_output(y_train)
+            self.preds_mapper = [
+                {str(i): str(label) for i, label in enumerate(each)} for each in self.classes_
+            ]
 
     def _restore_classes(self) -> None:
         self.classes_ = [np.array(list(labels.values())) for labels in self.preds_mapper]
-
-    def _defaults(self) -> tuple[Any, str]:
-        return functional.cross_entropy, "logloss"

@@ -4,64 +4,63 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Array, Floats
+from tabgrove.compat.pytorch_tabnet._networks import Architecture, Autoencoder
 from tabgrove.compat.pytorch_tabnet._session import Session
-from tabgrove.compat.pytorch_tabnet.abstract_model import TabModel, eval_names
-from tabgrove.compat.pytorch_tabnet.metrics import UnsupervisedLoss
-from tabgrove.neural.batches import Batch
-from tabgrove.tabnet.design import Stack
-from tabgrove.tabnet.layers import Body, Decoder
+from tabgrove.compat.pytorch_tabnet.abstract_model import TabModel
+from tabgrove.compat.pytorch_tabnet.metrics import UnsupervisedLoss, UnsupervisedLossNumpy
+from tabgrove.compat.pytorch_tabnet.utils import eval_names, filter_weights, row_weights
+from tabgrove.settings import picked
+from tabgrove.tabnet.layers import Body
 
 __all__ = ["TabNetPretrainer"]
 
-
-class _Autoencoder(nn.Module):
-    """Gives the reconstruction, the embedded inputs, and which of them were hidden."""
-
-    def __init__(self, body: Body, decoder: Decoder, seed: int) -> None:
-        super().__init__()
-        self.body, self.decoder = body, decoder
-        self.pretraining_ratio, self.rng = 0.5, np.random.default_rng(seed)
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        embedded, encoder = self.body.embeddings(inputs).T, self.body.encoder
-        if not self.training:
-            return self.decoder(self.body(inputs)[0]), embedded, torch.ones_like(embedded)
-        chances = self.rng.random((encoder.design.n_groups, len(inputs)))
-        shown = inputs.new_tensor(chances >= self.pretraining_ratio)
-        return self.decoder(self.body(inputs, shown)[0]), embedded, 1 - shown[encoder.groups].T
+_Autoencoder = Autoencoder  # pickles of the first release have this name
 
 
 class TabNetPretrainer(TabModel):
-    def fit(
+    _task, _default_loss = "unsupervised", staticmethod(UnsupervisedLoss)
+    _cannot_override = (*TabModel._cannot_override, "stack_batches")
+
+    def fit(  # type: ignore[override]
         self, X_train: Any, eval_set: Any = None, eval_name: Any = None, loss_fn: Any = None,
         pretraining_ratio: float = 0.5, weights: Any = 0, max_epochs: int = 100,
         patience: int = 10, batch_size: int = 1024, virtual_batch_size: int = 128,
         num_workers: int = 0, drop_last: bool = True, callbacks: Any = None,
         pin_memory: bool = True, warm_start: bool = False,
     ) -> Self:  # fmt: skip
+        self.loss_fn = loss_fn or self._default_loss
+        self.update_fit_params(weights)
         X = self._begin_fit(
             X_train, warm_start, max_epochs=max_epochs, patience=patience, batch_size=batch_size,
             virtual_batch_size=virtual_batch_size, drop_last=drop_last,
         )  # fmt: skip
         self.network.pretraining_ratio = self.pretraining_ratio = pretraining_ratio
-        self.loss_fn, sets = loss_fn or UnsupervisedLoss, [self._matrix(x) for x in eval_set or []]
-        names = [f"{name}_unsup_loss_numpy" for name in eval_names(eval_name, len(sets))]
+        sets = [self._matrix(x) for x in eval_set or []]
+        names = [f"{name}_unsup_loss_numpy" for name in eval_names(eval_name, sets, X)]
+        self.early_stopping_metric = names[-1] if names else None
 
         def error_on(x: Floats) -> float:
-            found, embedded = map(torch.from_numpy, self.predict(x))
-            return float(UnsupervisedLoss(found, embedded, torch.ones_like(found)))
+            found, embedded = self.predict(x)
+            return UnsupervisedLossNumpy(found, embedded, np.ones_like(found))
 
-        x = torch.tensor(X, device=self.device)
         Session(
-            self, self.network, Batch((x,), x[:, :0], x.new_ones(len(x))),
-            self._chances(weights, len(X)), lambda outputs, _: self.loss_fn(*outputs),
-            lambda: dict(zip(names, map(error_on, sets), strict=True)),
-            False, callbacks or [], None,
+            self, [torch.tensor(X, device=self.device)], row_weights(self.updated_weights, X),
+            lambda: dict(zip(names, map(error_on, sets), strict=True)), False, callbacks or [],
         ).run()  # fmt: skip
         return self
+
+    def update_fit_params(self, weights: Any) -> None:  # type: ignore[override]
+        filter_weights(weights)
+        self.updated_weights = weights
+
+    def prepare_target(self, y: Array) -> Array:
+        return y
+
+    def compute_loss(self, output: Tensor, embedded_x: Tensor, obf_vars: Tensor) -> Tensor:  # type: ignore[override]
+        return self.loss_fn(output, embedded_x, obf_vars)
 
     def predict(self, X: Any) -> tuple[Floats, Floats]:
         """The reconstruction and the embedded inputs."""
@@ -74,8 +73,9 @@ class TabNetPretrainer(TabModel):
         found, embedded, _ = map(np.concatenate, zip(*self._in_chunks(of_chunk, X), strict=True))
         return found, embedded
 
+    def _train_batch(self, X: Tensor) -> dict[str, float]:  # type: ignore[override]
+        return self._step_on(self.compute_loss(*self.network(X)), len(X))
+
     def _around(self, body: Body, rng: np.random.Generator) -> Any:
-        stack = Stack(self.n_steps, self.n_d, self.n_d, self.n_shared_decoder, self.n_indep_decoder)
-        n_features = len(body.encoder.design.groups)
-        decoder = Decoder(stack, n_features, rng, self.virtual_batch_size, self.momentum)
-        return _Autoencoder(body, decoder, self.seed)
+        sizes = self.n_shared_decoder, self.n_indep_decoder
+        return Autoencoder(body, picked(Architecture, self).decoder(body, *sizes, rng), self.seed)
