@@ -36,12 +36,13 @@ class Options:
     def of(self, model: str) -> Options:
         return replace(self, model=model)
 
-    def estimator(self, task: str, **overrides: Any) -> Any:
+    def estimator(self, task: str, preset: str | None = None, **overrides: Any) -> Any:
         kind = estimator_for(
             self.model, "classification" if task in ("binary", "multiclass") else task
         )
         common = {"n_jobs": self.threads, "random_state": self.seed, "verbose": 0}
-        return kind(**common | self.settings | overrides)
+        settings = common | self.settings | overrides
+        return kind.from_preset(preset, **settings) if preset else kind(**settings)
 
     def warm_up(self) -> None:
         """Imports and compilation happen once per install, so they are not timed."""

@@ -40,7 +40,11 @@ def table_names(folder: Path) -> list[str]:
 
 
 def load_problem(folder: Path, name: str, *, dev: bool = False) -> Problem:
-    """Read a table. With `dev`, split its training rows again and leave the test rows unseen."""
+    """Read a table, which may be in a subfolder with its own manifest, as "papers/mnist" is.
+
+    With `dev`, split its training rows again and leave the test rows unseen.
+    """
+    folder, name = (folder / name).parent, Path(name).name
     entries = {entry["name"]: entry for entry in json.loads((folder / "manifest.json").read_text())}
     entry = entries[name]
     frame = pd.read_parquet(folder / entry["file"])

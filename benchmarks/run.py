@@ -15,6 +15,9 @@ import large_studies
 import member_records
 import member_weighing
 import node_studies
+import paper_forest
+import paper_tabnet
+import paper_tabpet
 import product_studies
 import suite
 import tabnet_studies
@@ -60,11 +63,18 @@ BENCHMARKS = {
     "forest-df21": forest_studies.against_df21,
     "forest-scanning": forest_studies.scanning,
     "forest-rows": forest_studies.level_scaling,
-    "forest-text": forest_studies.text,
+    "paper-forest": paper_forest.tables,
+    "paper-forest-mnist": paper_forest.mnist,
+    "paper-forest-mnist-preset": paper_forest.mnist_by_preset,
+    "paper-forest-imdb": paper_forest.imdb,
+    "paper-forest-imdb-text": paper_forest.imdb_as_text,
     "tabnet-speed": tabnet_studies.speed,
     "tabnet-peer": tabnet_studies.against_its_defaults,
-    "tabnet-syn": tabnet_studies.synthetic,
-    "tabnet-pretraining": tabnet_studies.pretraining,
+    "tabnet-syn": paper_tabnet.syn,
+    "paper-tabnet": paper_tabnet.tables,
+    "paper-tabnet-syn": paper_tabnet.syn_by_presets,
+    "paper-tabnet-pretraining": paper_tabnet.pretraining,
+    "paper-tabpet": paper_tabpet.gains,
     "tabpet-epoch": tabpet_studies.epoch,
     "tabpet-overheads": tabpet_studies.overheads,
     "tabpet-causal": tabpet_studies.causal,

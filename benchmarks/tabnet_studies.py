@@ -1,4 +1,4 @@
-"""TabNet's own benchmarks: beside pytorch-tabnet, its masks, and pretraining."""
+"""TabNet beside pytorch-tabnet."""
 
 import contextlib
 import sys
@@ -12,15 +12,12 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import Options, Row, median_seconds, seconds
-from protocol import PROBABILITY_FLOOR, SUITE, Problem, loss_of
-from sklearn.metrics import roc_auc_score
+from protocol import PROBABILITY_FLOOR, SUITE, Problem
 from sklearn.model_selection import train_test_split
 
-from tabgrove import TabNetPretrainer
 from tabgrove.arrays import Array
 from tabgrove.compat.pytorch_tabnet import tab_model
 from tabgrove.compat.pytorch_tabnet.callbacks import Callback
-from tabgrove.datasets import make_syn
 
 EXAMPLE = {
     "n_d": 16, "n_a": 16, "n_steps": 4, "gamma": 1.5, "lambda_sparse": 1e-6, "momentum": 0.95,
@@ -107,33 +104,3 @@ def against_its_defaults(options: Options) -> Iterator[Row]:
             errors = model.predict(X_test)[:, 0] * scale + centre - problem.y_test
             loss = np.sqrt(np.mean(errors**2))
         yield {"table": problem.name, "their loss": float(loss), "their fit s": took}
-
-
-def synthetic(options: Options) -> Iterator[Row]:
-    """Syn1 to Syn6: AUC, and the share of the mask on the columns that matter for the row."""
-    for number in range(1, 7):
-        train, test = (make_syn(number, random_state=2 * options.seed + i) for i in range(2))
-        model = options.estimator("binary").fit(train.X, train.y)
-        yield {
-            "task": f"Syn{number}",
-            "AUC": roc_auc_score(test.y, model.predict_proba(test.X)[:, 1]),
-            "best AUC": roc_auc_score(test.y, test.probability),
-            "mask share": float((model.masks(test.X).aggregate * test.relevant).sum(axis=1).mean()),
-        }
-
-
-def pretraining(options: Options) -> Iterator[Row]:
-    """1,000 labelled rows, without and with one pretraining on all training rows; 5 seeds."""
-    for problem in options.problems(["covertype"]):
-        pretrainer = TabNetPretrainer(n_jobs=options.threads, random_state=options.seed, verbose=0)
-        took = seconds(pretrainer.fit, problem.X_train)
-        for seed in range(options.seed, options.seed + 5):
-            X, _, y, _ = train_test_split(
-                problem.X_train, problem.y_train, train_size=1000, random_state=seed,
-                stratify=problem.y_train,
-            )  # fmt: skip
-            row: Row = {"seed": seed, "pretraining s": took}
-            for name, start in (("without", None), ("with", pretrainer)):
-                model = options.estimator(problem.task, random_state=seed, pretrained=start)
-                row[name] = loss_of(model.fit(X, y), problem.X_test, problem)
-            yield row
