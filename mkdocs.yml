@@ -28,6 +28,7 @@ nav:
   - choosing.md
   - Using it:
       - estimators.md
+      - training.md
       - tables.md
       - command-line.md
       - explaining.md
@@ -48,5 +49,6 @@ nav:
   - Look-up:
       - reference.md
       - benchmarks.md
+      - papers.md
       - model-file.md
       - architecture.md

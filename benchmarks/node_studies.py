@@ -1,4 +1,4 @@
-"""NODE's own benchmarks: the fused training step, and the paper's ablations."""
+"""NODE's own benchmarks: the fused training step, and what the boosted start gives."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,20 +17,10 @@ from tabgrove.node.layers import ObliviousTrees
 from tabgrove.runtime.threads import thread_budget
 
 TREES, DEPTH, BATCH, INPUTS = 2048, 6, 512, 54
-RANDOM = {"init": "random", "n_trees": 128}
-DEEP = {"n_layers": 4, "n_trees": 32}
 VARIANTS = {
     "boosted start alone": {"max_epochs": 0},
     "boosted, 1 layer": {},
     "boosted, 2 layers": {"n_layers": 2},
-    "random, 1 layer, entmax": RANDOM,
-    "random, 1 layer, sparsemax": RANDOM | {"choice": "sparsemax"},
-    "random, 1 layer, softmax": RANDOM | {"choice": "softmax"},
-    "random, 1 layer, gumbel": RANDOM | {"choice": "gumbel"},
-    "random, 4 layers, entmax": RANDOM | DEEP,
-    "random, 4 layers, sparsemax": RANDOM | DEEP | {"choice": "sparsemax"},
-    "random, 4 layers, softmax": RANDOM | DEEP | {"choice": "softmax"},
-    "random, 4 layers, gumbel": RANDOM | DEEP | {"choice": "gumbel"},
 }
 
 
@@ -111,7 +101,7 @@ def _make_step(form: str, n_trees: int) -> Callable[[], float]:
 
 
 def ablations(options: Options) -> Iterator[Row]:
-    """Loss ratios of one bag by start, number of layers and choice function."""
+    """Loss ratios of one bag before and after training, and with two layers."""
     options.warm_up()
     problems = list(options.problems(["steel-plates", "phoneme", "wine-quality", "churn", "higgs"]))
     peer_losses = []

@@ -16,6 +16,7 @@ import member_records
 import member_weighing
 import node_studies
 import paper_forest
+import paper_node
 import paper_tabnet
 import paper_tabpet
 import product_studies
@@ -59,6 +60,9 @@ BENCHMARKS = {
     "node-step": node_studies.training_step,
     "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,
+    "paper-node": paper_node.one_layer,
+    "paper-node-deep": paper_node.eight_layers,
+    "paper-node-ablations": paper_node.ablations,
     "forest-one": forest_studies.one_forest,
     "forest-df21": forest_studies.against_df21,
     "forest-scanning": forest_studies.scanning,

@@ -18,6 +18,8 @@ from tabgrove import (
 )
 from tabgrove.deepforest.cascade import grain_of
 from tabgrove.deepforest.geometry import Grain
+from tabgrove.deepforest.scanning import ScanPlan
+from tabgrove.deepforest.settings import ScanSettings
 from tabgrove.runtime import memory
 
 QUICK = {"scan_trees": 12, "random_state": 0}
@@ -125,6 +127,31 @@ def test_a_warm_start_keeps_the_scan():
     model = DeepForestClassifier(**CASCADE, input_shape=(48,), max_levels=1, warm_start=True)
     before = model.fit(x, y).oof_predictions_
     assert_array_equal(model.fit(x, y).oof_predictions_, before)
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_rows", "windows", "leaf"),
+    [
+        ({}, 300, 50_000, 1),
+        ({}, 60_000, 1_920_000, 16),
+        ({"scan_trees": 500, "n_folds": 3}, 60_000, 66_666, 1),
+        ({"max_windows": None}, 1000, None, 4),  # each image has 484 windows of 7 by 7
+    ],
+)
+def test_more_rows_give_a_tree_more_windows_in_larger_leaves(settings, n_rows, windows, leaf):
+    forest = ScanPlan.of(ScanSettings(input_shape=(28, 28), **settings), n_rows).forest
+    assert (forest.most_instances, forest.min_samples_leaf) == (windows, leaf)
+
+
+def test_scanning_trees_keep_to_their_leaves_and_depth():
+    def splits_per_tree(**settings):
+        scanner = MultiGrainedScanner(**QUICK, windows=[4], stride=1, **settings)
+        forests = scanner.fit(np.random.default_rng(0).random((50, 23)), np.arange(50) % 2)
+        return max(len(each.splits) / len(each.roots) for each in forests._learned.scan.forests[0])
+
+    assert splits_per_tree() > 100  # of 1,000 windows
+    assert 0 < splits_per_tree(scan_min_samples_leaf=100) < 10
+    assert 0 < splits_per_tree(scan_max_depth=2) <= 3
 
 
 def test_a_job_too_large_for_memory_is_refused_at_the_start(monkeypatch):

@@ -42,7 +42,9 @@ def fit(
     unlabelled: Annotated[
         Path | None, Option(metavar="FILE", help="Pretrain TabNet on this file's rows first.")
     ] = None,
-    preset: Annotated[str | None, Option(metavar="NAME", help="Named settings: paper.")] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="Named settings, such as paper.")
+    ] = None,
     checkpoint: Annotated[
         Path | None,
         Option(metavar="FOLDER", help="Keep the work in progress, to go on after a kill."),

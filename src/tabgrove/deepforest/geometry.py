@@ -16,7 +16,7 @@ from tabgrove.storage.state import State, require
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4)  # of a row's cells in a window, as in the paper
 _WINDOWS_IN_ALL = 500_000  # few rows can afford many windows each, and need their votes
-_WINDOWS_PER_ROW = (144, 1024)
+_WINDOWS_PER_ROW = (512, 1024)
 _MOST_POOLS = 49
 
 

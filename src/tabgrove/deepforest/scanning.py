@@ -23,6 +23,10 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
 SCAN_KINDS: tuple[Kind, ...] = ("random", "completely-random")
+# More windows make a better tree, and larger leaves keep it as small as one from fewer.
+_WINDOWS_PER_ROW, _FEWEST_WINDOWS, _MOST_WINDOWS = 32, 50_000, 2_000_000
+_WINDOWS_PER_FOREST = 100_000_000
+_MOST_LEAVES = 120_000
 _BINNED_CELLS = 1_000_000
 
 
@@ -37,15 +41,21 @@ class ScanPlan:
     def of(cls, settings: ScanSettings, n_rows: int) -> Self:
         n_trees = 100 if n_rows < 2000 else 50
         n_trees = n_trees if settings.scan_trees == "auto" else settings.scan_trees
+        n_folds = None if settings.n_folds == "auto" else settings.n_folds
+        grains, n_windows = plan_grains(settings, n_rows), settings.max_windows
+        if n_windows == "auto":
+            affordable = min(_WINDOWS_PER_FOREST // (n_trees * (n_folds or 1)), _MOST_WINDOWS)
+            n_windows = max(min(_WINDOWS_PER_ROW * n_rows, affordable), _FEWEST_WINDOWS)
+        if (leaf := settings.scan_min_samples_leaf) == "auto":
+            in_all = n_rows * max(len(grain.positions) for grain in grains)
+            leaf = max(1, min(n_windows or in_all, in_all) // _MOST_LEAVES)
         forest = ForestPlan(
             n_trees=n_trees,
             max_depth=settings.scan_max_depth,
-            min_samples_leaf=settings.scan_min_samples_leaf,
-            most_instances=settings.max_windows,
+            min_samples_leaf=leaf,
+            most_instances=n_windows,
         )
-        n_folds = None if settings.n_folds == "auto" else settings.n_folds
-        binning = Binning(settings.n_bins, settings.binning)
-        return cls(plan_grains(settings, n_rows), forest, n_folds, binning)
+        return cls(grains, forest, n_folds, Binning(settings.n_bins, settings.binning))
 
     def n_features(self, n_outputs: int) -> list[int]:
         return [len(SCAN_KINDS) * grain.n_pools * n_outputs for grain in self.grains]

@@ -29,16 +29,16 @@ class ScanSettings:
         One size, or (height, width), per grain. "auto" is the paper's: a sixteenth, an eighth and
         a quarter of the row.
     stride : int or "auto", default="auto"
-        The step between windows. "auto" leaves a row at most 144 windows, or on few rows more.
+        The step between windows. "auto" leaves a row at most 512 windows, or on few rows more.
     pool : int or "auto", default="auto"
         Average this many neighbouring windows along each axis. "auto" leaves 49 means or fewer.
     scan_trees : int or "auto", default="auto"
         Trees in each of a grain's two forests. "auto" is 100 under 2,000 rows, else 50.
-    max_windows : int or None, default=50000
+    max_windows : int, "auto" or None, default="auto"
         Each scanning tree learns from a random sample of about this many windows, at least one per
-        row. Its time and size follow. None is all.
-    scan_min_samples_leaf : int, default=1
-        The fewest windows in a scanning tree's leaf.
+        row. Its time and size follow. None is all. "auto" is 32 a row, from 50,000 to 2 million.
+    scan_min_samples_leaf : int or "auto", default="auto"
+        The fewest windows in a scanning tree's leaf. "auto" is 1 for every 120,000 in the tree.
     scan_max_depth : int or None, default=None
     n_folds : int, "auto" or None, default="auto"
         Class vectors of training rows come from this many folds, each with its own trees. None
@@ -57,8 +57,8 @@ class ScanSettings:
     stride: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
     pool: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
     scan_trees: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
-    max_windows: int | None = setting(50_000, _SIZE | NONE)
-    scan_min_samples_leaf: int = setting(1, _SIZE)
+    max_windows: int | Literal["auto"] | None = setting("auto", _SIZE | AUTO | NONE)
+    scan_min_samples_leaf: int | Literal["auto"] = setting("auto", _SIZE | AUTO)
     scan_max_depth: int | None = setting(None, _SIZE | NONE)
     n_folds: int | Literal["auto"] | None = setting("auto", whole(2) | AUTO | NONE)
     n_bins: int = setting(255, whole(2, 255))

@@ -17,12 +17,8 @@ from torch import Tensor
 from tabgrove import settings
 from tabgrove.arrays import Floats
 from tabgrove.compat.pytorch_tabnet import _files
-from tabgrove.compat.pytorch_tabnet._networks import Architecture
-from tabgrove.compat.pytorch_tabnet.utils import (
-    create_explain_matrix,
-    create_group_matrix,
-    define_device,
-)
+from tabgrove.compat.pytorch_tabnet._networks import Architecture, Groups
+from tabgrove.compat.pytorch_tabnet.utils import create_explain_matrix, define_device
 from tabgrove.errors import InputError, ModelFileError
 from tabgrove.neural.devices import resolve_device
 from tabgrove.neural.optimizers import QHAdam
@@ -195,8 +191,8 @@ class BaseModel(BaseEstimator, ABC):
         self._refuse_ignored_overrides()
         self.__dict__.pop("device", None)  # device_name may have changed
         rng, shape = np.random.default_rng(self.seed), picked(Architecture, self)
-        self.group_matrix = create_group_matrix(self.grouped_features, shape.input_dim)
-        return self._around(shape.body(self.group_matrix, rng), rng).to(self.device)
+        groups = Groups.of_lists(self.grouped_features, shape.input_dim)
+        return self._around(shape.body(groups, rng), rng).to(self.device)
 
     def _matrix(self, X: Any) -> Floats:
         try:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.compat.pytorch_tabnet.utils import check_embedding_parameters
+from tabgrove.compat.pytorch_tabnet.utils import check_embedding_parameters, group_entries
 from tabgrove.errors import InputError
 from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.lookup import Lookups
@@ -16,6 +17,30 @@ from tabgrove.tabnet.design import Design, Stack
 from tabgrove.tabnet.layers import Body, Decoder, Encoder, TabNet, mask_entropy
 
 _INPUT_MOMENTUM = 0.01  # pytorch-tabnet has no setting for it
+
+
+class Groups(NamedTuple):
+    """Each column's mask entry, and its share of that."""
+
+    entries: Ints
+    shares: Floats
+
+    @classmethod
+    def of_lists(cls, lists: Sequence[Sequence[int]], n_columns: int) -> "Groups":
+        entries = group_entries(lists, n_columns)
+        return cls(entries, 1 / np.bincount(entries)[entries])
+
+    @classmethod
+    def of_matrix(cls, given: Tensor | None, n_columns: int) -> "Groups":
+        if given is None or len(given) == 0:
+            return cls.of_lists([], n_columns)
+        matrix = torch.as_tensor(given).numpy(force=True)
+        if matrix.shape[1:] != (n_columns,) or (np.count_nonzero(matrix, axis=0) != 1).any():
+            raise InputError(
+                f"group_attention_matrix must put each of {n_columns} columns in one group. "
+                "Make it with utils.create_group_matrix, or leave it out."
+            )
+        return cls((matrix != 0).argmax(axis=0).astype(np.int64), matrix.sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -36,13 +61,13 @@ class Architecture:
     momentum: float
     mask_type: str
 
-    def body(self, group_matrix: Tensor, rng: np.random.Generator) -> Body:
+    def body(self, groups: Groups, rng: np.random.Generator) -> Body:
         if self.n_shared + self.n_independent == 0:
             raise InputError("n_shared and n_independent are both 0. Raise one of them.")
         if self.mask_type not in ("sparsemax", "entmax"):
             raise InputError(f"mask_type must be 'sparsemax' or 'entmax'; got {self.mask_type!r}.")
         lookups = lookups_of(self.input_dim, self.cat_dims, self.cat_idxs, self.cat_emb_dim)
-        sources, (entries, shares) = lookups.sources, self._entries(group_matrix)
+        sources, (entries, shares) = lookups.sources, groups
         # pytorch-tabnet divides a mask entry among its columns, and again among their features.
         shares = (shares / np.bincount(sources))[sources].astype(np.float32)
         design = Design(
@@ -58,16 +83,6 @@ class Architecture:
         stack = Stack(self.n_steps, self.n_d, self.n_d, n_shared, n_independent)
         n_features = len(body.encoder.design.groups)
         return Decoder(stack, n_features, rng, self.virtual_batch_size, self.momentum)
-
-    def _entries(self, group_matrix: Tensor) -> tuple[Ints, Floats]:
-        """Return each column's mask entry, and its share of that."""
-        matrix = group_matrix.numpy(force=True)
-        if matrix.shape[1:] != (self.input_dim,) or (np.count_nonzero(matrix, axis=0) != 1).any():
-            raise InputError(
-                f"group_attention_matrix must put each of {self.input_dim} columns in one group. "
-                "Make it with utils.create_group_matrix, or leave it out."
-            )
-        return (matrix != 0).argmax(axis=0).astype(np.int64), matrix.sum(axis=0)
 
 
 def lookups_of(

@@ -34,6 +34,7 @@ class TabModel(BaseModel):
     predict_func: Callable[..., Any]
     updated_weights: Weights
     augmentations: Any = None
+    _keeps_targets = False  # in a warm start
 
     @abstractmethod
     def update_fit_params(self, X_train: Any, y_train: Array, eval_set: Any, weights: Any) -> None:

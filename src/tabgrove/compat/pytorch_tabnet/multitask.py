@@ -1,5 +1,6 @@
 """Several classifications of each row, by one network."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class TabNetMultiTaskClassifier(TabModel):
     _task, _default_metric = "classification", "logloss"
     _default_loss = staticmethod(functional.cross_entropy)
 
-    @property
+    @cached_property
     def target_mapper(self) -> list[dict[Any, int]]:
         return [numbers_of(labels) for labels in self.classes_]
 
@@ -63,6 +64,7 @@ class TabNetMultiTaskClassifier(TabModel):
         self.updated_weights = weights
         if not self._keeps_targets:
             self.output_dim, self.classes_ = infer_multitask_output(y_train)
+            self.target_mapper = [numbers_of(labels) for labels in self.classes_]
             self.preds_mapper = [
                 {str(i): str(label) for i, label in enumerate(each)} for each in self.classes_
             ]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tabgrove.compat.pytorch_tabnet._networks import (
     Architecture,
     Autoencoder,
+    Groups,
     Predictor,
     WithMasks,
     lookups_of,
@@ -101,7 +102,8 @@ class EmbeddingGenerator(nn.Module):
         super().__init__()
         lookups = lookups_of(input_dim, cat_dims, cat_idxs, cat_emb_dims)
         self.embeddings = Embeddings(lookups, seeded_by_torch())
-        sources, groups = torch.tensor(lookups.sources), _or_ungrouped(group_matrix, input_dim)
+        sources = torch.tensor(lookups.sources)
+        groups = torch.eye(input_dim) if group_matrix is None else group_matrix
         self.post_embed_dim = len(sources)
         self.embedding_group_matrix = (groups / sources.bincount().to(groups))[:, sources]
 
@@ -111,10 +113,4 @@ class EmbeddingGenerator(nn.Module):
 
 
 def _body(shape: Architecture, group_matrix: Tensor | None) -> Body:
-    groups = _or_ungrouped(group_matrix, shape.input_dim)
-    return shape.body(groups, seeded_by_torch())
-
-
-def _or_ungrouped(group_matrix: Tensor | None, n_columns: int) -> Tensor:
-    is_given = group_matrix is not None and len(group_matrix) > 0
-    return torch.as_tensor(group_matrix) if is_given else torch.eye(n_columns)
+    return shape.body(Groups.of_matrix(group_matrix, shape.input_dim), seeded_by_torch())

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
 
-from tabgrove.arrays import Array
+from tabgrove.arrays import Array, Ints
 from tabgrove.errors import InputError
 from tabgrove.tabnet.settings import mask_entries
 
@@ -66,9 +66,14 @@ def define_device(device_name: str) -> str:
 
 def create_group_matrix(list_groups: Sequence[Sequence[int]], input_dim: int) -> Tensor:
     """Return [groups, columns]: each column's share of its mask entry. The given come first."""
-    entries = mask_entries(list_groups, [f"x{i}" for i in range(input_dim)], "grouped_features")
+    entries = group_entries(list_groups, input_dim)
     members = torch.from_numpy(np.unique(entries)[:, None] == entries)
     return members / members.sum(1, keepdim=True)
+
+
+def group_entries(list_groups: Sequence[Sequence[int]], n_columns: int) -> Ints:
+    entries = mask_entries(list_groups, [f"x{i}" for i in range(n_columns)], "grouped_features")
+    return np.unique(entries, return_inverse=True)[1].astype(np.int64)
 
 
 def create_explain_matrix(
