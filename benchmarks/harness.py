@@ -47,7 +47,7 @@ class Options:
     def warm_up(self) -> None:
         """Imports and compilation happen once per install, so they are not timed."""
         x = np.random.default_rng(0).normal(size=(60, 3))
-        self.estimator("regression").fit(x, x[:, 0]).predict(x[:1])
+        self.estimator("regression").fit(x, x.sum(axis=1)).predict(x[:1])
 
 
 def seconds(action: Callable[..., Any], *arguments: Any, **keywords: Any) -> float:

@@ -16,7 +16,15 @@ from tabgrove.datasets import make_syn
 
 PUBLISHED = {"papers/poker": 99.2, "adult": 85.7}
 SYN_AUCS = {1: 0.682, 2: 0.892, 3: 0.897, 4: 0.776, 5: 0.789, 6: 0.878}
-SYN_PRESETS = {1: "paper-syn1", 2: "paper-syn2", 3: "paper-syn2"}
+SYN_PRESETS = dict.fromkeys(SYN_AUCS, "paper-syn") | {
+    1: "paper-syn1",
+    2: "paper-syn2",
+    3: "paper-syn2",
+}
+QUICK_POKER = {
+    "column_kinds": dict.fromkeys(range(10), "category"), "category_width": 16,
+    "lambda_sparse": 0.0, "n_bags": 1,
+}  # fmt: skip
 LABELS, PRETRAINING_RUNS = 1000, 10
 
 
@@ -24,33 +32,46 @@ def tables(options: Options) -> Iterator[Row]:
     """Poker hands and adult, each with its own preset."""
     options.of("tabnet").warm_up()
     for problem, name in zip(options.problems(PUBLISHED), options.tables or PUBLISHED, strict=True):
-        found = over_seeds(partial(_fit_table, problem), options.of("tabnet"))
+        run = partial(_fit_table, problem, f"paper-{problem.name}")
+        found = over_seeds(run, options.of("tabnet"))
         yield {"table": problem.name, "published %": PUBLISHED[name]} | found
 
 
-def _fit_table(problem: Problem, options: Options) -> Row:
-    model = options.estimator(problem.task, f"paper-{problem.name}")
+def poker(options: Options) -> Iterator[Row]:
+    """Poker hands with our own recipe, which is quicker than the preset."""
+    options = replace(options.of("tabnet"), settings=QUICK_POKER | options.settings)
+    for problem in options.problems(["papers/poker"]):
+        yield over_seeds(partial(_fit_table, problem, None), options)
+
+
+def _fit_table(problem: Problem, preset: str | None, options: Options) -> Row:
+    model = options.estimator(problem.task, preset)
     return {
         "fit s": seconds(model.fit, problem.X_train, problem.y_train),
         "accuracy %": 100 * model.score(problem.X_test, problem.y_test),
+        "epochs": int(model.history_["step"].max()),
     }
 
 
 def syn_by_presets(options: Options) -> Iterator[Row]:
     """Syn1 to Syn6 with the presets: AUC, and the mask's share on the columns that matter."""
-    return _syn_tasks(options, by_preset=True)
+    return _syn_tasks(options, SYN_PRESETS)
+
+
+def syn_sharp(options: Options) -> Iterator[Row]:
+    """The same with the preset "sharp-masks"."""
+    return _syn_tasks(options, dict.fromkeys(SYN_AUCS, "sharp-masks"))
 
 
 def syn(options: Options) -> Iterator[Row]:
-    """The same at the defaults, or with --set."""
-    return _syn_tasks(options, by_preset=False)
+    """The same at the defaults."""
+    return _syn_tasks(options, {})
 
 
-def _syn_tasks(options: Options, *, by_preset: bool) -> Iterator[Row]:
+def _syn_tasks(options: Options, presets: dict[int, str]) -> Iterator[Row]:
     options.of("tabnet").warm_up()
     for number in map(int, options.tables or SYN_AUCS):
-        preset = SYN_PRESETS.get(number, "paper-syn") if by_preset else None
-        found = over_seeds(partial(_fit_syn, number, preset), options.of("tabnet"))
+        found = over_seeds(partial(_fit_syn, number, presets.get(number)), options.of("tabnet"))
         yield {"task": f"Syn{number}", "published": SYN_AUCS[number]} | found
 
 

@@ -53,6 +53,13 @@ def test_masks_follow_the_columns_that_matter_for_each_row():
     assert_allclose(masks.aggregate, by_the_paper / by_the_paper.sum(1, keepdims=True), atol=1e-5)
 
 
+def test_sharp_masks_leave_little_on_columns_that_do_not_matter():
+    train, test = make_syn(6, random_state=10), make_syn(6, 2000, random_state=11)
+    model = TabNetClassifier.from_preset("sharp-masks", n_bags=1, random_state=0, verbose=0)
+    masks = model.fit(train.X, train.y).masks(test.X)
+    assert (masks.aggregate * test.relevant).sum(axis=1).mean() > 0.92  # the defaults have 0.87
+
+
 def test_masks_have_one_entry_per_column_and_groups_share_theirs():
     model = TabNetRegressor(**TABNET, column_groups=[["size", 4]]).fit(X.assign(flat=1), SIGNAL)
     for bag in (None, 1):
@@ -96,7 +103,8 @@ def test_awkward_batches_still_learn(batch_size):
 def test_the_presets_take_the_papers_steps_and_rates(name, steps, last_rate):
     model = TabNetClassifier.from_preset(name)
     recipe = Recipe.of(model, 1000, 10, validated=True)
-    assert (recipe.max_epochs * recipe.steps_per_epoch, recipe.patience) == (steps, None)
+    assert recipe.max_epochs * recipe.steps_per_epoch == steps
+    assert (recipe.patience is None) == (name != "paper-poker")
     assert recipe.learning_rate * recipe.rate_curve(100)(steps) == pytest.approx(last_rate)
 
 

@@ -1,4 +1,4 @@
-"""The settings that Arik and Pfister (2021) give for their tables, in their appendix."""
+"""The settings in the appendix of Arik and Pfister (2021), and ours for sharp masks."""
 
 from tabgrove.storage.state import State
 
@@ -48,7 +48,22 @@ _COVERTYPE = _training(
 _POKER = _training(steps=50_000, batch=4096, ghost=1024, m_b=0.95, rate=0.01, decay=0.95, every=500)
 _ADULT = _training(steps=7700, batch=4096, ghost=128, m_b=0.98, rate=0.02, decay=0.4, every=2500)
 _SYN = _training(steps=4000, batch=3000, ghost=100, m_b=0.7, rate=0.02, decay=0.7, every=200)
-_CARDS = {"column_kinds": dict.fromkeys(range(10), "category"), "validation": None}
+# With the paper's one feature a category and no decay, the network memorises the hands.
+_CARDS: State = {
+    "column_kinds": dict.fromkeys(range(10), "category"),
+    "category_width": 16,
+    "weight_decay": 0.3,
+    "patience": 15,
+}
+# Few steps leave none idle to look at noise, and strong decay drops what the output does not need.
+_SHARP: State = {
+    "n_d": 32,
+    "n_steps": 2,
+    "gamma": 2.0,
+    "lambda_sparse": 0.01,
+    "weight_decay": 1.0,
+    "patience": 30,
+}
 
 PRESETS: dict[str, State] = {
     "paper": _COVERTYPE | {"n_d": 64, "n_a": 64, "n_steps": 5, "lambda_sparse": 1e-4},
@@ -57,4 +72,5 @@ PRESETS: dict[str, State] = {
     "paper-syn": _SYN | {"n_steps": 5, "lambda_sparse": 0.005},  # Syn4 to Syn6
     "paper-syn1": _SYN | {"n_steps": 4, "gamma": 2.0, "lambda_sparse": 0.02},
     "paper-syn2": _SYN | {"n_steps": 4, "gamma": 2.0, "lambda_sparse": 0.01},  # and Syn3
+    "sharp-masks": _SHARP,
 }
