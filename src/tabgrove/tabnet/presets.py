@@ -48,7 +48,7 @@ _COVERTYPE = _training(
 _POKER = _training(steps=50_000, batch=4096, ghost=1024, m_b=0.95, rate=0.01, decay=0.95, every=500)
 _ADULT = _training(steps=7700, batch=4096, ghost=128, m_b=0.98, rate=0.02, decay=0.4, every=2500)
 _SYN = _training(steps=4000, batch=3000, ghost=100, m_b=0.7, rate=0.02, decay=0.7, every=200)
-# With the paper's one feature a category and no decay, the network memorises the hands.
+# With the paper's one feature a category and no decay, the network does not find the rules.
 _CARDS: State = {
     "column_kinds": dict.fromkeys(range(10), "category"),
     "category_width": 16,
