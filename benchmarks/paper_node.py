@@ -13,8 +13,8 @@ from peers import catboost_frame, default_catboost
 from protocol import Problem, loss_of
 
 TABLES = ["california", "wide/protein", "wide/give-me-some-credit", "covertype"]
-# A sixteenth of the trees at ten times the rate, so that each variant can train to its end.
-SMALL = {"n_trees": 128, "learning_rate": 0.01, "patience": 10, "max_epochs": 100}
+# A sixteenth of the trees at ten times the rate, and at most 2,000 steps for every variant.
+SMALL = {"n_trees": 128, "learning_rate": 0.01, "patience": 5, "max_epochs": 20}
 VARIANTS: dict[str, dict[str, Any]] = {
     "four layers": {"n_layers": 4, "n_trees": 32, "extra_outputs": 2},
     "gumbel": {"choice": "hard-gumbel"},

@@ -25,7 +25,7 @@ TABLES = [
     "wide/medical-expenditure", "wine-quality",
 ]  # fmt: skip
 PUBLISHED = {"classes": 1.72, "regression": 4.34}
-SEEDS = 5
+SEEDS = 3
 RANKED_ALPHAS = (0.0, 1.0, 10.0)
 # The paper's recipe at the default size and pace. --set takes any of these back.
 SMALLER = {
