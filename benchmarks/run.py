@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import approval
 import auto_studies
 import core_studies
 import deployment
@@ -47,6 +48,9 @@ BENCHMARKS = {
     "shapes": wide_suite.against_simple_models,
     "deployment": deployment.against_catboost,
     "first-runs": deployment.first_runs,
+    "monotone": approval.monotone,
+    "additive": approval.additive,
+    "tweedie": approval.tweedie,
     "members-record": member_records.record,
     "members-weigh": member_weighing.weigh,
     "reading": product_studies.reading,

@@ -18,6 +18,7 @@ from .mlp.estimators import MLPClassifier as MLPClassifier
 from .mlp.estimators import MLPRegressor as MLPRegressor
 from .model.explanation import Explanation as Explanation
 from .neural.watching import EpochReport as EpochReport
+from .node.effects import Effects as Effects
 from .node.estimators import NODEClassifier as NODEClassifier
 from .node.estimators import NODERanker as NODERanker
 from .node.estimators import NODERegressor as NODERegressor
@@ -28,5 +29,7 @@ from .tabnet.estimators import TabNetRegressor as TabNetRegressor
 from .tabnet.pretraining import TabNetPretrainer as TabNetPretrainer
 from .tabpet.estimators import TabPETClassifier as TabPETClassifier
 from .tabpet.estimators import TabPETRegressor as TabPETRegressor
+from .tune.backtesting import Backtest as Backtest
+from .tune.backtesting import backtest as backtest
 from .tune.search import OptunaSearch as OptunaSearch
 from .version import __version__ as __version__

@@ -30,7 +30,7 @@ class LeakWarning(InputWarning):
 
 
 class NoSkillWarning(InputWarning):
-    """On held-out rows, the model is no better than a constant."""
+    """On held-out rows, the model is no better than a constant or a naive forecast."""
 
 
 class CompactWarning(InputWarning):

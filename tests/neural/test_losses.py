@@ -27,6 +27,10 @@ CASES = {
     "squared": (losses.SquaredError(), VALUES, 1),
     "pinball": (losses.Pinball(0.8), VALUES, 1),
     "poisson": (losses.Poisson(), VALUES, 1),
+    "quantiles": (losses.Pinball([0.1, 0.8]), VALUES.repeat(2, 1), 2),
+    "tweedie": (losses.Tweedie(1.3), VALUES, 1),
+    "gamma": (losses.Tweedie(2), VALUES + 0.5, 1),
+    "huber": (losses.Huber([0.8, 2]), VALUES.repeat(2, 1), 2),
     "listwise": (losses.Listwise(), VALUES, 1),
 }
 
@@ -87,14 +91,19 @@ KINDS = {
     "pinball": objective.PINBALL,
     "soft": objective.SOFT_CLASSES,
     "poisson": objective.POISSON,
+    "quantiles": objective.PINBALL,
+    "tweedie": objective.TWEEDIE,
+    "gamma": objective.TWEEDIE,
+    "huber": objective.HUBER,
     "listwise": objective.LISTWISE,
 }
+PARAMETERS = {"quantiles": [0.1, 0.8], "tweedie": 1.3, "gamma": 2.0, "huber": [0.8, 2]}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_kernels_loss_and_slopes_are_autograds(name):
     loss, raw, batch = case(name, np.random.default_rng(2).random(30))
-    kind = Objective(KINDS[name], raw.shape[1], 0.8)
+    kind = Objective(KINDS[name], raw.shape[1], np.full(raw.shape[1], PARAMETERS.get(name, 0.8)))
     targets, weight = batch.y.reshape(30, -1).float().numpy(), batch.weight.float().numpy()
     outputs = Outputs.room(kind, 30)
     outputs.raw[:, :30] = raw.detach().T
@@ -107,3 +116,20 @@ def test_the_kernels_loss_and_slopes_are_autograds(name):
     assert_close(torch.tensor(outputs.slopes[:, :30]), slopes)
     assert not outputs.slopes[:, 30:].any()
     assert (outputs.curvatures[:, :30] > 0).all()
+
+
+@pytest.mark.parametrize(("name", "power"), [("tweedie", 1.3), ("gamma", 2)])
+def test_tweedie_loss_moves_as_half_the_deviance(name, power):
+    loss, raw, batch = case(name)
+    before, after = (
+        metrics.mean_tweedie_deviance(batch.y, each.detach().exp(), power=power)
+        for each in (raw, raw / 2)
+    )
+    change = loss(raw, batch) - loss(raw / 2, batch)
+    assert change.item() == pytest.approx((before - after) / 2, rel=1e-5)
+
+
+def test_huber_loss_is_torchs():
+    _, raw, batch = case("squared")
+    expected = torch.nn.functional.huber_loss(raw, batch.y.to(raw.dtype), delta=0.8)
+    assert losses.Huber([0.8])(raw, batch).item() == pytest.approx(expected.item(), rel=1e-5)

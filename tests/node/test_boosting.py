@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.optimize import nnls
 from scipy.special import softmax
 
 from tabgrove.neural.objective import SOFTMAX, SQUARED_ERROR, Objective, Rows
 from tabgrove.node.boosting import Bins, Boosting, boost
+from tabgrove.node.boosting_kernels import _make_monotone
 from tabgrove.runtime.clock import Deadline
 
 RNG = np.random.default_rng(0)
@@ -13,16 +17,16 @@ SIGNAL = X[:, 0] * X[:, 1] - 3 * X[:, 2] + RNG.normal(size=301)
 WEIGHT = RNG.uniform(0.5, 1.5, 301).astype(np.float32)
 
 
-def boosted(kind, y, n_outputs, n_trees, *, score=None):
+def boosted(kind, y, n_outputs, n_trees, *, score=None, **limits):
     plan = Boosting(
         most_trees=n_trees, fewest_trees=1, depth=3, rate=0.5, penalty=2.0, n_bins=16,
-        row_share=1.0, most_rows=1000, column_share=1.0, jitter=0.0, patience=20,
+        row_share=1.0, most_rows=1000, column_share=1.0, jitter=0.0, patience=20, **limits,
     )  # fmt: skip
     rows = Rows(X, y.reshape(len(X), -1).astype(np.float32), WEIGHT, np.zeros(0, np.int64))
     return boost(
         rows,
         np.zeros(n_outputs, np.float32),
-        Objective(kind, n_outputs),
+        Objective(kind, n_outputs, np.zeros(n_outputs)),
         plan,
         x_valid=X if score else None,
         score=score,
@@ -83,3 +87,38 @@ def test_bins_agree_with_their_cuts_and_respect_the_limit():
     assert 24 < len(bins.cuts[0]) < 32
     for column, cuts, binned in zip(x.T, bins.cuts, bins.transform(x), strict=True):
         assert ((column[:, None] > cuts).sum(axis=1) == binned).all()
+
+
+def test_limits_that_do_not_bind_change_no_tree():
+    y = X[:, 0] - X[:, 2]
+    free = boosted(SQUARED_ERROR, y, 1, 1)
+    held = boosted(SQUARED_ERROR, y, 1, 1, directions=np.array([0, 1, 0, -1]))
+    assert_allclose(held.leaves, free.leaves)
+    assert (held.columns == free.columns).all()
+
+
+@given(st.lists(st.floats(-9, 9, width=32), min_size=8, max_size=8), st.integers(0, 999))
+def test_leaves_are_put_in_order_near_their_isotonic_regression(values, seed):
+    rng = np.random.default_rng(seed)
+    directions, weights = rng.integers(-1, 2, 3), rng.uniform(1, 20, 8)
+    rises = [
+        direction * (np.eye(8)[leaf | 1 << level] - np.eye(8)[leaf & ~(1 << level)])
+        for level, direction in enumerate(directions)
+        for leaf in range(8)
+    ]
+    leaves = np.array(values, np.float32)
+    _make_monotone(leaves, weights, np.arange(3), directions)
+    assert (np.array(rises) @ leaves.astype(float) >= 0).all()
+    roots = np.sqrt(weights)  # the distance to a cone is the length of the projection on its dual
+    pulls, _ = nnls((np.array(rises) / roots).T, -roots * values, maxiter=999)
+    least = np.square((np.array(rises) / roots).T @ pulls).sum()
+    assert weights @ np.square(leaves - np.array(values)) <= 1.6 * least + 1e-6
+    assert weights @ leaves == pytest.approx(weights @ values, abs=0.05)
+
+
+def test_a_tree_keeps_to_the_groups_that_may_share_it():
+    groups, partners = np.array([0, 1, 2, 2]), np.eye(3, dtype=bool)
+    partners[0, 1] = partners[1, 0] = partners[0, 2] = partners[2, 0] = True
+    trees = boosted(SQUARED_ERROR, SIGNAL, 1, 40, groups=groups, partners=partners)
+    shared = {tuple(np.unique(groups[columns]).tolist()) for columns in trees.columns}
+    assert {(0, 1), (0, 2)} <= shared <= {(0,), (1,), (2,), (0, 1), (0, 2)}

@@ -112,6 +112,7 @@ class Distiller:
         monitor = resources.monitor.of_member(COMPACT)
         own = replace(resources, deadline=resources.deadline.apart(), monitor=monitor)
         plan = FitPlan(self.plan.schema, jobs[0].train, jobs, jobs[0], own)
+        plan = replace(plan, directions=self.plan.directions)
         fitter, bags = bagging.fit_family(self.family_for(candidate), plan)
         resources.monitor.finish_job(COMPACT)
         by_number = {bag.job.fold: bag for bag in bags}
@@ -136,7 +137,7 @@ class Distiller:
         rows = Sample(table, np.arange(len(table)), _soft_targets(task, raw), weight)
         checked = rows.rows < _CHECKED_SHARE * count
         likeness = Likeness(task, raw[checked])
-        if isinstance(task, Regression) and task.loss != "poisson":
+        if isinstance(task, Regression) and not task.has_log_link:
             task = replace(task, loss="squared_error")  # the targets are quantiles already
         return BagJob(task, rows.take(~checked), rows.take(checked), likeness.score, seed, number)
 
@@ -166,7 +167,7 @@ class Distiller:
 def _soft_targets(task: Task, raw: Floats) -> Floats:
     if task.loss == "softmax":
         return task.respond(raw)
-    return expit(raw) if task.loss == "logistic" else np.exp(raw) if task.loss == "poisson" else raw
+    return expit(raw) if task.loss == "logistic" else np.exp(raw) if task.has_log_link else raw
 
 
 def _with_trend(student: BagModel, teacher: Sequence[Blend], fitted: Fitted[Blend]) -> Blend:

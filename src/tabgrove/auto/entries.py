@@ -44,7 +44,7 @@ class Entry:
 
     @property
     def stops_early(self) -> bool:
-        return any("epochs" in bag.model.effort for bag in self.bags.values())
+        return any({"epochs", "trees"} & bag.model.effort.keys() for bag in self.bags.values())
 
     def has_finished(self, folds: Sequence[int]) -> bool:
         return self.bags.keys() >= set(folds)

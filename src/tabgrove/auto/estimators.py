@@ -13,7 +13,10 @@ from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.rules import AUTO, FLAG, NONE, Rule, list_of
 from tabgrove.settings import setting
 
-_PASSED_ON = ("scoring", "calibrate", "loss", "quantile", "n_jobs", "verbose")
+_PASSED_ON = (
+    "scoring", "calibrate", "monotonic_cst", "loss", "quantile", "tweedie_power", "huber_delta",
+    "exposure_column", "n_jobs", "verbose",
+)  # fmt: skip
 
 
 def _is_member(x: object) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,14 @@ from tabgrove.auto.entries import NOT_NEEDED, leaderboard
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
 from tabgrove.auto.search import Search
 from tabgrove.auto.weighing import Scales
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, warn
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.loading import estimator_for, family_named
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.estimator.warming import warm_up_families
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
+from tabgrove.fitting.constraints import has_any
 from tabgrove.fitting.family import Family, FitPlan, Fitter, View
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
@@ -53,10 +54,16 @@ class AutoFamily(Family[Blend]):
     task: str
     shared: State  # the blend's settings that every member gets too
 
+    can_be_monotone: ClassVar[bool] = True
     load_model = staticmethod(Blend.from_state)
     load_findings = staticmethod(BlendRecord.from_state)
 
     def prepare(self, options: FitOptions) -> None:
+        if left_out := self._not_monotone():
+            problem = f"{listing(left_out)} cannot keep to monotonic_cst"
+            if len(left_out) == len(self.members):
+                raise InputError(f"{problem}. Add 'node' or 'linear' to the members.")
+            warn(f"{problem}, and the blend goes without.")
         for candidate in self._portfolio(_ANY_LAYOUT, 0).all:
             check_settings(self._estimator(candidate.family, candidate.settings))
         self.warm_up()  # even without a time limit, as here the members compile side by side
@@ -193,9 +200,20 @@ class AutoFamily(Family[Blend]):
         return self.time_limit, max(0.01, round(measure_cores(seconds), 2))
 
     def _portfolio(self, layout: Layout, n_rows: int, *, is_timed: bool = True) -> Portfolio:
+        is_monotone = has_any(self.shared["monotonic_cst"])
         if self.members == "auto":
-            return Portfolio.automatic(layout, n_rows, is_timed=is_timed)
-        return Portfolio.given(self.members)
+            choose = Portfolio.monotone if is_monotone else Portfolio.automatic
+            return choose(layout, n_rows, is_timed=is_timed)
+        left_out = self._not_monotone()
+        given = Portfolio.given(self.members).first
+        return Portfolio([each for each in given if each.name not in left_out], [])
+
+    def _not_monotone(self) -> list[str]:
+        """Name the user's members that cannot keep to the constraints."""
+        if self.members == "auto" or not has_any(self.shared["monotonic_cst"]):
+            return []
+        given = Portfolio.given(self.members).first
+        return [each.name for each in given if not family_named(each.family).can_be_monotone]
 
     def _estimator(self, family: str, settings: Mapping[str, Any]) -> AnyEstimator:
         check_names(kind := estimator_for(family, self.task), settings, "members")

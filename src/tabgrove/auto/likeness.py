@@ -46,7 +46,7 @@ class Likeness:
             chances = task.respond(self.raw)
             change -= (chances * change).sum(axis=1, keepdims=True)
             return (change * np.sqrt(chances / (2 * len(change)))).ravel()
-        curvature: Floats | float = np.exp(2 * self.raw) if task.loss == "poisson" else 1.0
+        curvature: Floats | float = np.exp(2 * self.raw) if task.has_log_link else 1.0
         if task.loss == "logistic":
             curvature = np.exp(log_expit(self.raw) + log_expit(-self.raw))
         return (change * np.sqrt(curvature / (2 * change.size))).ravel()
@@ -70,7 +70,7 @@ class Likeness:
             own = self._log_chances(self.raw)
             return max(_TINY, -float((np.exp(own) * own).sum(axis=-1).mean()))
         sizes = np.abs(task.standardise(task.respond(raw)) - held_out.y)
-        power = 1 if task.loss in ("absolute_error", "quantile") else 2
+        power = 1 if task.loss in ("absolute_error", "quantile", "huber") else 2
         typical = np.average((sizes**power).mean(axis=1), weights=held_out.weight) ** (1 / power)
         return max(_TINY, float(typical) ** 2)
 

@@ -96,12 +96,33 @@ class Portfolio:
             Candidate("mlp", {"number_width": 8, "n_layers": 2}),
             *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
         ]
-        if not is_timed:
-            later = later[
-                : 3 if n_rows * layout.n_columns < 50_000 else 1 if n_rows < _MANY_ROWS else 0
-            ]
+        return cls._of(first, later if is_timed else later[: _count_untimed(layout, n_rows)])
+
+    @classmethod
+    def monotone(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
+        """Only NODE and the linear model can keep to constraints, so NODE comes in many shapes."""
+        has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
+        first = [
+            Candidate("linear", cost=0.3),
+            Candidate("node"),
+            Candidate("node", {"max_interaction": 2}),
+        ]
+        later = [
+            Candidate("node", {"depth": 4, "n_trees": 2000, "boosting_rate": 0.06}),
+            *[Candidate("node", {"category_crosses": 3}, has_new_inputs=True)] * has_pairs,
+            Candidate("node", {"depth": 8}, cost=2),
+        ]
+        return cls._of(first, later if is_timed else later[: _count_untimed(layout, n_rows)])
+
+    @classmethod
+    def _of(cls, first: list[Candidate], later: list[Candidate]) -> Self:
         named = _named(first + later)
         return cls(named[: len(first)], named[len(first) :])
+
+
+def _count_untimed(layout: Layout, n_rows: int) -> int:
+    """Return how many later members a fit without a time limit tries."""
+    return 3 if n_rows * layout.n_columns < 50_000 else 1 if n_rows < _MANY_ROWS else 0
 
 
 def count_folds(n_rows: int, core_seconds: float) -> tuple[int, float | None]:

@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from tabgrove.cli.backtest import backtest
 from tabgrove.cli.compare import compare
 from tabgrove.cli.demo import demo
+from tabgrove.cli.effects import effects
 from tabgrove.cli.evaluate import evaluate
 from tabgrove.cli.explain import explain
 from tabgrove.cli.export import export
@@ -36,7 +38,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, predict, evaluate, explain, inspect, compare, tune, export, warm_up, demo):
+_COMMANDS = (
+    fit, predict, evaluate, explain, effects, inspect, compare, backtest, tune, export, warm_up,
+    demo,
+)  # fmt: skip
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -15,7 +15,9 @@ _AS_AT_FIT = Option(metavar="COLUMN", help="Default: the column named at fit.")
 def evaluate(
     model: ModelFile,
     data: "Data",
-    by: Annotated[str | None, column("Also score each of its values.")] = None,
+    by: Annotated[
+        str | None, column("Also score each of its values, or bands of a number.")
+    ] = None,
     target: Annotated[list[str] | None, _AS_AT_FIT] = None,
     weight: Annotated[str | None, _AS_AT_FIT] = None,
     qid: Annotated[str | None, _AS_AT_FIT] = None,
@@ -37,6 +39,9 @@ def evaluate(
     if found.lift:
         print(f"\nLift for {found.lift[0]['class']}, likeliest rows first")
         print_table(tables.lift(found))
+    if found.tenths:
+        print("\nMeans by tenth, from the lowest predictions to the highest")
+        print_table(tables.tenths(found))
     if by is not None:
         print(f"\nBy {by}, with the baseline in brackets")
         print_table(tables.segments(found, by))

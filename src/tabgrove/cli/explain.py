@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -22,12 +23,21 @@ def explain(
             help="Or a target. Default: the positive class, or the likeliest.",
         ),
     ] = None,
+    adverse: Annotated[
+        bool, Option("--adverse", help="Only reasons that raise that class or target.")
+    ] = False,
+    reference: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The rows to compare with. Default: typical training rows."),
+    ] = None,
     out: TableOut = None,
     keep: Keep = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Give the main reasons for every row's prediction."""
-    from tabgrove.commands.explain import explain_file
+    from tabgrove.commands.explain import Wanted, explain_file
 
-    parts = explain_file(model, data, keep or [], top, label)
-    write_results(parts, out, [model, data.path], as_json, "explanations")
+    parts = explain_file(model, data, keep or [], Wanted(top, label, adverse, reference))
+    write_results(
+        parts, out, [model, data.path, *filter(None, [reference])], as_json, "explanations"
+    )

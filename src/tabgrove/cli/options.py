@@ -89,6 +89,20 @@ def question_flags(
     qid: Annotated[str | None, column("Each row's query; this makes the task ranking.")] = None,
     group: Annotated[str | None, column("Rows of one group are held out together.")] = None,
     time: Annotated[str | None, column("Hold out the latest rows, then refit on all.")] = None,
+    series: Annotated[
+        list[str] | None, column("With --time: each row's series, for the naive forecasts.")
+    ] = None,
+    loss: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A regression's, such as poisson, tweedie, gamma or huber."),
+    ] = None,
+    exposure: Annotated[str | None, column("Predictions are proportional to it.")] = None,
+    increasing: Annotated[
+        list[str] | None, column("The prediction may only rise with it. May be repeated.")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, column("The prediction may only fall with it. May be repeated.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="Any setting of the estimator."),
@@ -98,8 +112,13 @@ def question_flags(
     from tabgrove.commands.data import Roles
     from tabgrove.commands.problems import Question, parse_settings
 
-    given = {"random_state": seed} | parse_settings(settings or [])
-    return Question(data, Roles(target, weight, qid, group), task, drop or [], time, given)
+    given = (
+        {"random_state": seed} | ({"loss": loss} if loss else {}) | parse_settings(settings or [])
+    )
+    roles, constraints = Roles(target, weight, qid, group), (increasing or [], decreasing or [])
+    return Question(
+        data, roles, task, drop or [], time, given, exposure, series or [], *constraints
+    )
 
 
 def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:

@@ -46,6 +46,11 @@ def print_scores(evaluation: Evaluation) -> None:
     print(f"Held-out score ({evaluation.source}, n = {evaluation.rows:,})")
     print_table(tables.scores(evaluation))
     print(f"The baseline predicts {evaluation.baseline}.")
+    if len(evaluation.baselines) > 1:
+        print("It is the best of these:")
+        print_table(tables.baselines(evaluation))
+    if evaluation.tenths:
+        print(tables.totals(evaluation))
 
 
 def write_results(

@@ -122,5 +122,7 @@ class _Contest:
 def _fit_constant(rows: TrainingRows) -> Callable[[Table], Floats]:
     task, train = rows.task, rows.everything
     y = train.y if train.y.ndim == 2 else np.eye(len(task.baseline))[train.y]
+    if not getattr(task, "predicts_mean", True):
+        return lambda table: np.tile(task.baseline, (len(table), 1))
     mean = np.average(getattr(task, "decode", np.asarray)(y), axis=0, weights=train.weight)
     return lambda table: np.tile(mean, (len(table), 1))

@@ -9,25 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabgrove.arrays import Array, Floats
-from tabgrove.commands.applying import load_predictor, predicted
+from tabgrove.commands.applying import inputs_of, load_predictor, predicted
 from tabgrove.commands.data import Data, Roles, blaming, column_named, report_unlabelled
+from tabgrove.commands.tallying import Predicted, exposures_of, tallied
 from tabgrove.errors import InputError
-from tabgrove.estimator.internals import fitted_of
+from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.result import Reading
 from tabgrove.reading.targets import has_target, with_labels_merged
 from tabgrove.report.results import Evaluation
-from tabgrove.table.cells import to_level
-from tabgrove.table.frames import as_cells, raw_column
 from tabgrove.table.schema import loose_matches
-from tabgrove.targets.samples import read_groups, read_weights
-from tabgrove.targets.tally import Tally, describe_baseline
-from tabgrove.targets.tasks import Targets, Task
-
-_MOST_SEGMENTS = 200
+from tabgrove.targets.naive import Forecasts
 
 
 def evaluate_file(
@@ -70,9 +64,21 @@ def evaluate_on(
                 wanted = replace(wanted, **{role: None})  # type: ignore[arg-type]
         wanted, by = wanted.found_in(frame), by and column_named(frame, by, "--by")
         rows = labelled_parts(chain([first], parts), wanted, fitted, data)
-        return tallied(
-            fitted.task, predicted(model, rows, wanted.names(), cluster), wanted, str(data), by
+        parts_scored = (
+            Predicted(part.frame, found, _forecasts(model, part.frame, wanted))
+            for part, found in predicted(model, rows, wanted.names(), cluster)
         )
+        return tallied(fitted, parts_scored, wanted, str(data), by)
+
+
+def _forecasts(model: AnyEstimator, frame: pd.DataFrame, roles: Roles) -> Forecasts:
+    """Return the naive forecasts from the training rows, if the frame says when its rows are."""
+    if (fitted := fitted_of(model)).naive is None:
+        return {}
+    inputs = family_of(model).as_frame(inputs_of(model, frame, roles.names()))
+    timeline = fitted.naive.timeline_in(inputs, fitted.schema)
+    rates = {} if timeline is None else fitted.naive.predict(timeline, fitted.task.baseline)
+    return {name: each * exposures_of(fitted, frame)[:, None] for name, each in rates.items()}
 
 
 def labelled_parts(
@@ -90,66 +96,3 @@ def labelled_parts(
             )
     if data is not None:
         report_unlabelled(n_rows, n_labelled, roles, data)
-
-
-def tallied(
-    task: Task,
-    pairs: Iterable[tuple[Reading, Floats]],
-    roles: Roles,
-    source: str,
-    by: str | None = None,
-) -> Evaluation:
-    """Score the rows whose predictions are not NaN."""
-    whole, segments = Tally(task), dict[str, Tally]()
-    if roles.qid is not None:  # a query's rows may lie anywhere
-        needed = list({*roles.names(), *filter(None, [by])})
-        frames, found = zip(*((part.frame[needed], each) for part, each in pairs), strict=True)
-        pairs = [(Reading(pd.concat(frames)), np.concatenate(found))]
-    for part, predictions in pairs:
-        frame = part.frame
-        columns = _scored_columns(task, frame, predictions.reshape(len(frame), -1), roles)
-        is_scored = ~np.isnan(columns[0][:, 0]) & (columns[2] > 0)
-        _add(whole, columns, is_scored)
-        if by is None:
-            continue
-        names = as_cells(raw_column(frame[by], by)).map(
-            lambda x: to_level(x) or "(missing)", object
-        )
-        for name in pd.unique(names):
-            if name not in segments and len(segments) == _MOST_SEGMENTS:
-                raise InputError(
-                    f"--by {by} has over {_MOST_SEGMENTS} values. Choose a column with fewer."
-                )
-            _add(
-                segments.setdefault(name, Tally(task, 20_000)), columns, is_scored & (names == name)
-            )
-    baseline = describe_baseline(task)
-    parts = [
-        Evaluation(name, each.n_rows, each.scores(), baseline) for name, each in segments.items()
-    ]
-    parts.sort(key=lambda each: (-each.rows, each.source))
-    return Evaluation(
-        source, whole.n_rows, whole.scores(), baseline, whole.lift(), parts, whole.kept
-    )
-
-
-def _scored_columns(
-    task: Task, frame: pd.DataFrame, predictions: Floats, roles: Roles
-) -> list[Any]:
-    """Return the arguments that `Tally.add` takes for these rows."""
-    n_rows, weight, units = len(frame), np.ones(len(frame)), None
-    y = task.encode(Targets.read(roles.y(frame), n_rows, "evaluate"))
-    if roles.weight is not None:
-        cells = frame[roles.weight]  # in one part of a file, all may be zero
-        weight *= read_weights(cells, f"Column {roles.weight!r}", n_rows) if cells.any() else 0
-    if name := roles.group or roles.qid:
-        cells = as_cells(raw_column(frame[name], f"Column {name!r}"))
-        levels = np.array([str(to_level(cell)) for cell in cells.distinct], object)
-        units = pd.util.hash_array(levels)[cells.index]
-    query = read_groups(frame[roles.qid], f"Column {roles.qid!r}", n_rows) if roles.qid else None
-    return [predictions, y, weight, units, query]
-
-
-def _add(tally: Tally, columns: list[Any], rows: Array) -> None:
-    if rows.any():
-        tally.add(*(None if each is None else each[rows] for each in columns))  # type: ignore[arg-type]

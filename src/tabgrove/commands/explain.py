@@ -1,7 +1,9 @@
 """The `explain` command: the main reasons for each row's prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -9,7 +11,10 @@ from tabgrove.commands import applying
 from tabgrove.commands.applying import encoded, kept_columns, load_predictor, side_by_side
 from tabgrove.commands.data import Data, blaming
 from tabgrove.errors import InputError
-from tabgrove.estimator.internals import family_of, fitted_of
+from tabgrove.estimator.internals import family_of, fitted_of, table_of
+from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.model.bags import BagModel
+from tabgrove.model.fitted import Fitted
 from tabgrove.runtime.threads import using_cores
 from tabgrove.table.cells import level_key, to_level
 from tabgrove.table.schema import listing
@@ -17,19 +22,25 @@ from tabgrove.table.schema import listing
 _EXPLAINED_AT_ONCE = 2000
 
 
+class Wanted(NamedTuple):
+    """Which reasons to give."""
+
+    n: int
+    label: str | None = None
+    adverse: bool = False
+    reference: Path | None = None
+
+
 def explain_file(
-    model_path: Path, data: Data, keep: Sequence[str], n: int, label: str | None
+    model_path: Path, data: Data, keep: Sequence[str], wanted: Wanted
 ) -> Iterator[pd.DataFrame]:
-    """Yield each row's output and its scale, the base, the value, and the `n` main reasons."""
+    """Yield each row's output and its scale, the base, the value, and the main reasons."""
     model, n_done = load_predictor(model_path), 0
     fitted = fitted_of(model)
-    outputs, width = fitted.task.output_names, min(n, len(fitted.schema.names))
-    by_key = {level_key(to_level(each) or ""): each for each in outputs}
-    if label is not None and level_key(label) not in by_key:
-        raise InputError(f"--class must be one of {listing(outputs)}; got {label!r}.")
-    output = None if label is None else by_key[level_key(label)]
-    if label is None and (positive := getattr(fitted.task, "positive", None)) is not None:
-        output = outputs[positive]
+    output = output_named(fitted, wanted.label)
+    if wanted.reference is not None:
+        reference = replace(data, path=wanted.reference).with_options(sheet=None, table=None)
+        fitted = _compared_with(model, reference)
     with blaming(data):
         for part, table in encoded(model, data.parts_for(fitted, copied=keep), keep):
             X, kept = applying.inputs_of(model, part.frame, keep), kept_columns(part, keep)
@@ -37,11 +48,29 @@ def explain_file(
                 rows = slice(start, start + _EXPLAINED_AT_ONCE)
                 with using_cores(model.n_jobs):
                     explained = fitted.explain(table.take(rows), family_of(model).as_frame(X[rows]))
-                top = explained.top(n, output)
-                first = top[::width].reset_index(drop=True)
+                first = explained.top(1, output)
                 results = {"row": n_done + first["row"], **first[["output", "scale", "base"]]}
                 results["value"] = first["base"] + explained.to_frame(output).sum(axis=1)
-                for rank in range(width):
-                    results[f"reason_{rank + 1}"] = top["reason"].to_numpy()[rank::width]
+                top = explained.top(wanted.n, output, adverse=wanted.adverse)
+                for rank in range(1, 1 + min(wanted.n, len(fitted.schema.names))):
+                    reasons = top[top["rank"] == rank].set_index("row")["reason"]
+                    results[f"reason_{rank}"] = (
+                        reasons.astype(str).reindex(first["row"], fill_value="").to_numpy()
+                    )
                 n_done += len(first)
                 yield side_by_side(kept[rows], results)
+
+
+def output_named(fitted: Fitted[BagModel], label: str | None) -> Hashable:
+    outputs = fitted.task.output_names
+    by_key = {level_key(to_level(each) or ""): each for each in outputs}
+    if label is not None and level_key(label) not in by_key:
+        raise InputError(f"--class must be one of {listing(outputs)}; got {label!r}.")
+    return None if label is None else by_key[level_key(label)]
+
+
+def _compared_with(model: AnyEstimator, reference: Data) -> Fitted[BagModel]:
+    fitted = fitted_of(model)
+    with blaming(reference), using_cores(model.n_jobs):
+        frame = pd.concat([part.frame for part in reference.parts_for(fitted)])
+        return fitted.compared_with(table_of(model, frame))

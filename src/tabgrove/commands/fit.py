@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabgrove.arrays import Floats
 from tabgrove.commands.data import Data, blaming, column_named
-from tabgrove.commands.evaluate import evaluate_on, labelled_parts, tallied
+from tabgrove.commands.evaluate import evaluate_on, labelled_parts
 from tabgrove.commands.outputs import check_outputs, notes_for, tell
 from tabgrove.commands.problems import Problem, Question
+from tabgrove.commands.tallying import Predicted, tallied
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
@@ -172,11 +172,13 @@ def _notes(model: AnyEstimator, *, has_test: bool) -> Iterator[str]:
 def _out_of_fold(model: AnyEstimator, problem: Problem) -> Evaluation:
     fitted = fitted_of(model)
 
-    def pairs() -> Iterator[tuple[Reading, Floats]]:
+    def predicted() -> Iterator[Predicted]:
         start, source = 0, problem.source
         parts = [problem.reading] if source is None else source.readings(fitted.schema)
         for part in labelled_parts(parts, problem.roles, fitted, None):
-            yield part, model.oof_predictions_[start : (start := start + len(part.frame))]
+            rows = slice(start, start := start + len(part.frame))
+            forecasts = {k: each[rows] for k, each in getattr(model, "oof_baselines_", {}).items()}
+            yield Predicted(part.frame, model.oof_predictions_[rows], forecasts)
 
     source = "the latest rows" if model.time_column is not None else "out-of-fold rows"
-    return tallied(fitted.task, pairs(), problem.roles, source)
+    return tallied(fitted, predicted(), problem.roles, source)

@@ -27,6 +27,7 @@ from tabgrove.table.inference import all_readable, are_numbers
 TASKS = dict.fromkeys(["classification", "binary", "multiclass", "multilabel"], "classification")
 TASKS |= {"regression": "regression", "ranking": "ranking"}
 _MOST_NUMBERED_CLASSES = 10
+_OF_REGRESSION = ("loss", "quantile", "exposure_column", "series_column")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -40,6 +41,31 @@ class Question:
     drop: Sequence[str] = ()
     time: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    exposure: str | None = None
+    series: Sequence[str] = ()
+    increasing: Sequence[str] = ()
+    decreasing: Sequence[str] = ()
+
+    def column_settings(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """Return the settings that flags name columns for, spelled as the frame spells those."""
+        rising, falling, series = (
+            [column_named(frame, name, f"--{flag}") for name in getattr(self, flag)]
+            for flag in ("increasing", "decreasing", "series")
+        )
+        if both := [name for name in rising if name in falling]:
+            raise InputError(f"{both[0]!r} is both --increasing and --decreasing. Choose one.")
+        directions = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
+        if directions and "monotonic_cst" in self.settings:
+            raise InputError("Give --increasing and --decreasing, or monotonic_cst, but not both.")
+        if series and self.time is None:
+            raise InputError("--series describes rows over time. Add --time.")
+        found = {
+            "time_column": self.time and column_named(frame, self.time, "--time"),
+            "exposure_column": self.exposure and column_named(frame, self.exposure, "--exposure"),
+            "series_column": series,
+            "monotonic_cst": directions,
+        }
+        return {name: value for name, value in found.items() if value}
 
 
 @dataclass(frozen=True)
@@ -69,17 +95,17 @@ class Problem:
                 ranks = question.task in (None, "ranking")
                 roles = replace(roles, qid="qid") if ranks else replace(roles, group="qid")
             dropped = [column_named(frame, name, "--drop") for name in question.drop]
-            if time := question.time and column_named(frame, question.time, "--time"):
-                settings["time_column"] = time
-                if time in dropped:  # order by it, but do not learn from it
-                    dropped.remove(time)
-                    settings["column_kinds"] = kinds | {time: "ignore"}
+            settings |= (named := question.column_settings(frame))
+            ordering = {named.get("time_column"), *named.get("series_column", [])}
+            if unread := [name for name in dropped if name in ordering]:  # needed, but no inputs
+                dropped = [name for name in dropped if name not in unread]
+                settings["column_kinds"] = kinds | dict.fromkeys(unread, "ignore")
             frame = (
                 frame[has_target(frame, roles.target)] if source else labelled(frame, roles, data)
             )
             if not (inputs := [name for name in frame if name not in {*roles.names(), *dropped}]):
                 raise InputError("no column is left to learn from. Drop fewer.")
-            task, reason = _choose_task(question.task, roles, frame)
+            task, reason = _choose_task(question.task, roles, frame, settings)
         if source is not None:
             source = source.without([name for name in dropped if name not in roles.names()])
         return cls(
@@ -151,7 +177,9 @@ def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def _choose_task(asked: str | None, roles: Roles, frame: pd.DataFrame) -> tuple[str, str]:
+def _choose_task(
+    asked: str | None, roles: Roles, frame: pd.DataFrame, settings: Mapping[str, Any]
+) -> tuple[str, str]:
     """Return the task, and the reason for it."""
     if asked is not None and asked not in TASKS:
         raise InputError(f"--task must be one of {', '.join(TASKS)}; got {asked!r}.")
@@ -162,6 +190,8 @@ def _choose_task(asked: str | None, roles: Roles, frame: pd.DataFrame) -> tuple[
         return "ranking", f"queries in {roles.qid!r}"
     if task is not None:
         return task, "as asked"
+    if implying := [name for name in _OF_REGRESSION if settings.get(name) is not None]:
+        return "regression", f"implied by {implying[0]}"
     task, reason = _infer_task(frame[roles.target])
     return task, f"inferred: {reason}; --task overrides"
 

@@ -1,5 +1,14 @@
 """Tables to try things on."""
 
+from tabgrove.datasets.business import make_loans, make_policies, make_sales
 from tabgrove.datasets.synthetic import GroupedData, SynData, make_grouped, make_syn
 
-__all__ = ["GroupedData", "SynData", "make_grouped", "make_syn"]
+__all__ = [
+    "GroupedData",
+    "SynData",
+    "make_grouped",
+    "make_loans",
+    "make_policies",
+    "make_sales",
+    "make_syn",
+]

@@ -39,7 +39,7 @@ class ForestPlan:
     min_samples_split: int = 2
     min_samples_leaf: int = 1
     most_instances: int | None = None  # windows that one tree learns from
-    quantile: float | None = None
+    quantile: float | list[float] | None = None
     draws_most: bool = False  # without folds, take 85% of the rows rather than a bootstrap
 
     def draw(self, holdout: Holdout) -> Draw:
@@ -76,7 +76,7 @@ class Forest:
     n_pure: int
     prior: Floats  # for a training row that no tree left out
     seed: int
-    quantile: float | None
+    quantile: float | list[float] | None  # one for all outputs, or one each
 
     @classmethod
     def grow(
@@ -154,7 +154,7 @@ class Forest:
             if wanted.size:
                 sums[~wanted.T] = np.inf
             sums.sort(axis=1)
-            sums = np.take_along_axis(sums, (self.quantile * n_trees).astype(int), axis=1)
+            sums = np.take_along_axis(sums, (n_trees * self.quantile).astype(int), axis=1)
         return np.where(n_trees > 0, sums, self.prior) if wanted.size else sums
 
     def to_state(self) -> State:
@@ -174,7 +174,8 @@ class Forest:
         checked(forest.gains, np.float32, width)
         checked(forest.prior, np.float32, n_outputs)
         require(type(forest.n_pure) is int and forest.n_pure in (0, n_outputs), "a class is absent")
-        require(forest.quantile is None or 0 < forest.quantile < 1, "a quantile is out of range")
+        levels = np.broadcast_to(0.5 if forest.quantile is None else forest.quantile, n_outputs)
+        require(((levels > 0) & (levels < 1)).all(), "a quantile is out of range")
         require_indices(forest.splits[:, 0] >> 8, width)
         parents = np.arange(n_splits)[:, None]
         for children, after in ((forest.roots, -1), (forest.splits[:, 1:], parents)):

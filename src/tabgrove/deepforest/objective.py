@@ -9,8 +9,11 @@ from tabgrove.deepforest.holdout import Holdout
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification, Task
 
-# By the task's loss. Other losses have none.
-LINKS = {"softmax": "log", "logistic": "logit", "poisson": "log"}
+
+def link_of(task: Task) -> str | None:
+    if task.loss == "logistic":
+        return "logit"
+    return "log" if task.loss == "softmax" or task.has_log_link else None
 
 
 def has_classes(task: Task) -> bool:
@@ -32,8 +35,10 @@ def holdout_of(task: Task, sample: Sample, n_folds: int | None, seed: int) -> Ho
     return Holdout.plan(len(sample), task.strata(sample.y), sample.group, n_folds, seed)
 
 
-def quantile_of(task: Task) -> float | None:
-    return getattr(task, "quantile", None) if task.loss in ("absolute_error", "quantile") else None
+def quantile_of(task: Task) -> float | list[float] | None:
+    """Trees cannot minimise the Huber loss, so they give the median, which is as robust."""
+    is_robust = task.loss in ("absolute_error", "quantile", "huber")
+    return getattr(task, "quantile", None) if is_robust else None
 
 
 def to_raw(vectors: Floats, link: str | None, floor: float, n_outputs: int) -> Floats:

@@ -65,7 +65,9 @@ def _forest(forest: Forest, features: Value) -> Value:
         raise InputError("A forest has too many leaves for ONNX. Lower n_trees.")
     leaves, n_trees = _leaf_numbers(forest, features).look_up(values), len(forest.roots)
     if forest.quantile is not None:
-        return leaves.sorted(n_trees, 1, falling=False).take(int(forest.quantile * n_trees))
+        width, ranks = len(forest.prior), (np.array(forest.quantile) * n_trees).astype(int)
+        ordered = leaves.sorted(n_trees, 1, falling=False).reshape(n_trees * width)
+        return ordered.take(ranks * width + np.arange(width))
     return leaves.cumsum(1).take(-1) / n_trees
 
 

@@ -71,8 +71,8 @@ class _Fit:
             )
         _require_room(recipe, len(job.train), size, has_classes(job.task))
         encoder, grains = self._encode()
-        floor = _COUNT_FLOOR if job.task.loss == "poisson" else _VOTE_FLOOR
-        link = objective.LINKS.get(job.task.loss)
+        floor = _COUNT_FLOOR if job.task.has_log_link else _VOTE_FLOOR
+        link = objective.link_of(job.task)
         self.empty = Cascade(encoder, [], False, size, job.task.n_outputs, link, floor, fingerprint)
         valid = None
         if job.valid is not None:
@@ -211,7 +211,7 @@ class _Fit:
         return screening_confidence(flow.result[flow.rows], sample)
 
 
-def _adapted(plan: Any, more_trees: float, quantile: float | None) -> Any:
+def _adapted(plan: Any, more_trees: float, quantile: float | list[float] | None) -> Any:
     if not isinstance(plan, ForestPlan):
         return plan
     return replace(plan, n_trees=round(plan.n_trees * more_trees), quantile=quantile)

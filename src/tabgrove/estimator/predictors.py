@@ -1,12 +1,13 @@
 """What makes an estimator a classifier, a regressor or a ranker."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from tabgrove.arrays import Array, Floats
@@ -17,7 +18,20 @@ from tabgrove.fitting.rows import RowArguments
 from tabgrove.model.bags import Model
 from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
-from tabgrove.rules import FLAG, FRACTION, MAPPING, one_of
+from tabgrove.rules import (
+    AUTO,
+    FLAG,
+    FRACTION,
+    MAPPING,
+    NONE,
+    POSITIVE,
+    TEXT,
+    Rule,
+    list_of,
+    number,
+    one_of,
+    whole,
+)
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import picked, setting
 from tabgrove.storage.state import State
@@ -25,9 +39,22 @@ from tabgrove.table.frames import as_frame
 from tabgrove.targets import metrics
 from tabgrove.targets.samples import read_groups
 from tabgrove.targets.scoring import flatten_single
-from tabgrove.targets.tasks import Classification, Targets
+from tabgrove.targets.tasks import Classification, Regression, Targets
 
-RegressionLoss = Literal["squared_error", "absolute_error", "poisson", "quantile"]
+RegressionLoss = Literal[
+    "squared_error", "absolute_error", "huber", "poisson", "tweedie", "gamma", "quantile"
+]
+_COLUMN = TEXT | whole(0)
+_LEVELS = Rule(
+    "a rising list of such",
+    lambda x: (
+        isinstance(x, list | tuple | np.ndarray)
+        and np.ndim(x) == 1
+        and len(x) > 0
+        and all(map(FRACTION.accepts, x))
+        and bool((np.diff(x) > 0).all())
+    ),
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -92,18 +119,50 @@ class Regressor(RegressorMixin, Estimator[Model]):
 
     Parameters
     ----------
-    loss : "squared_error", "absolute_error", "poisson" or "quantile", default="squared_error"
-        These predict the mean, the median, the mean of a count, and a quantile.
-    quantile : float, default=0.5
-        The level for loss="quantile".
+    loss : str, default="squared_error"
+        "squared_error" predicts the mean, and so do "poisson" (counts), "tweedie" (amounts that
+        are often 0) and "gamma" (amounts above 0). "absolute_error" predicts the median, "huber"
+        a mean that wild targets hardly move, and "quantile" a quantile.
+    quantile : float or list, default=0.5
+        The level for loss="quantile". Several rising levels give [rows, levels] that never cross.
+    tweedie_power : float, default=1.5
+        Near 1 is like "poisson", and near 2 like "gamma".
+    huber_delta : float or "auto", default="auto"
+        Errors beyond this count linearly. "auto" is half the target's typical deviation.
+    exposure_column : str, int or None, default=None
+        A column of `X`, such as the years insured, that predictions are proportional to. The
+        target is the row's total, and rows count in proportion to their exposure.
+    series_column : str, int, list or None, default=None
+        With `time_column`: what names a row's series, such as its shop. The score is compared
+        with each series' latest value, and with its value a season earlier.
+    season : int or None, default=None
+        The time steps in a season. None is a day of hours, a week of days, or else a year.
     """
 
     loss: RegressionLoss = setting("squared_error", one_of(*get_args(RegressionLoss)))
-    quantile: float = setting(0.5, FRACTION)
+    quantile: float | Sequence[float] = setting(0.5, FRACTION | _LEVELS)
+    tweedie_power: float = setting(1.5, number("between 1 and 2", lambda x: 1 < x < 2))
+    huber_delta: float | Literal["auto"] = setting("auto", POSITIVE | AUTO)
+    exposure_column: str | int | None = setting(None, _COLUMN | NONE)
+    series_column: str | int | Sequence[str | int] | None = setting(
+        None, _COLUMN | list_of("a list of columns", _COLUMN.accepts) | NONE
+    )
+    season: int | None = setting(None, whole(2) | NONE)
 
     def predict(self, X: Any) -> Floats:
-        """Return one value per row, or [rows, targets] for several targets."""
-        return flatten_single(self._predictions(X))
+        """Return one value per row, or [rows, outputs] for several targets or quantiles."""
+        found = self._predictions(X)
+        return found if self._task.has_several_quantiles else flatten_single(found)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², or for several quantiles the mean share of the pinball loss that is saved."""
+        if not self._task.has_several_quantiles:
+            return float(super().score(X, y, sample_weight))
+        pairs = zip(self.predict(X).T, self._task.output_names, strict=True)
+        scores = [
+            d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for own, q in pairs
+        ]
+        return float(np.mean(scores))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Return bounds [rows, 2] or [rows, targets, 2], which are wider where rows are harder.
@@ -114,7 +173,15 @@ class Regressor(RegressorMixin, Estimator[Model]):
         with using_cores(self.n_jobs):
             return flatten_single(self._learned.bounds(table, coverage))
 
+    @property
+    def _task(self) -> Regression:
+        task = self._learned.task
+        assert isinstance(task, Regression)
+        return task
+
     def _goal(self) -> Goal:
+        if self.time_column is None and (self.series_column is not None or self.season):
+            raise InputError("series_column and season describe rows over time. Set time_column.")
         return picked(RegressionGoal, self)
 
     def __sklearn_tags__(self) -> Tags:

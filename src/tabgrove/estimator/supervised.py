@@ -14,6 +14,7 @@ from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.estimator.base import SavableLearner, training_attributes
 from tabgrove.export.model import write_onnx
+from tabgrove.fitting.constraints import CONSTRAINTS, Constraints
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.goals import Goal
 from tabgrove.fitting.leaks import warn_of_leaks
@@ -32,7 +33,7 @@ from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.targets import splits
-from tabgrove.targets.scoring import warn_of_no_skill
+from tabgrove.targets.scoring import flatten_single, warn_of_no_skill
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -46,8 +47,9 @@ class Estimator(SavableLearner[Fitted[Model]]):
         with it. See `n_bags_`.
     validation : "auto", float, splitter or None, default="auto"
         The rows that each bag holds out, to stop on and to calibrate with. "auto" is one fold
-        per bag, or 15% for a single bag. A scikit-learn splitter gives one bag per split. None
-        trains on all rows for a fixed length. `X_val` in `fit` overrides this.
+        per bag, or 15% for a single bag. A scikit-learn splitter gives one bag per split, and
+        gets the rows in the order of any `time_column`. None trains on all rows for a fixed length.
+        `X_val` in `fit` overrides this.
     time_column : str, int or None, default=None
         Hold out the latest rows by this column instead of random ones.
     refit : bool or "auto", default="auto"
@@ -55,6 +57,10 @@ class Estimator(SavableLearner[Fitted[Model]]):
         the time. "auto" does so with a `time_column`, whose newest rows would otherwise go unused.
     scoring : str, scorer or None, default=None
         What stopping maximises. None is the task's own loss.
+    monotonic_cst : dict, list or None, default=None
+        Columns that the prediction may only rise with (1) or fall with (-1), whatever the other
+        cells are. Of two classes it is about `positive_class`, or the second. The blend, NODE and
+        the linear model can keep to it, and the others refuse.
     warm_start : bool, default=False
         Continue from the fitted model, keeping its columns, classes and scaling.
     checkpoint : path or None, default=None
@@ -72,6 +78,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
     scoring: str | Callable[..., float] | None = setting(
         None, TEXT | Rule("a scorer", callable) | NONE
     )
+    monotonic_cst: Constraints | None = setting(None, CONSTRAINTS | NONE)
     warm_start: bool = setting(False, FLAG)
     checkpoint: str | os.PathLike[str] | None = setting(None, PATH | NONE)
     cluster: str | None = setting(None, TEXT | NONE)
@@ -96,11 +103,16 @@ class Estimator(SavableLearner[Fitted[Model]]):
         valid = RowArguments(X_val, y_val, sample_weight_val, suffix="_val")
         return self._fit(RowArguments(X, y, sample_weight, groups=groups), valid)
 
-    def explain(self, X: Any) -> Explanation:
-        """Return each column's contribution to each row's prediction."""
+    def explain(self, X: Any, reference: Any = None) -> Explanation:
+        """Return each column's contribution to each row's prediction.
+
+        It is measured from typical training rows, or from the rows of `reference`.
+        """
         fitted, frame = self._learned, self._family().as_frame(X, keep_dtypes=False)
         table = fitted.encode(frame, type(self).__name__)
         with using_cores(self.n_jobs):
+            if reference is not None:
+                fitted = fitted.compared_with(self._table(reference))
             return fitted.explain(table, frame)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
@@ -138,9 +150,11 @@ class Estimator(SavableLearner[Fitted[Model]]):
             rows = with_validation_rows(rows, given_valid, family, options)
         warn_of_leaks(rows.schema, rows.everything.weighted_rows())
         with winding_up_on_interrupt(deadline):
-            fitted, out_of_fold = train(rows, family, options, deadline, previous)
+            fitted, out_of_fold, forecasts = train(rows, family, options, deadline, previous)
             self._adopt(fitted)
             self.oof_predictions_ = out_of_fold
+            if forecasts:
+                self.oof_baselines_ = {name: flatten_single(x) for name, x in forecasts.items()}
         warn_of_no_skill(fitted.score, was_timed=self.time_limit is not None)
         notes = family.notes(fitted)
         if obstacles := fitted.export_obstacles:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,15 +32,20 @@ def write_onnx(
         )
     names = [f"{name}_input" if name in (*_OUTPUTS, "") else name for name in fitted.schema.names]
     graph, task = Graph(names), fitted.task
-    rows = RowValues.read(graph, fitted.schema, names)
-    bags = [raw_outputs(bag, rows).to(np.float64) for bag in fitted.bags]
+    rows = seen = RowValues.read(graph, fitted.schema, names)
+    if task.exposure is not None:
+        is_hidden = np.r_[rows.layout.number_sources == task.exposure, False]
+        seen = replace(rows, numbers=rows.numbers.unless(is_hidden, 1))
+    bags = [raw_outputs(bag, seen).to(np.float64) for bag in fitted.bags]
     raw = sum(bags[1:], bags[0]) / (len(bags) * fitted.temperature)
     if isinstance(task, Classification):
         outputs = _classified(raw, task)
     else:
         assert isinstance(task, Regression)
-        values = (raw("Exp") if task.loss == "poisson" else raw) * task.scale + task.centre
-        is_single = task.n_outputs == 1
+        values = _regressed(raw, task)
+        if task.exposure is not None:
+            values = values * rows.numbers.take([fitted.schema.slots[task.exposure]]).to(np.float64)
+        is_single = task.n_outputs == 1 and not task.has_several_quantiles
         outputs = {"prediction": (values.take(0), []) if is_single else (values, [task.n_outputs])}
     model = graph.to_model(outputs, {"outputs": json.dumps(task.output_names, default=str)})
     try:
@@ -50,6 +56,12 @@ def write_onnx(
         ) from error
     with write_atomically(path) as file:
         file.write(content)
+
+
+def _regressed(raw: Value, task: Regression) -> Value:
+    raw = raw if task.shifts is None else raw + task.shifts
+    values = (raw("Exp") if task.has_log_link else raw) * task.scale + task.centre
+    return values.sorted(task.n_outputs, 1, falling=False) if task.has_several_quantiles else values
 
 
 def _classified(raw: Value, task: Classification) -> Outputs:

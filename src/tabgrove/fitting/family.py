@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, Ints
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
@@ -37,6 +37,7 @@ class FitPlan(Generic[Model]):
     pilot: BagJob[Model]  # the first job with a deadline of its own, for work that all bags share
     resources: Resources
     previous: Fitted[Model] | None = None  # for a warm start
+    directions: Ints | None = None  # by number slot: 1 if raw outputs may only rise with it, or -1
 
     @property
     def validated(self) -> bool:
@@ -69,6 +70,7 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
 
     search_space: ClassVar[SearchSpace] = {}
     validates_itself: ClassVar[bool] = False  # its bags come back `SelfValidated`
+    can_be_monotone: ClassVar[bool] = False  # it keeps to a plan's `directions`, for every input
 
     @abstractmethod
     def fitter(self, plan: FitPlan[Model]) -> Fitter[Model]:

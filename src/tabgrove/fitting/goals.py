@@ -1,9 +1,9 @@
 """What an estimator asks for: its kind of task, and the last step of a fit for that task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Goal(ABC):
 
     seconds_to_finish: ClassVar[float] = 0  # kept back from a time limit
 
+    exposure_column: str | int | None = None
+    series_column: str | int | Sequence[str | int] | None = None
+    season: int | None = None
+
     @abstractmethod
     def learn_task(self, targets: Targets, weight: Floats) -> Task: ...
 
@@ -36,6 +40,10 @@ class Goal(ABC):
     def check(self, task: Task, *, holds_out: bool) -> None:
         """Refuse, before any training, what `finish` could not do."""
         return
+
+    def sign(self, task: Task) -> int:
+        """Return -1 if what the user predicts falls as the raw output rises."""
+        return 1
 
     def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
         """Add to the model what is learned from the raw outputs for the held-out rows."""
@@ -83,6 +91,9 @@ class ClassificationGoal(Goal):
                 "A threshold is tuned on held-out rows. Give a number, or a validation."
             )
 
+    def sign(self, task: Task) -> int:
+        return -1 if self._positive(task) == 0 else 1
+
     def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
         """Calibrate the probabilities, and then set the thresholds."""
         task, positive, thresholds = fitted.task, self._positive(fitted.task), None
@@ -121,12 +132,29 @@ class ClassificationGoal(Goal):
 @dataclass(frozen=True)
 class RegressionGoal(Goal):
     loss: str = "squared_error"
-    quantile: float = 0.5
+    quantile: float | Sequence[float] = 0.5
+    tweedie_power: float = 1.5
+    huber_delta: float | Literal["auto"] = "auto"
+    exposure_column: str | int | None = None
+    series_column: str | int | Sequence[str | int] | None = None
+    season: int | None = None
 
     seconds_to_finish: ClassVar[float] = 0.25
 
     def learn_task(self, targets: Targets, weight: Floats) -> Task:
-        return Regression.learn(targets, weight, self.loss, self.quantile)
+        levels = np.array(self.quantile, float).tolist()
+        if isinstance(levels, list) and (self.loss != "quantile" or targets.values.shape[1] > 1):
+            raise InputError("A list as quantile needs loss='quantile' and one target.")
+        delta = None if self.huber_delta == "auto" else float(self.huber_delta)
+        task = Regression.learn(
+            targets, weight, self.loss, levels, power=float(self.tweedie_power), delta=delta
+        )
+        if self.exposure_column is not None and not task.predicts_mean:
+            raise InputError(
+                f"Only a mean is proportional to the exposure, and loss={self.loss!r} predicts "
+                "none. Use 'poisson', 'tweedie', 'gamma' or 'squared_error'."
+            )
+        return task
 
     def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
         """Fit the prediction intervals of each target."""

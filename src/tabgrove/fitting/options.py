@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from tabgrove.fitting.constraints import Constraints
 from tabgrove.fitting.goals import Goal, RegressionGoal
 from tabgrove.targets.scoring import RawScoring
 from tabgrove.targets.splits import Splitter
@@ -19,6 +20,7 @@ class FitOptions:
     name: str = "the model"  # for messages
     goal: Goal = field(default_factory=RegressionGoal)
     column_kinds: Mapping[str | int, str] | None = None
+    monotonic_cst: Constraints | None = None
     time_column: str | int | None = None
     n_bags: int | Literal["auto"] = "auto"
     validation: Literal["auto"] | float | Splitter | None = "auto"

@@ -14,12 +14,13 @@ from tabgrove.fitting.texts import with_text_scores
 from tabgrove.reading.cache import cache_rows
 from tabgrove.reading.sources import FileTable
 from tabgrove.runtime.clock import Deadline
-from tabgrove.table.columns import read_times
 from tabgrove.table.frames import Frame, as_frame, raw_column
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.table import Table
+from tabgrove.targets.exposure import exposures_in, hide_exposure, per_unit, with_plain_exposure
+from tabgrove.targets.naive import Timeline
 from tabgrove.targets.samples import Sample, read_groups, read_weights
-from tabgrove.targets.tasks import Targets, Task
+from tabgrove.targets.tasks import Regression, Targets, Task
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,14 @@ class TrainingRows:
     schema: Schema
     task: Task
     everything: Sample  # with the rows that have no weight
-    times: Floats | None = None  # of the time column
+    timeline: Timeline | None = None  # if there is a time column
+    exposures: Floats | None = None  # the targets were divided by them, and the table has ones
     valid: Sample | None = None  # the user's own validation rows
     copies: Ints | None = None  # see `find_copies`; only if the user gave no groups
+
+    @property
+    def times(self) -> Floats | None:
+        return None if self.timeline is None else self.timeline.times
 
     @property
     def grouped(self) -> Sample:
@@ -71,10 +77,19 @@ def read_rows(
     task: Task | None = None,
 ) -> TrainingRows:
     """Read the inputs and the targets. A schema or task that is not given is learned."""
-    schema, table, times, given = read_inputs(given, reader, options, schema)
+    exposure = task.exposure if task else options.goal.exposure_column
+    schema, table, timeline, given = read_inputs(given, reader, options, schema, exposure)
     targets = Targets.read(given.y, len(table), options.name, f"y{given.suffix}")
     weight = read_weights(given.weight, f"sample_weight{given.suffix}", len(table))
-    task = task or options.goal.learn_task(targets, weight)
+    exposures = None
+    if exposure is not None:
+        exposure = find_column(exposure, schema.names, "exposure_column")
+        exposures = exposures_in(table, schema, exposure)
+        targets, weight = per_unit(targets, exposures, weight)
+        hide_exposure(table, schema, exposure)
+    if task is None:
+        task = options.goal.learn_task(targets, weight)
+        task = replace(task, exposure=exposure) if isinstance(task, Regression) else task
     y = task.encode(targets)
     weight = weight * options.goal.class_weights(task, y)
     if not weight.any():
@@ -85,7 +100,7 @@ def read_rows(
     )
     weight = (weight / weight[weight > 0].mean()).astype(np.float32)
     sample = Sample(table, np.arange(len(table)), y, weight, query, group)
-    return TrainingRows(schema, task, sample, times)
+    return TrainingRows(schema, task, sample, timeline, exposures)
 
 
 def with_copies(rows: TrainingRows) -> TrainingRows:
@@ -126,26 +141,42 @@ def with_validation_rows(
 
 
 def read_inputs(
-    given: RowArguments, reader: ColumnReader, options: FitOptions, schema: Schema | None = None
-) -> tuple[Schema, Table, Floats | None, RowArguments]:
+    given: RowArguments,
+    reader: ColumnReader,
+    options: FitOptions,
+    schema: Schema | None = None,
+    exposure: str | int | None = None,
+) -> tuple[Schema, Table, Timeline | None, RowArguments]:
     """Return the schema, the table, any times, and the arguments with vectors for column names."""
     file, named = (given.X, _named_columns(given)) if isinstance(given.X, FileTable) else (None, {})
     others = [name for names in named.values() for name in names]
     frame = reader.as_frame(given.X if file is None else file.survey.inputs(without=others))
     schema = schema or reader.learn_schema(frame, options.column_kinds)
-    time = options.time_column
-    at = None if time is None else find_column(time, schema.names, "time_column")
+    if exposure is not None:
+        schema = with_plain_exposure(schema, find_column(exposure, schema.names, "exposure_column"))
+    timed = _timed_columns(options, schema)
     if file is None:
         table = schema.encode(frame, options.name)
-        cells = None if at is None else frame.column(schema.locate(frame)[at])
+        cells = [frame.column(schema.locate(frame)[at]) for at in timed]
     else:
-        timed = [] if at is None else [schema.names[at]]
-        table, vectors = cache_rows(file, schema, named.get("y", []), others + timed)
-        cells = raw_column(vectors[timed[0]], "The time column") if timed else None
+        names = [schema.names[at] for at in timed]
+        table, vectors = cache_rows(file, schema, named.get("y", []), others + names)
+        cells = [raw_column(vectors[name], f"Column {name!r}") for name in names]
         found = {role: vectors[names if names[1:] else names[0]] for role, names in named.items()}
         given = replace(given, **found)
-    times = None if at is None or cells is None else read_times(schema.columns[at], cells)
-    return schema, table, times, given
+    return schema, table, Timeline.read(schema, timed, cells) if timed else None, given
+
+
+def _timed_columns(options: FitOptions, schema: Schema) -> list[int]:
+    """Find the time column, and then the columns that name a series."""
+    if options.time_column is None:
+        return []
+    series = options.goal.series_column
+    series = [] if series is None else [series] if isinstance(series, str | int) else series
+    return [
+        find_column(options.time_column, schema.names, "time_column"),
+        *(find_column(each, schema.names, "series_column") for each in series),
+    ]
 
 
 def _named_columns(given: RowArguments) -> dict[str, list[str]]:

@@ -1,16 +1,21 @@
 """The course of one fit, from its rows and a family to a `Fitted`."""
 
 from dataclasses import replace
+from typing import Generic, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from tabgrove.arrays import Floats
+from tabgrove.errors import InputError
 from tabgrove.fitting import bagging
+from tabgrove.fitting.baselines import forecaster_of, held_out_forecasts
+from tabgrove.fitting.constraints import directions_of, has_any
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, Resources, seed_of
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows, with_copies
+from tabgrove.fitting.totals import balanced, seconds_to_balance
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import Model
 from tabgrove.model.drift import Profile
@@ -21,6 +26,7 @@ from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import monitoring
 from tabgrove.runtime.threads import count_threads, thread_budget
 from tabgrove.storage.checkpoints import Checkpoint
+from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import flatten_single, held_out_score, make_score
 
@@ -29,8 +35,21 @@ _ROWS_AT_ONCE = 100_000
 _SECONDS_PER_OUTPUT = 1e-7  # for the out-of-fold predictions and their score
 
 
+class Trained(NamedTuple, Generic[Model]):
+    """The model, and what was predicted for each training row while it was held out."""
+
+    fitted: Fitted[Model]
+    predictions: Floats  # NaN for a row that never was
+    forecasts: Forecasts  # the naive ones
+
+
 def begin(family: Family[Model], options: FitOptions) -> Deadline:
     """Do the one-off work that a time limit does not count, and then start the clock."""
+    if has_any(options.monotonic_cst) and not family.can_be_monotone:
+        raise InputError(
+            f"{options.name} cannot keep to monotonic_cst for every input. Use the blend, NODE or "
+            "the linear model, which can."
+        )
     family.prepare(options)
     if options.time_limit is not None:
         family.warm_up()
@@ -43,8 +62,8 @@ def train(
     options: FitOptions,
     deadline: Deadline,
     previous: Fitted[Model] | None = None,
-) -> tuple[Fitted[Model], Floats]:
-    """Return the model and its out-of-fold predictions. A warm start continues `previous`."""
+) -> Trained[Model]:
+    """Fit a model to the rows. A warm start continues `previous`."""
     threads, checkpoint = count_threads(options.n_jobs), _open_checkpoint(rows, options, previous)
     if options.cluster is None:
         threads = min(threads, family.most_threads() or threads)
@@ -52,12 +71,17 @@ def train(
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         n_outputs = len(rows.everything) * rows.task.n_outputs
         closing = options.goal.seconds_to_finish + _SECONDS_PER_OUTPUT * n_outputs
+        closing += seconds_to_balance(rows.task, len(rows.everything))
         kept_back = min(closing, 0.1 * (options.time_limit or 0))
         jobs = _plan_jobs(rows, family, options, previous, seed, checkpoint)
         with monitoring(options.name, len(jobs), verbose=options.verbose) as monitor:
             resources = Resources(threads, deadline.earlier(kept_back), monitor, checkpoint)
             fitted, raw = _fit_model(rows, family, options, jobs, resources, previous, seed)
-        fitted = _finished(replace(fitted, history=monitor.history()), rows, raw)
+        season, are_own = options.goal.season, rows.valid is None
+        splits = [(job.train.rows, job.valid.rows) for job in jobs if job.valid and are_own]
+        forecasts = held_out_forecasts(rows, season, splits)
+        fitted = replace(fitted, history=monitor.history(), naive=forecaster_of(rows, season))
+        fitted = _finished(fitted, rows, raw, forecasts)
     if not deadline.cancelled:
         checkpoint.remove()
     if rows.valid is not None:  # then no training row was held out
@@ -66,14 +90,17 @@ def train(
     for start in range(0, len(raw), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         predictions[part] = rows.task.respond(raw[part] / fitted.temperature)
-    return fitted, flatten_single(predictions)
+    if rows.exposures is not None:
+        for each in (predictions, *forecasts.values()):
+            each *= rows.exposures[:, None]
+    return Trained(fitted, flatten_single(predictions), forecasts)
 
 
 def fit_tiny(family: Family[Model]) -> None:
     """Fit and predict a few made-up rows, which loads the family's kernels."""
     x, options = np.arange(32.0).reshape(16, 2), FitOptions(n_bags=1, random_state=0)
     rows = with_copies(read_rows(RowArguments(x, x[:, 0]), family, options))
-    fitted, _ = train(rows, family, options, Deadline())
+    fitted = train(rows, family, options, Deadline()).fitted
     fitted.predict(rows.everything.table.take(slice(1)))
 
 
@@ -141,8 +168,10 @@ def _fit_model(
     resources.monitor.expect(len(jobs) if refits else 0)
     pilot = replace(jobs[0], deadline=deadline.share(PILOT_SHARE).branch("pilot"))
     first = resources.part("bag", 0.5 if refits else 1)
+    if (directions := directions_of(options.monotonic_cst, rows.schema, rows.task)) is not None:
+        directions *= options.goal.sign(rows.task)
     fitter, bags = bagging.fit_family(
-        family, FitPlan(rows.schema, train, jobs, pilot, first, previous)
+        family, FitPlan(rows.schema, train, jobs, pilot, first, previous, directions)
     )
     n_judged = len((rows.valid or train).table)
     raw = bagging.out_of_fold(fitter.judged or bags, n_judged, rows.task.n_outputs)
@@ -162,13 +191,25 @@ def _fit_model(
         resolved={"n_bags": len(models), **fitter.resolved},
         seed=seed,
         findings=fitter.findings,
-        profile=Profile.of(train.table),
+        profile=_profile_of(rows),
     )
     held_out = _held_out(rows, raw)
+    if previous is None and not deadline.cancelled:  # a further batch may be too small to tell
+        fitted = balanced(fitted, train, held_out, raw[held_out.rows])
     fitted = options.goal.finish(fitted, held_out, raw[held_out.rows])
     if fitter.last_step is None or deadline.cancelled:
         return fitted, raw
-    return fitter.last_step(fitted, last) or (fitted, raw)
+    if (replaced := fitter.last_step(fitted, last)) is None:
+        return fitted, raw
+    (fitted, raw), held_out = replaced, _held_out(rows, replaced[1])
+    return balanced(fitted, train, held_out, raw[held_out.rows]), raw
+
+
+def _profile_of(rows: TrainingRows) -> Profile | None:
+    profile, position = Profile.of(rows.everything.table), rows.task.exposure
+    if profile is None or position is None or rows.exposures is None:
+        return profile
+    return profile.with_range(rows.schema.slots[position], rows.exposures)
 
 
 def _held_out(rows: TrainingRows, raw: Floats) -> Sample:
@@ -176,10 +217,14 @@ def _held_out(rows: TrainingRows, raw: Floats) -> Sample:
     return judged.take(~np.isnan(raw[:, 0])[judged.rows]).weighted_rows()
 
 
-def _finished(fitted: Fitted[Model], rows: TrainingRows, raw: Floats) -> Fitted[Model]:
+def _finished(
+    fitted: Fitted[Model], rows: TrainingRows, raw: Floats, forecasts: Forecasts
+) -> Fitted[Model]:
     """Add the held-out score, and the rows that explanations compare with."""
     held_out = _held_out(rows, raw)
-    score = held_out_score(fitted.task, raw[held_out.rows] / fitted.temperature, held_out)
+    score = held_out_score(
+        fitted.task, raw[held_out.rows] / fitted.temperature, held_out, forecasts
+    )
     rng = np.random.default_rng(fitted.seed)
     background = choose_background(fitted.predict, rows.everything.weighted_rows(), rng)
     return replace(fitted, score=score, background=background)

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.errors import InputError
+from tabgrove.errors import warn
 from tabgrove.fitting.rows import TrainingRows
+from tabgrove.table.schema import Schema
 from tabgrove.targets import splits
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
@@ -34,16 +35,16 @@ class Validation:
         if given is not None or self.setting is None:
             return [(train, given)] * self.n_bags
         chosen = self._splits(rows.task, rows.everything, train, seed)
+        if splits.is_splitter(self.setting) and self.times is None:
+            warn_of_disorder(rows.schema, train, chosen)
         return [(train.take(a), train.take(b) if len(b) else None) for a, b in chosen]
 
     def _splits(
         self, task: Task, everything: Sample, train: Sample, seed: int
     ) -> list[splits.Split]:
         if splits.is_splitter(self.setting):
-            if self.times is not None:
-                raise InputError("Give either a splitter as validation or a time_column, not both.")
             chosen = splits.splitter_splits(
-                self.setting, everything.y, everything.group, train.rows
+                self.setting, everything.y, everything.group, train.rows, self.times
             )
             return chosen if self.bags_are_free else chosen[-self.n_bags :]
         if isinstance(self.setting, Real):
@@ -59,3 +60,19 @@ class Validation:
         return splits.random_splits(
             len(train), self.n_bags, fraction, strata=strata, groups=train.group, rng=rng
         )
+
+
+def warn_of_disorder(schema: Schema, sample: Sample, chosen: list[splits.Split]) -> None:
+    """Warn if a splitter takes later rows for later times, and no date column bears that out."""
+    dates = [at for at, column in enumerate(schema.columns) if column.kind == "date"]
+    if not dates or not splits.look_ahead(chosen):
+        return
+    for position in dates:
+        days = sample.table.numbers[sample.rows, schema.slots[position]]
+        if (np.diff(days[~np.isnan(days)]) >= 0).all():
+            return
+    name = schema.names[dates[0]]
+    warn(
+        f"The splitter holds out the last rows as if they were the latest, but the rows are not in "
+        f"the order of {name!r}, so the score may flatter. Sort them, or set time_column={name!r}."
+    )

@@ -21,6 +21,7 @@ class LinearFamily(Family[LinearModel]):
 
     load_model = staticmethod(LinearModel.from_state)
     to_onnx = staticmethod(raw_outputs)
+    can_be_monotone: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {
         "penalty": (0.1, 1000.0, "log"),
         "curves": [True, False],
@@ -38,7 +39,9 @@ class LinearFamily(Family[LinearModel]):
     def fitter(self, plan: FitPlan[LinearModel]) -> Fitter[LinearModel]:
         sources = plan.schema.layout.number_sources
         is_date = np.array([column.kind == "date" for column in plan.schema.columns])[sources]
-        recipe = Recipe(self.settings, is_date * (np.diff(sources, prepend=-1) == 0))
+        recipe = Recipe(
+            self.settings, is_date * (np.diff(sources, prepend=-1) == 0), plan.directions
+        )
 
         if plan.previous is not None and self.settings.penalty == "auto":
             chosen = {name: plan.previous.resolved[name] for name in ("penalties", "max_columns")}

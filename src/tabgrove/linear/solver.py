@@ -22,6 +22,7 @@ _MOST_STEPS, _MOST_HALVINGS = 300, 20
 _WORK_PER_CALL = 5e7  # terms times outputs, between two looks at the clock
 _HEIGHT_SHARE = 0.01  # a curve's penalty is on its rises, and this much of it on its heights
 _MISSING_SHARE = 0.05
+_PINNING_RIDGE = 1e15
 _LOSS, _SCALE, _N_PAIRS, _N_QUIET = range(4)
 
 
@@ -74,6 +75,7 @@ class Solver:
             np.zeros((len(sample), self._padded.shape[1]), np.float32),
             *np.zeros((2, self._padded.size), np.float32),
         )
+        self.is_pinned = np.zeros(self._padded.shape, bool)  # such weights stay at zero
         self._squares = np.zeros(n_weights, np.float32)
         squared = Terms(terms.dense**2, terms.indices, terms.values**2)
         backward(squared, rows.weight[:, None].copy(), self._squares)
@@ -86,6 +88,7 @@ class Solver:
         problem.ridges[:], problem.links[:] = (
             each.repeat(self._padded.shape[1]) for each in (ridges, links)
         )
+        problem.ridges[self.is_pinned.ravel()], self._padded[self.is_pinned] = _PINNING_RIDGE, 0
         vectors = np.empty((3 + 2 * _PAIRS, self._padded.size), np.float32)
         moves, changes = vectors[3 : 3 + _PAIRS], vectors[3 + _PAIRS :]
         state = np.array([_evaluate(problem, self._padded.ravel(), vectors[0]), 0.2, 0, 0])
@@ -94,6 +97,7 @@ class Solver:
         diagonal = (
             np.outer(self._squares, np.maximum(curvatures, 1e-4)) + (ridges + 2 * links)[:, None]
         )
+        diagonal[self.is_pinned] = _PINNING_RIDGE
         vectors[1] = 1 / np.maximum(diagonal, 1e-6).ravel()
         factors = np.zeros((2, _PAIRS))
         search = Search(
@@ -103,6 +107,7 @@ class Solver:
             n_steps = min(_MOST_STEPS, self._steps_per_call)
             if _take_steps(problem, search, n_steps, tolerance) or deadline.passed:
                 break
+        self._padded[self.is_pinned] = 0
 
     def _by_weight(self, penalties: Penalties) -> tuple[Floats, Floats]:
         sizes = self.basis.sizes

@@ -10,6 +10,7 @@ from tabgrove.fitting.jobs import BagJob
 from tabgrove.linear.basis import Basis
 from tabgrove.linear.lasso import entry_order
 from tabgrove.linear.model import LinearModel
+from tabgrove.linear.monotone import solve_monotone
 from tabgrove.linear.settings import LinearSettings
 from tabgrove.linear.solver import Penalties, Solver
 from tabgrove.model.bags import predict_raw
@@ -28,6 +29,7 @@ class Recipe:
 
     settings: LinearSettings
     is_cyclic: Ints  # by number slot: the parts of a date that come round again, and get no slope
+    directions: Ints | None = None  # by number slot
 
     def rows_of(self, sample: Sample) -> Sample:
         layout = sample.table.layout
@@ -66,7 +68,10 @@ class Recipe:
                 self.crosses(sample, job.task.n_outputs),
             )
             solver = Solver(job.task, sample, self.basis(sample, slots[:most], crosses))
-        solver.solve(penalties, _TOLERANCE, job.deadline)
+        if self.directions is None:
+            solver.solve(penalties, _TOLERANCE, job.deadline)
+        else:
+            solve_monotone(solver, self.directions, penalties, _TOLERANCE, job.deadline)
         model = LinearModel(solver.basis, solver.weights.copy())
         score = math.nan
         if job.valid is not None:

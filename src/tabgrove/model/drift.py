@@ -1,7 +1,7 @@
 """Warnings about new rows that are unlike the training rows."""
 
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,6 +47,11 @@ class Profile:
         # Good and Turing: levels seen once tell how often a new one comes.
         new = [each[UNKNOWN_CODE] + np.sum(each[FIRST_LEVEL_CODE:] == 1) for each in counts]
         return cls(len(table), lows, highs, gaps / len(table), np.array(new, float) / len(table))
+
+    def with_range(self, slot: int, values: Floats) -> Self:
+        lows, highs = self.lows.copy(), self.highs.copy()
+        lows[slot], highs[slot] = values.min(), values.max()
+        return replace(self, lows=lows, highs=highs)
 
     def warn_of_changes(self, schema: Schema, table: Table) -> None:
         layout, numbers, n_rows = table.layout, table.numbers, len(table)

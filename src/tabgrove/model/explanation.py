@@ -14,7 +14,7 @@ from tabgrove.table.showing import show_cell, show_change
 from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
 
-BACKGROUND_ROWS = 24
+BACKGROUND_ROWS, MOST_REFERENCE_ROWS = 24, 50
 _CELLS_AT_ONCE = 5_000_000
 _SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
 
@@ -35,6 +35,8 @@ class Explanation:
     feature_names, output_names : list
     scale : "probability" or "prediction"
         What the values add up to. A prediction is in the target's own units.
+    positive : int or None
+        Where the classifier's `positive_class` is among the outputs, if it has one.
     """
 
     values: Floats
@@ -43,25 +45,29 @@ class Explanation:
     feature_names: list[str]
     output_names: list[Any]
     scale: str = "prediction"
+    positive: int | None = None
 
     def to_frame(self, output: Any = None) -> pd.DataFrame:
         """Return one value per row and column, for a class or target.
 
-        By default that is the only output, the second of two, or else each row's highest.
+        By default that is the positive class, the only output, the second of two, or else each
+        row's highest.
         """
         values, _ = of_output(self, output)
         return pd.DataFrame(values, columns=self.feature_names)
 
-    def top(self, n: int = 3, output: Any = None) -> pd.DataFrame:
+    def top(self, n: int = 3, output: Any = None, *, adverse: bool = False) -> pd.DataFrame:
         """List each row's `n` largest contributions, one per line. `output` is as in `to_frame`.
 
         "reason" says it in words, and "output", "scale" and "base" say what it is about.
+        With `adverse`, only those count that raise the output, so a row may have fewer or none.
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise InputError(f"n must be a whole number of 1 or more; got {n!r}.")
         values, outputs = of_output(self, output)
-        order = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :n]
-        (rows, ranks), columns = np.indices(order.shape).reshape(2, -1), order.ravel()
+        order = np.argsort(-values if adverse else -np.abs(values), axis=1, kind="stable")[:, :n]
+        rows, ranks = np.nonzero((np.take_along_axis(values, order, 1) > 0) | (not adverse))
+        columns = order[rows, ranks]
         found = pd.DataFrame(
             {
                 "row": rows,
@@ -101,7 +107,9 @@ class Explanation:
 def of_output(explained: Explanation, output: object) -> tuple[Floats, Ints]:
     """Return the values [rows, columns] of one class or target, and its number in each row."""
     n_rows, _, n_outputs = explained.values.shape
-    if output is None and n_outputs > 2:
+    if output is None and explained.positive is not None:
+        outputs = np.full(n_rows, explained.positive)
+    elif output is None and n_outputs > 2:
         outputs = (explained.base_values + explained.values.sum(axis=1)).argmax(axis=1)
     elif output is None:
         outputs = np.full(n_rows, n_outputs - 1)
@@ -113,11 +121,15 @@ def of_output(explained: Explanation, output: object) -> tuple[Floats, Ints]:
 
 
 def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator) -> Table:
-    """Choose a few training rows whose predictions span those of all, so their mean is typical."""
-    pool = sample.table.take(sample.draw_rows(20 * BACKGROUND_ROWS, rng))
+    return spanning_rows(predict, sample.table.take(sample.draw_rows(20 * BACKGROUND_ROWS, rng)))
+
+
+def spanning_rows(predict: Predict, pool: Table) -> Table:
+    """Choose a few rows whose predictions span those of all, so that their mean is typical."""
     predictions = predict(pool)
     order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
-    return pool.take(order[10::20])
+    middles = (2 * np.arange(BACKGROUND_ROWS) + 1) * len(pool) // (2 * BACKGROUND_ROWS)
+    return pool.take(order[middles])
 
 
 def shuffle_effects(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.model.bags import BagModel, export_obstacles, in_chunks, predict_raw
 from tabgrove.model.drift import Profile
-from tabgrove.model.explanation import Explanation
+from tabgrove.model.explanation import MOST_REFERENCE_ROWS, Explanation, spanning_rows
 from tabgrove.model.intervals import Intervals
 from tabgrove.model.shapley import shapley_values
 from tabgrove.rules import FRACTION
@@ -23,9 +23,13 @@ from tabgrove.storage.state import State, checked, require
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, SparseTable, Table
+from tabgrove.targets.exposure import exposures_in, hide_exposure
+from tabgrove.targets.naive import NaiveForecaster
 from tabgrove.targets.tasks import Regression, Task
 
 Bag = TypeVar("Bag", bound=BagModel, covariant=True)
+
+_MOST_COMPARED = 20_000
 
 
 class Findings(Protocol):
@@ -66,6 +70,7 @@ class Fitted(Generic[Bag]):
     intervals: list[Intervals] = field(default_factory=list)  # one per target of a regressor
     profile: Profile | None = None
     score: State = field(default_factory=dict)  # see `held_out_score`
+    naive: NaiveForecaster | None = None  # for a regression with a time column
 
     is_shared: ClassVar[bool] = True  # a cluster gets it once
 
@@ -78,7 +83,9 @@ class Fitted(Generic[Bag]):
 
     def predict(self, table: Table) -> Floats:
         """Return probabilities or values, [rows, outputs]."""
-        return self.task.respond(predict_raw(self.bags, table) / self.temperature)
+        table, exposures = self._per_unit(table)
+        found = self.task.respond(predict_raw(self.bags, table) / self.temperature)
+        return found if exposures is None else found * exposures[:, None]
 
     def bounds(self, table: Table, coverage: float) -> Floats:
         """Return a regressor's intervals, [rows, targets, 2]."""
@@ -97,16 +104,36 @@ class Fitted(Generic[Bag]):
             reach = np.stack([each.reach(chunk, own, coverage) for each, own in pairs], 1)
             return found[..., None] + reach * task.scale[:, None]
 
-        bounds = in_chunks(of_chunk, table)
-        return np.maximum(bounds, 0) if task.loss == "poisson" else bounds
+        table, exposures = self._per_unit(table)
+        bounds = in_chunks(of_chunk, table) * (1 if exposures is None else exposures[:, None, None])
+        return np.maximum(bounds, 0) if task.has_log_link else bounds
+
+    def compared_with(self, reference: Table) -> Fitted[Bag]:
+        """Return the model whose explanations start from these rows, or from a few like them."""
+        if len(reference) == 0:
+            raise InputError("The reference has no rows. Give those to compare with.")
+        if len(reference) > MOST_REFERENCE_ROWS:
+            some = reference.take(slice(None, None, 1 + len(reference) // _MOST_COMPARED))
+            reference = spanning_rows(self.predict, some)
+        return replace(self, background=reference)
 
     def explain(self, table: Table, frame: Frame) -> Explanation:
+        self._per_unit(table)  # so that an error names the user's row
         values, base = shapley_values(self.predict, table, self.background)
         scale = "probability" if self.task.kind == "classification" else "prediction"
         cells, names = self.schema.cells(frame), self.schema.names
-        return Explanation(
-            values, np.tile(base, (len(table), 1)), cells, names, self.task.output_names, scale
-        )
+        bases, outputs = np.tile(base, (len(table), 1)), self.task.output_names
+        positive = getattr(self.task, "positive", None)
+        return Explanation(values, bases, cells, names, outputs, scale, positive)
+
+    def _per_unit(self, table: Table) -> tuple[Table, Floats | None]:
+        """Return the rows as the bags are to see them, and their exposures if there are any."""
+        if (position := self.task.exposure) is None:
+            return table, None
+        exposures = exposures_in(table, self.schema, position)
+        table = replace(table, numbers=np.array(table.numbers))
+        hide_exposure(table, self.schema, position)
+        return table, exposures
 
     @property
     def export_obstacles(self) -> list[str]:
@@ -130,6 +157,7 @@ class Fitted(Generic[Bag]):
             "intervals": [each.to_state() for each in self.intervals],
             "profile": self.profile and self.profile.to_state(),
             "score": self.score,
+            "naive": self.naive and self.naive.to_state(),
             "members": [bag.to_state() for bag in self.bags],
         }
 
@@ -139,6 +167,8 @@ class Fitted(Generic[Bag]):
         layout, (resolved, findings) = schema.layout, parted(state["resolved"], family)
         require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
         n_slots = len(layout.number_sources) + len(layout.code_sources)
+        require(task.exposure in (None, *layout.number_sources), "the exposure is no number")
+        naive = state.get("naive")
         return cls(
             schema=schema,
             task=task,
@@ -154,6 +184,7 @@ class Fitted(Generic[Bag]):
             intervals=[Intervals.from_state(each, n_slots) for each in state.get("intervals", [])],
             profile=Profile.from_state(state["profile"], layout) if state.get("profile") else None,
             score=dict(state.get("score", {})),
+            naive=naive and NaiveForecaster.from_state(naive, layout.n_columns, task.n_outputs),
         )
 
 

@@ -49,6 +49,7 @@ class InputEncoder:
     mean_targets: Ints  # the classes or target columns whose means encode a category
     mean_scales: list[Floats]  # per code slot, for the means that end its table; often empty
     crosses: Sequence[CrossInputs] = ()
+    fills: Floats | None = None  # [curves]: what a missing number becomes, if not 0
 
     @cached_property
     def n_inputs(self) -> int:
@@ -121,11 +122,19 @@ class InputEncoder:
 
     def sources(self, layout: Layout) -> Ints:
         """Return the original column of each input. For a cross, it is the first of them."""
-        of_numbers = layout.number_sources[np.r_[self.slots, self.flagged]]
+        return np.r_[layout.number_sources, layout.code_sources][self.source_slots(layout)]
+
+    def source_slots(self, layout: Layout) -> Ints:
+        """Return the slot of each input, where the codes are counted on from the numbers."""
         of_crosses = [each.cross.slots[:1].repeat(each.table.shape[1]) for each in self.crosses]
         code_slots = np.concatenate([np.arange(len(self.widths)).repeat(self.widths), *of_crosses])
-        found = np.r_[of_numbers, layout.code_sources[code_slots]]
-        return found if len(found) else np.zeros(1, np.int32)
+        found = np.r_[self.slots, self.flagged, len(layout.number_sources) + code_slots]
+        return found if len(found) else np.zeros(1, np.int64)
+
+    def with_medians(self) -> Self:
+        """Put a missing number in the middle of its column, where it is not scaled."""
+        middles = (_median_knot(own) for own in self.knots)
+        return replace(self, fills=np.fromiter(middles, np.float32))
 
     def embedding_lookups(self, inputs: Floats, number_width: int, category_width: int) -> Lookups:
         """For an encoder `as_codes`, with knots that span these training inputs."""
@@ -160,6 +169,9 @@ class InputEncoder:
             table.numbers, table.codes, self.slots, self.knots, self.heights, self.flagged,
             self.widths, self.offsets, self.lookups, inputs,
         )  # fmt: skip
+        if self.fills is not None:
+            is_missing = np.isnan(table.numbers[:, self.slots])
+            np.copyto(inputs[:, : len(self.slots)], self.fills, where=is_missing)
         if self.crosses:
             inputs[:, self.first_cross :] = np.hstack(
                 [each.transform(table) for each in self.crosses]
@@ -191,12 +203,20 @@ class InputEncoder:
             mean_targets=checked(state["mean_targets"], np.int64, None),
             mean_scales=[checked(scales, np.float64, None) for scales in state["mean_scales"]],
             crosses=[CrossInputs.from_state(each, layout) for each in state.get("crosses", ())],
+            fills=state.get("fills"),
         )
+        if encoder.fills is not None:
+            checked(encoder.fills, np.float32, len(slots))
         require(len(encoder.heights) in (0, len(slots)), "a scaling curve is absent")
         require_indices(np.r_[slots, encoder.flagged], len(layout.number_sources))
         ends = encoder.offsets + encoder.widths.astype(np.int64) * layout.n_codes
         require_indices(np.r_[encoder.widths, encoder.offsets, ends], len(encoder.lookups) + 1)
         return encoder
+
+
+def _median_knot(knots: Floats) -> float:
+    distinct = np.unique(knots)
+    return float(distinct[len(distinct) // 2])
 
 
 def _standard_line(values: Floats) -> Floats:

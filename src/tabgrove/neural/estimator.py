@@ -63,7 +63,7 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
         given = RowArguments(X, y, sample_weight, qid)
         rows = read_rows(given, family, options, previous.schema if previous else None, task)
         warn_of_leaks(rows.schema, rows.everything.weighted_rows())
-        self._adopt(train(rows, family, options, deadline, previous)[0])
+        self._adopt(train(rows, family, options, deadline, previous).fitted)
         return self
 
     def torch_module(self, bag: int = 0) -> nn.Module:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tabgrove.neural.batches import Batch
-from tabgrove.targets.tasks import Task
+from tabgrove.targets.tasks import Regression, Task
 
 
 class Loss(ABC):
@@ -38,12 +38,34 @@ class SquaredError(Loss):
 class Pinball(Loss):
     """At the level 0.5, half the absolute error."""
 
-    def __init__(self, quantile: float) -> None:
+    def __init__(self, quantile: float | list[float]) -> None:
         self.quantile = quantile
 
     def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
-        error = batch.y - raw
-        return torch.maximum(self.quantile * error, (self.quantile - 1) * error).sum(1)
+        error, level = batch.y - raw, raw.new_tensor(self.quantile)
+        return torch.maximum(level * error, (level - 1) * error).sum(1)
+
+
+class Huber(Loss):
+    def __init__(self, deltas: list[float]) -> None:
+        self.deltas = deltas
+
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
+        size = (raw - batch.y).abs()
+        within = size.minimum(raw.new_tensor(self.deltas))
+        return (within * (size - within / 2)).sum(1)
+
+
+class Tweedie(Loss):
+    """Half the deviance, less what depends on the targets alone. The power is above 1, up to 2."""
+
+    def __init__(self, power: float) -> None:
+        self.power = power
+
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
+        low, high = 1 - self.power, 2 - self.power
+        of_mean = (high * raw).exp() / high if high else raw
+        return (of_mean - batch.y * (low * raw).exp() / low).sum(1)
 
 
 class Poisson(Loss):
@@ -80,8 +102,14 @@ class Listwise(Loss):
 
 
 def loss_for(task: Task) -> Loss:
-    if task.loss in ("absolute_error", "quantile"):
-        return Pinball(getattr(task, "quantile", 0.5))
+    if isinstance(task, Regression):
+        parameters = task.loss_parameters.tolist()
+        if task.loss in ("absolute_error", "quantile"):
+            return Pinball(parameters)
+        if task.loss == "huber":
+            return Huber(parameters)
+        if task.loss in ("tweedie", "gamma"):
+            return Tweedie(task.power)
     kinds = {
         "softmax": Softmax,
         "logistic": Logistic,

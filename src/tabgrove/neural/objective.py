@@ -13,6 +13,7 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
 SOFTMAX, LOGISTIC, SQUARED_ERROR, PINBALL, POISSON, LISTWISE, SOFT_CLASSES = range(7)
+TWEEDIE, HUBER = 7, 8
 _KINDS = {
     "softmax": SOFTMAX,
     "logistic": LOGISTIC,
@@ -20,6 +21,9 @@ _KINDS = {
     "absolute_error": PINBALL,
     "quantile": PINBALL,
     "poisson": POISSON,
+    "tweedie": TWEEDIE,
+    "gamma": TWEEDIE,
+    "huber": HUBER,
     "listwise": LISTWISE,
 }
 _WIDTH = 8
@@ -28,13 +32,14 @@ _WIDTH = 8
 class Objective(NamedTuple):
     kind: int
     n_outputs: int
-    quantile: float = 0.5
+    parameters: Floats  # [outputs] float64: the quantiles, the power or Huber's deltas
 
     @classmethod
     def of(cls, task: Task, *, is_soft: bool = False) -> "Objective":
         """Soft targets give each class a probability, where others name one class."""
         kind = SOFT_CLASSES if is_soft and task.loss == "softmax" else _KINDS[task.loss]
-        return cls(kind, int(task.n_outputs), float(getattr(task, "quantile", 0.5)))
+        parameters = np.full(task.n_outputs, getattr(task, "loss_parameters", 0), np.float64)
+        return cls(kind, int(task.n_outputs), parameters)
 
     @property
     def joins_rows(self) -> bool:
@@ -134,7 +139,7 @@ def differentiate(objective: Objective, outputs: Outputs, first: int, last: int)
     else:
         _output_by_output(objective, outputs, first, last)
     if objective.kind == PINBALL:
-        _pinball_curvatures(objective.quantile, outputs, first, last)
+        _pinball_curvatures(objective.parameters, outputs, first, last)
     weight = outputs.weight[first:last]
     for output in range(len(outputs.raw)):
         slopes, curvatures = outputs.slopes[output, first:], outputs.curvatures[output, first:]
@@ -176,7 +181,8 @@ def _output_by_output(objective: Objective, outputs: Outputs, first: int, last: 
     n_outputs, n_lanes = outputs.raw.shape
     for row in range(first, last, _WIDTH):
         loss = splat(tiles(outputs.raw, _WIDTH), 0)
-        for at in range(row, row + n_outputs * n_lanes, n_lanes):
+        for output in range(n_outputs):
+            at, parameter = row + output * n_lanes, objective.parameters[output]
             line = skip(tiles(outputs.raw, _WIDTH), at)
             raw, y = line[0], skip(tiles(outputs.targets, _WIDTH), at)[0]
             slope, curvature = raw - y, splat(line, 1)
@@ -189,9 +195,25 @@ def _output_by_output(objective: Objective, outputs: Outputs, first: int, last: 
                 mean = exp(raw)
                 slope, curvature = mean - y, clip(mean, (mean + y) * 0.5, np.inf)
                 loss += mean - y * raw
+            elif objective.kind == TWEEDIE:
+                of_mean, of_y = exp(raw * (2 - parameter)), y * exp(raw * (1 - parameter))
+                slope = of_mean - of_y
+                curvature = clip(
+                    of_mean * (2 - parameter) + of_y * (parameter - 1), of_mean, np.inf
+                )
+                loss += of_y * (1 / (parameter - 1))
+                if parameter < 2:
+                    loss += of_mean * (1 / (2 - parameter))
+                else:
+                    loss += raw
+            elif objective.kind == HUBER:
+                size = clip(slope, y - raw, np.inf)
+                slope = clip(slope, -parameter, parameter)
+                curvature = curvature * parameter / clip(size, parameter, np.inf)
+                loss += slope * (raw - y - slope * 0.5)
             elif objective.kind == PINBALL:
                 is_over, is_under = at_least(raw - y, 1e-30), at_least(y - raw, 1e-30)
-                slope = is_over * (1 - objective.quantile) - is_under * objective.quantile
+                slope = is_over * (1 - parameter) - is_under * parameter
                 loss += slope * (raw - y)
             else:
                 loss += slope * slope * 0.5
@@ -202,11 +224,11 @@ def _output_by_output(objective: Objective, outputs: Outputs, first: int, last: 
 
 
 @bare_kernel
-def _pinball_curvatures(quantile: float, outputs: Outputs, first: int, last: int) -> None:
+def _pinball_curvatures(quantiles: Floats, outputs: Outputs, first: int, last: int) -> None:
     """The true curvature is the density of the errors at zero. This is a cautious estimate."""
     for output in range(len(outputs.raw)):
         raw, y = outputs.raw[output, first:last], outputs.targets[output, first:last]
-        mean = typical = 0.0
+        quantile, mean, typical = quantiles[output], 0.0, 0.0
         for row in range(len(raw)):
             mean += abs(raw[row] - y[row]) / len(raw)
         for row in range(len(raw)):

@@ -16,7 +16,7 @@ def encoded(rows: RowValues, encoder: InputEncoder) -> Value:
         x = rows.numbers.take(encoder.slots)
         known = x.unless(x.is_nan(), 0)
         scaled = _along_curves(known, encoder) if len(encoder.heights) else known
-        parts.append(scaled.unless(x.is_nan(), 0))
+        parts.append(scaled.unless(x.is_nan(), 0 if encoder.fills is None else encoder.fills))
     if len(encoder.flagged):
         parts.append(rows.numbers.take(encoder.flagged).is_nan().to(np.float32))
     for codes, start, width, n in zip(

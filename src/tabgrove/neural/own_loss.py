@@ -48,7 +48,7 @@ class OwnLoss(Loss):
         if not isinstance(task, Regression):
             is_binary = task.n_outputs == 1 and batch.y.ndim == 1
             return [torch.cat([-raw, raw], 1) / 2 if is_binary else raw, batch.y]
-        predictions = raw.exp() if task.loss == "poisson" else raw
+        predictions = raw.exp() if task.has_log_link else raw
         zero, one = (task.decode(np.full((1, task.n_outputs), at)) for at in (0.0, 1.0))
         centre, scale = raw.new_tensor(zero), raw.new_tensor(one - zero)
         in_units = [centre + scale * predictions, centre + scale * batch.y]

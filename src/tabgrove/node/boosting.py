@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tabgrove.arrays import Array, Floats, Ints, aligned_empty, aligned_zeros
 from tabgrove.neural.objective import Objective, Outputs, Rows
 from tabgrove.node import boosting_kernels as kernels
-from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Search
+from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Limits, Search
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.teams import in_team
 
@@ -19,7 +19,7 @@ _TREES_PER_CHECK = 10
 _CELLS_PER_THREAD = 50_000  # of one level's search
 _MANY_CELLS = 50_000_000  # a tree that searches more is grown alone, to watch the clock
 _ROWS_PER_PART = 4096
-_BINNED_ROWS = 100_000
+_FINELY_BINNED_ROWS, _BINNED_ROWS, _MOST_ROWS = 10_000, 100_000, 500_000
 _MOST_CANDIDATES = 64  # a wide table gains little from trying more columns per level
 
 
@@ -36,6 +36,9 @@ class Boosting:
     column_share: float = 0.7  # of the columns, that compete for a level
     jitter: float = 0.3  # noise on the columns' gains, as a share of their spread
     patience: int = 30  # in trees
+    directions: Ints | None = None  # these three are as in `Limits`
+    groups: Ints | None = None
+    partners: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ class HardTrees:
     thresholds: Floats  # [trees, depth]: a row above it sets the level's bit
     gaps: Floats  # [trees, depth]: between the training values on either side
     leaves: Floats  # [trees, 2**depth, outputs]
+
+    def followed_by(self, later: "HardTrees") -> "HardTrees":
+        return HardTrees(*map(np.concatenate, zip(astuple(self), astuple(later), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -90,13 +96,19 @@ def boost(
     rng: np.random.Generator,
     deadline: Deadline,
     record: Callable[[int, float], None],
+    bins: Bins | None = None,
+    earlier: Callable[[Floats], Floats] | None = None,
 ) -> HardTrees:
-    """Add trees until the validation score stalls, and keep those up to the best one."""
+    """Add trees until the validation score stalls, and keep those up to the best one.
+
+    `earlier` takes inputs to the outputs of any trees that these are to follow.
+    """
     if len(train.query):
         train = train.take(np.argsort(train.query, kind="stable"))
-    bins = Bins.fit(train.inputs, plan.n_bins)
-    grower = _Grower(bins, train, train.inputs[:0] if x_valid is None else x_valid, objective, plan)
-    grower.start_from(bias)
+    bins = bins or Bins.fit(train.inputs, plan.n_bins)
+    held_out = train.inputs[:0] if x_valid is None else x_valid
+    grower = _Grower(bins, train, held_out, objective, plan)
+    grower.start_from(*(bias + (earlier(x) if earlier else 0) for x in (train.inputs, held_out)))
     grown: list[Grown] = []
     n_trees, best_score, best_count = 0, -math.inf, 0
 
@@ -151,16 +163,25 @@ class _Grower:
             penalty=float(plan.penalty),
             rate=float(plan.rate),
         )
+        unlimited = np.zeros(n_columns, np.int64)
+        self.limits = Limits(
+            directions=unlimited if plan.directions is None else plan.directions,
+            groups=unlimited if plan.groups is None else plan.groups,
+            partners=np.zeros((0, 0), bool) if plan.partners is None else plan.partners,
+            n_allowed=np.array([n_candidates]),
+        )
         cells = self.search.statistics.size * n_candidates
         self._most_threads = min(n_candidates, 1 + cells // _CELLS_PER_THREAD)
         self.trees_per_call = _TREES_PER_CHECK if cells * plan.depth < _MANY_CELLS else 1
-        room = plan.n_bins * 2 ** (plan.depth - 1) * self.search.statistics.shape[1]
+        room = int(self.rows.n_bins.max()) * 2 ** (plan.depth - 1) * self.search.statistics.shape[1]
         self._workspaces = defaultdict[int, tuple[Floats, Floats]](
             lambda: (aligned_empty(room), np.empty((2**plan.depth, 2)))
         )
 
-    def start_from(self, bias: Floats) -> None:
-        self.rows.outputs.raw[:] = self.rows.held_out_raw[:] = bias[:, None]
+    def start_from(self, raw: Floats, held_out_raw: Floats) -> None:
+        """Each is [rows, outputs], or [outputs] for all rows."""
+        self.rows.outputs.raw[:, : len(self.rows.nodes)] = np.atleast_2d(raw).T
+        self.rows.held_out_raw[:] = np.atleast_2d(held_out_raw).T
 
     def held_out_raw(self) -> Floats:
         return np.ascontiguousarray(self.rows.held_out_raw.T)
@@ -174,9 +195,22 @@ class _Grower:
         )
         leaves = np.empty((n_trees, 2**self.plan.depth, self.rows.objective.n_outputs), np.float32)
         grown = Grown(np.empty(levels, np.int64), np.empty(levels, np.int64), leaves)
-        shared = self.rows, self.search, draws, grown
+        shared = self.rows, self.search, self.limits, draws, grown
         in_team(
             lambda seat, team: kernels.grow(team, *shared, *self._workspaces[seat]),
             self._most_threads,
         )
         return grown
+
+
+def rows_to_boost(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Boosting works in memory, so of very many rows it gets a sample, with queries whole."""
+    n_rows, query = len(rows.inputs), rows.query
+    if n_rows <= _MOST_ROWS:
+        return rows
+    kept = rng.random(query.max() + 1 if len(query) else n_rows, np.float32) < _MOST_ROWS / n_rows
+    return rows.take(np.flatnonzero(kept[query] | (query == query[0]) if len(query) else kept))
+
+
+def count_bins(n_rows: int) -> int:
+    return 128 if n_rows < _FINELY_BINNED_ROWS else 255

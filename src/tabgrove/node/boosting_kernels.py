@@ -15,6 +15,7 @@ from tabgrove.runtime.lanes import tiles
 from tabgrove.runtime.teams import Team, claim_part, own_part
 
 _DRAWN_PER_PART = 1024
+_POOLING_SWEEPS = 40
 
 
 class BinnedRows(NamedTuple):
@@ -43,6 +44,15 @@ class Search(NamedTuple):
     rate: float
 
 
+class Limits(NamedTuple):
+    """What a tree may ask, and which way its answers may move the output."""
+
+    directions: Ints  # [columns]: 1 if the output may only rise with it, -1 if only fall, or 0
+    groups: Ints  # [columns]: those of one group count as one
+    partners: Array  # [groups, groups] bool: those that may share a tree; empty for any number
+    n_allowed: Ints  # [1]: the candidates that the current level may use
+
+
 class Draws(NamedTuple):
     rows: Floats  # [trees, rows], uniform
     columns: Ints  # [trees, depth, columns]: the first are a level's candidates
@@ -64,6 +74,7 @@ def grow(
     team: Team,
     rows: BinnedRows,
     search: Search,
+    limits: Limits,
     draws: Draws,
     grown: Grown,
     histogram: Floats,  # this thread's room for [bins, nodes, width]
@@ -86,13 +97,21 @@ def grow(
             _gather_statistics(rows, search, first, min(first + _DRAWN_PER_PART, n_drawn))
         for level in range(len(columns)):
             candidates = draws.columns[tree, level]
+            while claim_part(team, int(len(limits.partners) > 0)):
+                limits.n_allowed[0] = _put_allowed_first(candidates, columns[:level], limits)
             while claim_part(team, len(search.gains)):
                 part = own_part(team)
-                values, n_bins = rows.bins[candidates[part]], rows.n_bins[candidates[part]]
-                found = _best_cut(values, n_bins, search, 1 << level, histogram)
-                search.gains[part], search.cuts[part] = found
+                if part < limits.n_allowed[0]:
+                    column = candidates[part]
+                    values, n_bins = rows.bins[column], rows.n_bins[column]
+                    _sum_by_bin(values, n_bins, search, 1 << level, histogram)
+                    found = _best_cut(
+                        n_bins, search, 1 << level, limits.directions[column], histogram
+                    )
+                    search.gains[part], search.cuts[part] = found
             while claim_part(team, 1):
-                best = _best_candidate(search.gains, draws.jitter[tree, level])
+                gains = search.gains[: limits.n_allowed[0]]
+                best = _best_candidate(gains, draws.jitter[tree, level])
                 columns[level], cuts[level] = candidates[best], search.cuts[best]
                 values, cut = rows.bins[columns[level]], cuts[level]
                 for i in range(n_drawn):
@@ -103,6 +122,27 @@ def grow(
         while claim_part(team, rows.objective.n_outputs):
             output = own_part(team)
             _fit_leaves(rows, search, output, sums, grown.leaves[tree])
+            _make_monotone(grown.leaves[tree, :, output], sums[:, 1], columns, limits.directions)
+            _add_leaves(rows, output, grown.leaves[tree])
+
+
+@bare_kernel
+def _put_allowed_first(candidates: Ints, chosen: Ints, limits: Limits) -> int:
+    """Return how many columns may join those that a tree has chosen, from two groups at most."""
+    first = second = -1
+    for column in chosen:
+        if first < 0:
+            first = limits.groups[column]
+        elif limits.groups[column] != first:
+            second = limits.groups[column]
+    count = 0
+    for column in candidates:
+        group = limits.groups[column]
+        is_partner = limits.partners[group if first < 0 else first, group]
+        if is_partner if second < 0 else group in (first, second):
+            candidates[count] = column
+            count += 1
+    return count
 
 
 @bare_kernel
@@ -127,13 +167,13 @@ def _gather_statistics(rows: BinnedRows, search: Search, first: int, last: int) 
 
 
 @bare_kernel
-def _best_cut(
+def _sum_by_bin(
     values: Array, n_bins: int, search: Search, n_nodes: int, histogram: Floats
-) -> tuple[float, int]:
-    """Return the highest second-order gain of a column, summed over all nodes, and its cut."""
+) -> None:
+    """Sum each node's statistics over the rows that are in each bin or a lower one."""
     drawn, nodes, statistics = search.drawn, search.nodes, search.statistics
     width = statistics.shape[1]
-    span, l2 = n_nodes * width, np.float32(search.penalty)
+    span = n_nodes * width
     for cell in range(n_bins * span):
         histogram[cell] = 0
     if width == 2:
@@ -151,6 +191,17 @@ def _best_cut(
         low, high = histogram[(cut - 1) * span :], histogram[cut * span :]
         for cell in range(span):
             high[cell] += low[cell]
+
+
+@bare_kernel
+def _best_cut(
+    n_bins: int, search: Search, n_nodes: int, direction: int, histogram: Floats
+) -> tuple[float, int]:
+    """Return the highest second-order gain of a column, summed over all nodes, and its cut.
+
+    A node gains nothing from a cut that would move the output against the column's direction.
+    """
+    span, l2 = n_nodes * search.statistics.shape[1], np.float32(search.penalty)
     whole, best_gain, best_cut = histogram[(n_bins - 1) * span :], np.float32(-np.inf), 0
     for cut in range(n_bins - 1):
         low, gain = histogram[cut * span :], np.float32(0)
@@ -158,7 +209,10 @@ def _best_cut(
             g, h = pair + pair, pair + pair + np.uintp(1)
             g_low, h_low = low[g], low[h] + l2
             g_high, h_high = whole[g] - low[g], abs(whole[h] - low[h]) + l2
-            gain += (g_low * g_low * h_high + g_high * g_high * h_low) / (h_low * h_high)
+            if direction and np.float32(direction) * (g_low * h_high - g_high * h_low) < 0:
+                gain += whole[g] * whole[g] / (h_low + h_high)
+            else:
+                gain += (g_low * g_low * h_high + g_high * g_high * h_low) / (h_low * h_high)
         if gain > best_gain:
             best_gain, best_cut = gain, cut
     return float(best_gain), best_cut
@@ -193,7 +247,7 @@ def _find_leaves(bins: Array, columns: Ints, cuts: Ints, nodes: Ints) -> None:
 def _fit_leaves(
     rows: BinnedRows, search: Search, output: int, sums: Floats, leaves: Floats
 ) -> None:
-    """Take one shrunken Newton step per leaf for one output, and add it to the rows' outputs."""
+    """Take one shrunken Newton step per leaf for one output."""
     slopes, curvatures = rows.outputs.slopes[output], rows.outputs.curvatures[output]
     for leaf in range(len(leaves)):
         sums[leaf, 0], sums[leaf, 1] = 0, search.penalty
@@ -202,6 +256,33 @@ def _fit_leaves(
         sums[rows.nodes[row], 1] += curvatures[row]
     for leaf in range(len(leaves)):
         leaves[leaf, output] = -search.rate * sums[leaf, 0] / sums[leaf, 1]
+
+
+@bare_kernel
+def _make_monotone(leaves: Floats, weights: Floats, columns: Ints, directions: Ints) -> None:
+    """Put every two leaves in order that differ in one question about a constrained column.
+
+    Those out of order get their weighted mean, again and again. That only nears an order, so the
+    last sweep lifts the one that should be higher, which leaves the earlier levels in order.
+    """
+    for sweep in range(_POOLING_SWEEPS + 1):
+        n_wrong = 0
+        for level in range(len(columns)):
+            direction, bit = directions[columns[level]], 1 << level
+            for leaf in range(len(leaves) if direction else 0):
+                lower, higher = (leaf ^ bit, leaf) if direction > 0 else (leaf, leaf ^ bit)
+                if leaf & bit and leaves[lower] > leaves[higher]:
+                    n_wrong += 1
+                    if sweep < _POOLING_SWEEPS:
+                        total = weights[lower] * leaves[lower] + weights[higher] * leaves[higher]
+                        leaves[lower] = total / (weights[lower] + weights[higher])
+                    leaves[higher] = leaves[lower]
+        if n_wrong == 0:
+            break
+
+
+@bare_kernel
+def _add_leaves(rows: BinnedRows, output: int, leaves: Floats) -> None:
     for raw, nodes in (
         (rows.outputs.raw[output], rows.nodes),
         (rows.held_out_raw[output], rows.held_out_nodes),

@@ -15,6 +15,7 @@ from tabgrove.fitting.rows import RowArguments, read_rows
 from tabgrove.model.bags import predict_raw
 from tabgrove.neural.estimator import NeuralEstimator
 from tabgrove.node import analysis, views
+from tabgrove.node.effects import Effects, effects_of
 from tabgrove.node.family import NODEFamily
 from tabgrove.node.settings import NODESettings
 from tabgrove.node.sparse import SparseNODE
@@ -56,6 +57,11 @@ class NODEEstimator(NODESettings, NeuralEstimator[SparseNODE]):
         "paper": _PAPER,
         "paper-deep": _PAPER | {"n_layers": 8, "n_trees": 128, "extra_outputs": 2},
     }
+
+    def effects(self, output: Any = None) -> Effects:
+        """Return a model with `max_interaction` as tables, for one class or target."""
+        with using_cores(self.n_jobs):
+            return effects_of(self._learned, output)
 
     def permutation_importances(
         self, X: Any, y: Any, *, qid: Any = None, random_state: int = 0

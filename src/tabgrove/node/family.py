@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -16,6 +16,7 @@ from tabgrove.node.dense import warm_start
 from tabgrove.node.onnx import raw_outputs
 from tabgrove.node.settings import NODESettings, Recipe
 from tabgrove.node.sparse import SparseNODE
+from tabgrove.node.terms import Terms
 from tabgrove.table.table import Table
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class NODEFamily(NeuralFamily[SparseNODE]):
     settings: NODESettings
 
     load_model = staticmethod(SparseNODE.from_state)
+    load_findings = staticmethod(Terms.from_state)
+    can_be_monotone: ClassVar[bool] = True
     to_onnx = staticmethod(raw_outputs)
     search_space: ClassVar[SearchSpace] = {
         "depth": (3, 8),
@@ -49,8 +52,11 @@ class NODEFamily(NeuralFamily[SparseNODE]):
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2  # even, for two cores
 
     def fitter(self, plan: FitPlan[SparseNODE]) -> Fitter[SparseNODE]:
+        from tabgrove.node import constrained
         from tabgrove.node.training import fit_bag
 
+        if plan.directions is not None or self.settings.max_interaction:
+            return constrained.fitter(self.settings, plan)
         recipe = Recipe.of(self.settings, len(plan.train), len(plan.schema.names), plan.validated)
         return Fitter(partial(fit_bag, recipe), recipe.resolved)
 
@@ -58,6 +64,8 @@ class NODEFamily(NeuralFamily[SparseNODE]):
         from tabgrove.node.autograd import module_of
 
         recipe = Recipe.of(self.settings, 1, n_columns, validated=False)
+        if self.settings.max_interaction:
+            recipe = replace(recipe, depth=model.layers[0].leaves.shape[1].bit_length() - 1)
         return module_of(recipe, warm_start(recipe, model))
 
     def views(self, fitted: Fitted[SparseNODE], table: Table) -> Iterator[View]:

@@ -49,6 +49,12 @@ class NODESettings(TrainingSettings):
     category_crosses : int, default=0
         1 adds how common each level of a category is. 2 and 3 add the counts and mean targets of
         the most useful pairs, and triples, of categories.
+    max_interaction : 1, 2 or None, default=None
+        Let each tree see one column, or two, so that the model is a sum of the `effects`.
+    n_interactions : int, default=10
+        With max_interaction=2: the pairs of columns that get an effect.
+    n_bands : int or "auto", default="auto"
+        With `max_interaction`: the most bands that a number is cut into.
     """
 
     n_trees: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
@@ -67,6 +73,9 @@ class NODESettings(TrainingSettings):
     max_layer_inputs: int | None = setting(None, whole(0) | NONE)
     input_dropout: float = setting(0.0, BELOW_ONE)
     category_crosses: int = setting(0, whole(0, 3))
+    max_interaction: Literal[1, 2] | None = setting(None, whole(1, 2) | NONE)
+    n_interactions: int = setting(10, whole(0))
+    n_bands: int | Literal["auto"] = setting("auto", whole(2, 255) | AUTO)
 
 
 @dataclass(frozen=True)

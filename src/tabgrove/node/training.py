@@ -4,23 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import numpy as np
-
 from tabgrove.arrays import Arrays, Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.fitting import BagRows, train_bag
 from tabgrove.neural.loop import Learner
 from tabgrove.neural.objective import Rows, best_constant
-from tabgrove.node.boosting import Boosting, boost
+from tabgrove.node.boosting import Boosting, boost, count_bins, rows_to_boost
 from tabgrove.node.dense import DenseNODE, boosted_start, warm_start
 from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.node.steps import NODELearner
 
 _BOOSTING_TIME_SHARE = 0.5
-_FINELY_BINNED_ROWS = 10_000
-_MOST_BOOSTED_ROWS = 500_000
 _FIRST_BATCH = 1024
 _TEMPERATURES = (0.02, 0.04, 0.08, 0.16, 0.32)
 _USUAL_TEMPERATURE = 0.1
@@ -45,7 +41,7 @@ class _Fit:
         self.effort: dict[str, Any] = dict(job.effort or {})
 
     def run(self) -> SparseNODE:
-        recipe, job, some_rows = self.recipe, self.job, self._starting_rows()
+        recipe, job, some_rows = self.recipe, self.job, rows_to_boost(self.rows.train, self.rng)
         first_batch = some_rows.inputs[self.rng.permutation(len(some_rows.inputs))[:_FIRST_BATCH]]
         bias = best_constant(self.rows.objective, some_rows)
         if job.previous is not None and recipe.choice == "hard-gumbel":
@@ -73,16 +69,6 @@ class _Fit:
 
         return TorchNODELearner.of(self.recipe, self.rows, start, self.job.seed)
 
-    def _starting_rows(self) -> Rows:
-        """Boosting works in memory, so of very many rows it gets a sample, with queries whole."""
-        rows, query, n_rows = self.rows.train, self.job.train.query, len(self.job.train)
-        if n_rows <= _MOST_BOOSTED_ROWS:
-            return rows
-        n_units = n_rows if query is None else query.max() + 1
-        kept = self.rng.random(n_units, np.float32) < _MOST_BOOSTED_ROWS / n_rows
-        kept = kept if query is None else kept[query] | (query == query[0])
-        return rows.take(np.flatnonzero(kept))
-
     def _boosted_start(self, rows: Rows, bias: Floats) -> DenseNODE:
         recipe, job = self.recipe, self.job
         plan = Boosting(
@@ -90,7 +76,7 @@ class _Fit:
             fewest_trees=recipe.n_layers,
             depth=recipe.depth,
             rate=recipe.boosting_rate,
-            n_bins=128 if len(rows.inputs) < _FINELY_BINNED_ROWS else 255,
+            n_bins=count_bins(len(rows.inputs)),
         )
         trees = boost(
             rows,

@@ -1,6 +1,7 @@
 from .families import attention as attention
 from .families import cascade_growth as cascade_growth
 from .families import column_graph as column_graph
+from .families import effect as effect
 from .families import masks as masks
 from .families import node_layers as node_layers
 from .families import node_roles as node_roles

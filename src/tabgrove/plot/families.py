@@ -8,8 +8,9 @@ from tabgrove.drawing import Axes
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.node.effects import Term
 from tabgrove.node.estimators import NODEEstimator
-from tabgrove.node.plots import draw_layers, draw_roles, draw_tree
+from tabgrove.node.plots import draw_effect, draw_layers, draw_roles, draw_tree
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.plots import draw_masks
 from tabgrove.tabpet.estimators import TabPETEstimator
@@ -21,6 +22,12 @@ def masks(model: TabNetEstimator, X: Any, *, bag: int = 0, ax: Axes | None = Non
     """Draw each of TabNet's steps by its mean mask over the rows of `X`."""
     _require(model, TabNetEstimator, "TabNet")
     return draw_masks(model.masks(X, bag=bag), ax)
+
+
+def effect(model: NODEEstimator, term: Term, *, output: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw what one column, or one pair of columns, adds in an additive NODE."""
+    _require(model, NODEEstimator, "NODE")
+    return draw_effect(model.effects(output), term, ax)
 
 
 def node_layers(model: NODEEstimator, X: Any, *, ax: Axes | None = None) -> Axes:

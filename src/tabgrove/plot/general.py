@@ -22,7 +22,10 @@ _ROWS, _POINTS = 150, 20
 def learning_curves(model: AnyEstimator, *, ax: Axes | None = None) -> Axes:
     """The held-out score of every bag, by epoch or level; the training loss if there is none."""
     ax, history = axes(ax), model.history_
-    history = history[~history["refit"].astype(bool) & (history["stage"] != "trees")]
+    history = history[~history["refit"].astype(bool)]
+    history = history[history["stage"] != "pair trees"]
+    if (is_later := history["stage"] != "trees").any():  # hard trees have nothing but their start
+        history = history[is_later]
     column = "val_score" if history["val_score"].notna().any() else "train_loss"
     by_member = history.groupby("member") if "member" in history else [("", history)]
     for number, (name, own) in enumerate(by_member):

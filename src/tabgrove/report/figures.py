@@ -58,7 +58,8 @@ def of_quality(task: Task, predictions: Floats, y: Array, weight: Floats) -> Ite
         yield drawn("Can the probabilities be trusted?", words, draw)
     elif isinstance(task, Regression) and not isinstance(task, Ranking):
         words = "The line should stay near zero. The band holds 8 in 10 errors."
-        for i, name in enumerate((task.names or task.output_names)[:3]):
+        names = task.output_names if task.n_outputs > 1 else task.names or task.output_names
+        for i, name in enumerate(names[:3]):
             draw = partial(plot.residuals, task.decode(y)[:, i], predictions[:, i])
             yield drawn(f"Errors in {name}", words, draw)
 

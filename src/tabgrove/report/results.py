@@ -28,6 +28,9 @@ class Evaluation:
     baseline: str
     lift: list[dict[str, Any]] = field(default_factory=list)
     segments: list[Evaluation] = field(default_factory=list)
+    totals: dict[str, float] = field(default_factory=dict)  # "actual" and "predicted"
+    tenths: list[dict[str, float]] = field(default_factory=list)
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # the best first
     scored: ScoredRows | None = field(default=None, repr=False)  # for plots; never printed
 
 

@@ -1,21 +1,25 @@
 """What a report says about a fit or a comparison."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.drift import Profile
+from tabgrove.node.estimators import NODEEstimator
+from tabgrove.node.plots import draw_effect
 from tabgrove.report import figures, tables
 from tabgrove.report.columns import columns_table, describe_columns
 from tabgrove.report.page import Section, write_page
 from tabgrove.report.results import Comparison, Evaluation, Subject
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
-from tabgrove.table.showing import show_number
+from tabgrove.table.showing import show_cell, show_number
 
 _MEANINGS = {
     "log_loss": "Error of the probabilities; lower is better",
@@ -27,10 +31,14 @@ _MEANINGS = {
     "mae": "Average error",
     "r2": "Share of the variation that is explained",
     "pinball": "Error of the quantile; lower is better",
-    "deviance": "Error of the counts; lower is better",
+    "deviance": "Error of the counts or amounts; lower is better",
+    "huber": "Error in which wild targets count less; lower is better",
+    "gini": "1 orders the rows perfectly, 0 by chance",
+    "coverage": "Share of the targets between the lowest and the highest quantile",
     "ndcg@10": "1 is the best order of each query's top ten",
 }
 _PLOTTED_ROWS = 5000
+_MOST_EFFECTS, _MOST_EFFECT_LINES = 40, 30
 
 
 def write_fit(
@@ -46,16 +54,23 @@ def write_fit(
     if held_out.scored is not None:
         words = (
             f"Measured on {held_out.rows:,} rows ({held_out.source}), each predicted by a model "
-            "that had not learned from it. The baseline ignores every column, and predicts "
+            "that had not learned from it. The baseline needs no model, and predicts "
             f"{held_out.baseline}."
         )
         drawings = list(figures.of_quality(fitted.task, *held_out.scored[:3]))
         scores, meanings = tables.scores(held_out), _meanings(held_out.scores)
         sections.append(Section("How good it is", words, scores, meanings, drawings))
+    if len(held_out.baselines) > 1:
+        words = "The baseline above is the best of these."
+        sections.append(Section("Forecasts without a model", words, tables.baselines(held_out)))
+    if held_out.tenths:
+        words = f"{tables.totals(held_out)} These are the means, from the lowest predictions on."
+        sections.append(Section("Actual against predicted", words, tables.tenths(held_out)))
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         reasons = list(figures.of_reasons(model, X))
         inside = list(figures.of_inner_workings(model, X))
     sections.append(Section("Why it predicts what it does", drawings=reasons))
+    sections += _effects(model)
     if held_out.lift:
         words = (
             "The rows in tenths, likeliest first. Lift says how much commoner the class is there "
@@ -98,6 +113,26 @@ def write_comparison(
     write_page(path, f"Models for {subject.name}", summary, _to_check(notes) + sections)
 
 
+def _effects(model: AnyEstimator) -> Iterator[Section]:
+    """Show an additive model whole, or for several outputs the last."""
+    if not (isinstance(model, NODEEstimator) and model.max_interaction):
+        return
+    task = fitted_of(model).task
+    effects = model.effects(task.output_names[-1] if task.n_outputs > 1 else None)
+    base = f"a factor of {show_number(np.exp(effects.base))}" if effects.link == "log" else None
+    words = (
+        f"The model is exactly its base, {base or show_number(effects.base)}, "
+        f"{'times one factor' if base else 'plus one effect'} from each of {len(effects.tables)} "
+        f"tables, for {show_cell(effects.output)}. `tabgrove effects` writes them all."
+    )
+    yield Section("The model as tables", words)
+    for term, table in list(effects.tables.items())[:_MOST_EFFECTS]:
+        title = term if isinstance(term, str) else " and ".join(term)
+        drawing = figures.drawn(title, "", partial(draw_effect, effects, term))
+        lines = tables.effect(table) if len(table) <= _MOST_EFFECT_LINES else None
+        yield Section(f"The effect of {title}", table=lines, drawings=[drawing])
+
+
 def _to_check(notes: list[str]) -> list[Section]:
     return [Section("Check these first", items=list(dict.fromkeys(notes)))] if notes else []
 
@@ -120,8 +155,10 @@ def _verdict(held_out: Evaluation) -> str:
     if (score := held_out.scores.get("mae")) is not None:
         return (
             f"On rows that it had not learned from, it was off by {show_number(score.value, 3)} on "
-            f"average. Always giving the same answer is off by {show_number(score.baseline, 3)}."
+            f"average. Predicting {held_out.baseline} is off by {show_number(score.baseline, 3)}."
         )
+    if (score := held_out.scores.get("coverage")) is not None:
+        return f"Its quantiles enclosed {score.value:.1%} of the rows that it had not learned from."
     if (score := held_out.scores.get("ndcg@10")) is not None:
         return (
             f"On new queries, its order scores {score.value:.3f} of 1, and a random one "

@@ -4,8 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from tabgrove.node.effects import show_label
 from tabgrove.report.results import Comparison, Evaluation
 from tabgrove.table.showing import show_cell, show_number
+from tabgrove.tune.backtesting import Backtest
 
 
 def scores(evaluation: Evaluation) -> pd.DataFrame:
@@ -20,16 +22,66 @@ def scores(evaluation: Evaluation) -> pd.DataFrame:
     )
 
 
+def baselines(evaluation: Evaluation) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"baseline": description} | {name: show_number(value) for name, value in own.items()}
+        for description, own in evaluation.baselines.items()
+    )
+
+
+def totals(evaluation: Evaluation) -> str:
+    actual, predicted = evaluation.totals.values()
+    return (
+        f"The actual total is {show_number(actual)}, and the predicted one "
+        f"{show_number(predicted)}{f' ({predicted / actual:.1%})' if actual > 0 else ''}."
+    )
+
+
+def tenths(evaluation: Evaluation) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"tenth": str(line["tenth"])} | _actual_and_predicted(line) for line in evaluation.tenths
+    )
+
+
 def segments(evaluation: Evaluation, by: str) -> pd.DataFrame:
-    """Show each segment's scores, with their baselines in brackets."""
+    """Show each segment's scores, with their baselines in brackets, and its totals."""
     return pd.DataFrame(
         {f"{by} ": show_cell(part.source), "rows": f"{part.rows:,}"}
         | {
             name: f"{show_number(each.value)} ({show_number(each.baseline)})"
             for name, each in part.scores.items()
         }
+        | (_actual_and_predicted(part.totals) if part.totals else {})
         for part in evaluation.segments
     ).fillna("")
+
+
+def _actual_and_predicted(figures: dict[str, float]) -> dict[str, str]:
+    actual, predicted = figures["actual"], figures["predicted"]
+    return {
+        "actual": show_number(actual),
+        "predicted": show_number(predicted),
+        "actual/predicted": f"{actual / predicted:.2f}" if predicted > 0 else "",
+    }
+
+
+def backtest(found: Backtest) -> pd.DataFrame:
+    figures = found.scores.drop(columns="rows").map(lambda x: "" if pd.isna(x) else show_number(x))
+    known = {
+        "known up to": found.scores.index.map(show_cell),
+        "rows": found.scores["rows"].map("{:,}".format),
+    }
+    return pd.DataFrame({name: list(values) for name, values in (known | dict(figures)).items()})
+
+
+def effect(table: pd.DataFrame) -> pd.DataFrame:
+    """Show one table of an additive model."""
+    cells = table.index.to_frame(index=False).map(show_label).add_suffix(" ")
+    figures = table.reset_index(drop=True)
+    shown = figures.map(lambda value: show_number(value, 3))
+    if "share" in figures:
+        shown["share"] = figures["share"].map("{:.1%}".format)
+    return cells.join(shown)
 
 
 def lift(evaluation: Evaluation) -> pd.DataFrame:

@@ -220,6 +220,17 @@ def read_times(column: Column, raw: RawColumn) -> Floats:
             raise error from None
 
 
+def holds_dates(column: Column, raw: RawColumn) -> bool:
+    """Tell whether `read_times` reads these cells as dates, and not as numbers."""
+    if isinstance(column, NumberColumn | DateColumn):
+        return isinstance(column, DateColumn)
+    try:
+        read_seconds(raw, column.name)
+    except InputError:
+        return False
+    return True
+
+
 def _read_cells(cells: Cells, read: Callable[[Any], float], label: str, wanted: str) -> Floats:
     values = np.full(len(cells.distinct), np.nan)
     for position, cell in enumerate(cells.distinct):

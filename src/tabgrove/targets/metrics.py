@@ -16,14 +16,26 @@ def log_losses(probabilities: Floats, y: Array) -> Floats:
     return np.asarray(-np.log(np.maximum(of_truth, PROBABILITY_FLOOR)).mean(axis=1))
 
 
-def pinball_losses(predictions: Floats, y: Floats, quantile: float) -> Floats:
+def pinball_losses(predictions: Floats, y: Floats, quantile: Floats | float) -> Floats:
     error = y - predictions
     return np.asarray(np.maximum(quantile * error, (quantile - 1) * error))
 
 
-def poisson_deviances(predictions: Floats, y: Floats) -> Floats:
-    ratio = np.where(y > 0, y, 1) / np.maximum(predictions, 1e-300)
-    return np.asarray(2 * (y * np.log(ratio) - y + predictions))
+def huber_losses(predictions: Floats, y: Floats, delta: Floats | float) -> Floats:
+    size = np.abs(y - predictions)
+    within = np.minimum(size, delta)
+    return np.asarray(within * (size - within / 2))
+
+
+def tweedie_deviances(predictions: Floats, y: Floats, power: float) -> Floats:
+    """A power of 1 gives the Poisson deviance, and 2 the gamma deviance."""
+    mean = np.maximum(predictions, 1e-100)
+    if power == 1:
+        return np.asarray(2 * (y * np.log(np.where(y > 0, y, 1) / mean) - y + mean))
+    if power == 2:
+        return np.asarray(2 * (np.log(mean / y) + y / mean - 1))
+    low, high = 1 - power, 2 - power
+    return np.asarray(2 * (y**high / (low * high) - y * mean**low / low + mean**high / high))
 
 
 def query_ndcgs(scores: Floats, relevance: Floats, query: Ints, top: int | None) -> Floats:

@@ -13,11 +13,13 @@ from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError, NoSkillWarning
 from tabgrove.storage.state import State
 from tabgrove.targets import metrics
+from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
-_LEAST_SKILL = 0.002  # the share by which a model must beat a constant
+_LEAST_SKILL = 0.002  # the share by which a model must beat its baseline
+_CONSTANT = "a constant"
 
 
 class RawScoring(ABC):
@@ -49,30 +51,46 @@ def make_score(
     return _with_scorer(scoring, task, sample, setting)
 
 
-def held_out_score(task: Task, raw: Floats, sample: Sample) -> dict[str, Any]:
-    """Describe the task's own loss beside that of a constant, to keep with the model."""
+def loss_name(task: Task) -> str:
+    if task.has_log_link:
+        return "poisson" if task.loss == "poisson" else f"{task.loss} deviance"
+    names = {"softmax": "log loss", "logistic": "log loss", "squared_error": "RMSE"}
+    return names.get(task.loss, task.loss)
+
+
+def held_out_score(task: Task, raw: Floats, sample: Sample, forecasts: Forecasts) -> State:
+    """Describe the task's own loss beside the best baseline's, to keep with the model.
+
+    The `forecasts` are for all the rows of the sample's table.
+    """
     if len(sample) == 0:
         return {}
-    names = {"softmax": "log loss", "logistic": "log loss", "squared_error": "RMSE"}
     if isinstance(task, Ranking):
         score = make_score(None, task, sample)
-        name, value, baseline = "NDCG", score(raw), score(np.zeros_like(raw))
+        name, value, baselines = "NDCG", score(raw), {_CONSTANT: score(np.zeros_like(raw))}
     else:
-        name, value = names.get(task.loss, task.loss), task.error(task.respond(raw), sample)
-        baseline = task.error(np.tile(task.baseline, (len(sample), 1)), sample)
-    return {"metric": name, "value": value, "baseline": baseline, "rows": len(sample)}
+        name, value = loss_name(task), task.error(task.respond(raw), sample)
+        baselines = {_CONSTANT: task.error(np.tile(task.baseline, (len(sample), 1)), sample)}
+        baselines |= {key: task.error(each[sample.rows], sample) for key, each in forecasts.items()}
+    best = min(baselines, key=baselines.__getitem__)
+    found = {"metric": name, "value": value, "baseline": baselines[best], "rows": len(sample)}
+    return found | {"baseline_name": best}
 
 
 def warn_of_no_skill(score: State, *, was_timed: bool) -> None:
-    """Warn if what `held_out_score` found is no better than a constant."""
-    if not score or not score["baseline"] > 0:
+    """Warn if what `held_out_score` found is no better than its baseline."""
+    if not score or not (score["baseline"] > 0 or score["baseline_name"] != _CONSTANT):
         return
-    gain = score["value"] / score["baseline"] - 1
-    if (gain if score["metric"] == "NDCG" else -gain) < _LEAST_SKILL:
+    margin = _LEAST_SKILL * score["baseline"]
+    gain = score["value"] - score["baseline"]
+    if (gain if score["metric"] == "NDCG" else -gain) < margin:
+        remedy = "Check that the target and the columns belong to the same rows, or add columns"
+        if score["baseline_name"] != _CONSTANT:
+            remedy = "Use that as the forecast, or give the model earlier values as columns"
         warnings.warn(
-            f"The model is no better than a constant: on held-out rows its {score['metric']} is "
-            f"{score['value']:.4g}, against {score['baseline']:.4g}. Check that the target and the "
-            f"columns belong to the same rows, or add columns{' or time' if was_timed else ''}.",
+            f"The model is no better than {score['baseline_name']}: on held-out rows its "
+            f"{score['metric']} is {score['value']:.4g}, against {score['baseline']:.4g}. "
+            f"{remedy}{' or time' if was_timed and score['baseline_name'] == _CONSTANT else ''}.",
             NoSkillWarning,
             stacklevel=5,
         )

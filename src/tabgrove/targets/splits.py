@@ -85,13 +85,31 @@ def rolling_splits(times: Floats, n_splits: int, column: str | int | None) -> li
     ]
 
 
-def splitter_splits(splitter: Splitter, y: Array, groups: Ints | None, kept: Ints) -> list[Split]:
-    """Ask a scikit-learn splitter about all rows, then renumber for the `kept` ones."""
-    labels = y[:, 0] if y.shape[1:] == (1,) else y
+def look_ahead(splits: list[Split]) -> bool:
+    """Tell whether every split holds out only rows that follow all of its training rows."""
+    return all(len(a) and len(b) and a.max() < b.min() for a, b in splits)
+
+
+def splitter_splits(
+    splitter: Splitter, y: Array, groups: Ints | None, kept: Ints, times: Floats | None = None
+) -> list[Split]:
+    """Ask a scikit-learn splitter about all rows, then renumber for the `kept` ones.
+
+    With `times` it gets the rows in their order, and undated ones first.
+    """
+    labels, order = y[:, 0] if y.shape[1:] == (1,) else y, np.arange(len(y))
+    if times is not None:
+        order = np.argsort(times := np.where(np.isnan(times), -np.inf, times), kind="stable")
     try:
-        splits = list(splitter.split(np.zeros((len(y), 1)), labels, groups))
+        own_groups = None if groups is None else groups[order]
+        splits = list(splitter.split(np.zeros((len(y), 1)), labels[order], own_groups))
     except ValueError as error:
         raise InputError(f"validation={splitter!r} cannot split these rows: {error}") from error
+    is_forward, splits = look_ahead(splits), [(order[a], order[b]) for a, b in splits]
+    if times is not None:
+        splits = [(np.sort(a), np.sort(b)) for a, b in splits]
+        if is_forward:  # a cut may fall among the rows of one moment, which must not train
+            splits = [(a[times[a] < times[b].min()], b) for a, b in splits]
     position = np.full(len(y), -1)
     position[kept] = np.arange(len(kept))
     renumbered = [(position[train], position[held_out]) for train, held_out in splits]

@@ -6,21 +6,19 @@ for any number of rows. A group or query lies in one bucket, as its rows are not
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.targets import metrics
+from tabgrove.targets.measures import Sums, gini_of, has_total, main_score, scores_from, terms_of
+from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
-
-Sums = dict[str, Any]
 
 _BUCKETS = 4096
 _RESAMPLES = 400
-_RESAMPLED_CELLS = 20_000_000  # the AUC of many rows gets fewer resamples, down to 100
+_RESAMPLED_CELLS = 20_000_000  # the Gini index of many rows gets fewer resamples, down to 100
 _LIFT_PARTS = 10
 
 
@@ -52,22 +50,30 @@ class Tally:
     def __init__(self, task: Task, most_kept: int = 500_000) -> None:
         self.task, self.n_rows = task, 0
         self.kept: ScoredRows | None = None
-        self._sums: list[Sums] = [{}, {}]  # the model's and the baseline's, by bucket
+        self._sums: Sums = {}  # the model's, by bucket
+        self._baselines: dict[str, Sums] = {}  # their totals, by their descriptions
         self._most_kept, self._chance = most_kept // max(2, task.n_outputs) * 2, 1.0
         self._rng = np.random.default_rng(0)
 
     def add(
-        self, predictions: Floats, y: Array, weight: Floats, units: Ints | None, query: Ints | None
+        self,
+        predictions: Floats,
+        y: Array,
+        weight: Floats,
+        units: Ints | None,
+        query: Ints | None,
+        forecasts: Forecasts | None = None,
     ) -> None:
         """Count more rows. `units` number the groups alike in all calls; a query comes whole."""
         if units is None:
             numbers = self.n_rows + np.arange(len(y))
             units = np.where(numbers < _BUCKETS, numbers, self._rng.integers(_BUCKETS, size=len(y)))
         buckets, self.n_rows = (units % _BUCKETS).astype(np.intp), self.n_rows + len(y)
-        trivial = np.tile(self.task.baseline, (len(y), 1))
-        for sums, found in zip(self._sums, (predictions, trivial), strict=True):
-            for name, term in ({"weight": 1.0} | _terms(self.task, found, y, query)).items():
-                sums[name] = sums.get(name, 0) + np.bincount(buckets, weight * term, _BUCKETS)
+        for name, term in ({"weight": 1.0} | terms_of(self.task, predictions, y, query)).items():
+            self._sums[name] = self._sums.get(name, 0) + np.bincount(
+                buckets, weight * term, _BUCKETS
+            )
+        self._add_baselines(y, weight, query, forecasts or {})
         new = ScoredRows(predictions, y, weight, buckets).take(
             self._rng.random(len(y)) < self._chance
         )
@@ -78,30 +84,84 @@ class Tally:
             self.kept = self.kept.take(self._rng.random(len(self.kept.y)) < 0.5)
             self._chance /= 2
 
+    def baselines(self) -> dict[str, dict[str, float]]:
+        """Return each baseline's scores by its description, the best first."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = {
+                description: {k: float(v) for k, v in scores_from(self.task, sums).items()}
+                for description, sums in self._baselines.items()
+            }
+        return dict(sorted(found.items(), key=lambda each: each[1].get(main_score(self.task), 0)))
+
+    def best_baseline(self) -> str:
+        return next(iter(self.baselines()), _describe_constant(self.task))
+
     def scores(self) -> dict[str, Score]:
+        """Return each score beside that of the best baseline."""
         if self.kept is None:
             return {}
-        used = np.flatnonzero(self._sums[0]["weight"])
+        used = np.flatnonzero(self._sums["weight"])
         times = np.ones((1 + _RESAMPLES, _BUCKETS))  # the first line is the rows as they are
         times[1:, used] = np.random.default_rng(0).multinomial(
             len(used), np.full(len(used), 1 / len(used)), _RESAMPLES
         )
+        trivial = self.baselines()[best := self.best_baseline()]
+        if best == _describe_constant(self.task):  # the others' order of the rows is not kept
+            trivial |= {"roc_auc": 0.5, "gini": 0.0}
         with np.errstate(invalid="ignore", divide="ignore"):
-            drawn = _metrics(
-                self.task, {name: times @ each for name, each in self._sums[0].items()}
-            )
-            trivial = _metrics(
-                self.task, {name: each.sum() for name, each in self._sums[1].items()}
-            )
-            if isinstance(self.task, Classification) and self.task.n_outputs == 1:
-                area, n = _roc_auc(self.kept), max(100, _RESAMPLED_CELLS // len(self.kept.y))
-                drawn["roc_auc"] = np.array([area(each) for each in times[: n + 1]])
-                trivial["roc_auc"] = 0.5
+            drawn = scores_from(self.task, {k: times @ each for k, each in self._sums.items()})
+            drawn |= self._scores_of_order(self.kept, times)
         return {
-            name: _score(each, float(trivial[name]))
+            name: _score(each, trivial[name])
             for name, each in drawn.items()
-            if np.isfinite(each[0]) and np.isfinite(trivial[name])
+            if np.isfinite(each[0]) and np.isfinite(trivial.get(name, np.nan))
         }
+
+    def totals(self) -> dict[str, float]:
+        """Return the weighted sums of the targets and the predictions, if those are of a mean."""
+        names = ("actual", "predicted") if "_actual" in self._sums else ()
+        return {name: float(self._sums[f"_{name}"].sum()) for name in names}
+
+    def tenths(self) -> list[dict[str, float]]:
+        """Return the means in each tenth of the weight, from the lowest predictions on."""
+        task, kept = self.task, self.kept
+        if kept is None or not (isinstance(task, Regression) and has_total(task)):
+            return []
+        kept = kept.take(np.argsort(kept.predictions[:, 0], kind="stable"))
+        middles = (np.cumsum(kept.weight) - kept.weight / 2) / kept.weight.sum()
+        parts = np.minimum(middles * _LIFT_PARTS, _LIFT_PARTS - 1).astype(int)
+        weights, actual, predicted = (
+            np.bincount(parts, kept.weight * values).tolist()
+            for values in (1, task.decode(kept.y)[:, 0], kept.predictions[:, 0])
+        )
+        return [
+            {"tenth": i + 1, "actual": actual[i] / weight, "predicted": predicted[i] / weight}
+            for i, weight in enumerate(weights)
+            if weight
+        ]
+
+    def _add_baselines(
+        self, y: Array, weight: Floats, query: Ints | None, forecasts: Forecasts
+    ) -> None:
+        """Where rows lack one of the forecasts, the constant stands in for it."""
+        constant, usual = np.tile(self.task.baseline, (len(y), 1)), _describe_constant(self.task)
+        before = self._baselines.get(usual, {})
+        for description in dict.fromkeys([usual, *self._baselines, *forecasts]):
+            sums = self._baselines.get(description, before)
+            terms = terms_of(self.task, forecasts.get(description, constant), y, query)
+            self._baselines[description] = {
+                name: sums.get(name, 0) + np.sum(weight * term, dtype=np.float64)
+                for name, term in ({"weight": 1.0} | terms).items()
+            }
+
+    def _scores_of_order(self, kept: ScoredRows, times: Floats) -> Sums:
+        is_binary = isinstance(self.task, Classification)
+        if self.task.n_outputs > 1 or not (is_binary or self.task.has_log_link):
+            return {}
+        gini = gini_of(kept.predictions[:, -1], kept.y.ravel())
+        draws = times[: 1 + max(100, _RESAMPLED_CELLS // len(kept.y))]
+        found = np.array([gini(kept.weight * each[kept.buckets]) for each in draws])
+        return ({"roc_auc": (1 + found) / 2} if is_binary else {}) | {"gini": found}
 
     def lift(self) -> list[dict[str, Any]]:
         """Describe each tenth of the rows, likeliest first, for the positive or rarest class."""
@@ -133,75 +193,11 @@ def _score(drawn: Floats, baseline: float) -> Score:
     return Score(float(drawn[0]), low, high, baseline)
 
 
-def describe_baseline(task: Task) -> str:
+def _describe_constant(task: Task) -> str:
     if isinstance(task, Ranking):
         return "a random order"
     if isinstance(task, Classification):
         return "the training rows' class shares"
-    middle = {"absolute_error": "median", "quantile": "quantile"}.get(task.loss, "mean")
+    middle = {"absolute_error": "median", "huber": "median", "quantile": "quantile"}.get(task.loss)
+    middle = middle or ("mean" if task.exposure is None else "rate")
     return f"the training rows' {middle}"
-
-
-def _terms(task: Task, predictions: Floats, y: Array, query: Ints | None) -> Sums:
-    """Return the per-row terms whose weighted sums the metrics need."""
-    if isinstance(task, Classification):
-        decided = task.decide_encoded(predictions)
-        found = {
-            "log_loss": metrics.log_losses(predictions, y),
-            "accuracy": (decided == y).reshape(len(y), -1).mean(axis=1),
-        }
-        if task.positive is not None:
-            said, truth = decided == task.positive, y == task.positive
-            found |= {"_said": said, "_true": truth, "_hit": said & truth}
-        return found
-    assert isinstance(task, Regression)
-    y = task.decode(y)
-    if query is not None:
-        each = metrics.query_ndcgs(predictions[:, 0], y[:, 0], query, 10)[query]
-        share = ~np.isnan(each) / np.bincount(query)[query]
-        return {"_ndcg": np.nan_to_num(each) * share, "_queries": share}
-    found = {}
-    if task.loss == "quantile":
-        found["pinball"] = metrics.pinball_losses(predictions, y, task.quantile).mean(axis=1)
-    if task.loss == "poisson":
-        found["deviance"] = metrics.poisson_deviances(predictions, y).mean(axis=1)
-    errors, centred = predictions - y, y - task.baseline
-    found |= {"rmse": (errors**2).mean(axis=1), "mae": np.abs(errors).mean(axis=1)}
-    for i in range(task.n_outputs):
-        found |= {
-            f"_error{i}": errors[:, i] ** 2,
-            f"_y{i}": centred[:, i],
-            f"_square{i}": centred[:, i] ** 2,
-        }
-    return found
-
-
-def _metrics(task: Task, sums: Sums) -> Sums:
-    means = {name: each / sums["weight"] for name, each in sums.items() if name != "weight"}
-    found = {name: each for name, each in means.items() if not name.startswith("_")}
-    if "_hit" in means:
-        found["precision"] = np.nan_to_num(means["_hit"] / means["_said"])
-        found["recall"] = means["_hit"] / means["_true"]
-    if "_ndcg" in means:
-        found["ndcg@10"] = means["_ndcg"] / means["_queries"]
-    if "rmse" in means:
-        unexplained = [
-            means[f"_error{i}"] / (means[f"_square{i}"] - means[f"_y{i}"] ** 2)
-            for i in range(task.n_outputs)
-        ]
-        found |= {"rmse": np.sqrt(means["rmse"]), "r2": 1 - np.mean(unexplained, axis=0)}
-    return found
-
-
-def _roc_auc(kept: ScoredRows) -> Callable[[Floats], float]:
-    """Return the AUC as a function of how often each bucket is drawn, sorting the rows once."""
-    ranks = np.unique(kept.predictions[:, 1], return_inverse=True)[1]
-
-    def area(times: Floats) -> float:
-        weight = kept.weight * times[kept.buckets]
-        positives = np.bincount(ranks, weight * (kept.y == 1))
-        negatives = np.bincount(ranks, weight) - positives
-        below = np.cumsum(negatives) - negatives / 2
-        return float(positives @ below / (positives.sum() * negatives.sum()))
-
-    return area

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +21,9 @@ from tabgrove.table.frames import as_cells, raw_column, to_pandas
 from tabgrove.table.schema import listing
 from tabgrove.targets import metrics
 from tabgrove.targets.samples import Sample
+
+_POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None}  # of the losses with a log link
+_USUAL_DELTA = 0.5
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,16 @@ class Task(ABC):
     names: list[str] | None  # of the target's columns
     loss: str
     baseline: Floats  # the best constant prediction
+    exposure: int | None = None  # the column that predictions are proportional to
 
     @property
     def n_outputs(self) -> int:
         return len(self.baseline)
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether a prediction is the exponential of its raw output."""
+        return False
 
     @property
     def output_names(self) -> list[Any]:
@@ -204,53 +213,99 @@ class Classification(Task):
 
 @dataclass(frozen=True)
 class Regression(Task):
-    """Targets are standardised. With the Poisson loss they are only scaled, and raw is a log."""
+    """Targets are standardised. With a log link they are only scaled, and raw outputs are logs.
+
+    Several quantiles are several outputs, each with a copy of the one target.
+    """
 
     centre: Floats
     scale: Floats  # zero for a constant target, which is then predicted exactly
     baseline: Floats
     names: list[str] | None
-    loss: str  # "squared_error", "absolute_error", "poisson" or "quantile"
-    quantile: float = 0.5
+    loss: str
+    quantile: float | list[float] = 0.5
+    power: float = 1.0  # of the variance, with a log link: 1 is Poisson's, and 2 the gamma's
+    deltas: list[float] | None = None  # where each output's Huber loss turns linear, in its scale
+    shifts: list[float] | None = None  # of the raw outputs, so that the training total is met
+    exposure: int | None = None
     kind: ClassVar[str] = "regression"
 
     @classmethod
-    def learn(cls, targets: Targets, weight: Floats, loss: str, quantile: float = 0.5) -> Self:
+    def learn(
+        cls,
+        targets: Targets,
+        weight: Floats,
+        loss: str,
+        quantile: float | list[float] = 0.5,
+        *,
+        power: float = 1.5,
+        delta: float | None = None,
+    ) -> Self:
         y, weight = targets.numbers()[weight > 0], weight[weight > 0] / weight.sum()
         mean = weight @ y
-        if loss == "poisson":
-            return cls(np.zeros_like(mean), mean, mean, targets.names, loss)
+        if loss in _POWERS:
+            own_power = _POWERS[loss] or power
+            return cls(np.zeros_like(mean), mean, mean, targets.names, loss, power=own_power)
         constant = y.min(axis=0) == y.max(axis=0)
-        if loss in ("absolute_error", "quantile"):
+        if loss in ("absolute_error", "quantile", "huber"):
             level = quantile if loss == "quantile" else 0.5
-            centre = np.quantile(y, level, axis=0, weights=weight, method="inverted_cdf")
+            centre = np.quantile(y, level, axis=0, weights=weight, method="inverted_cdf").ravel()
             scale = np.where(constant, 0, _robust_spread(y - centre, weight))
-            return cls(centre, scale, centre, targets.names, loss, level)
+            task = cls(centre, scale, centre, targets.names, loss, level)
+            return task._with_deltas(delta) if loss == "huber" else task
         centre = np.where(constant, y[0], mean)
         reach = np.where(constant, 1, np.abs(y - centre).max(axis=0))  # so squares cannot overflow
         scale = reach * np.sqrt(weight @ ((y - centre) / reach) ** 2)
         return cls(centre, scale, centre, targets.names, loss)
 
+    @property
+    def has_log_link(self) -> bool:
+        return self.loss in _POWERS
+
+    @property
+    def predicts_mean(self) -> bool:
+        return self.kind == "regression" and (self.has_log_link or self.loss == "squared_error")
+
+    @property
+    def has_several_quantiles(self) -> bool:
+        return self.loss == "quantile" and isinstance(self.quantile, list)
+
+    @property
+    def output_names(self) -> list[Any]:
+        return (
+            np.ravel(self.quantile).tolist() if self.has_several_quantiles else super().output_names
+        )
+
+    @property
+    def loss_parameters(self) -> Floats:
+        """Each output's Huber delta, power or quantile."""
+        own = self.deltas or (self.power if self.has_log_link else self.quantile)
+        return np.broadcast_to(own, self.n_outputs)
+
     def encode(self, targets: Targets) -> Floats:
-        targets = targets.ordered_like(self.names, self.n_outputs)
-        y = targets.numbers()
-        if self.loss == "poisson" and (y < 0).any():
-            row, column = np.argwhere(y < 0)[0]
+        n_targets = 1 if self.has_several_quantiles else self.n_outputs
+        targets = targets.ordered_like(self.names, n_targets)
+        y, is_gamma = targets.numbers(), self.loss == "gamma"
+        if self.has_log_link and len(bad := np.argwhere(y <= 0 if is_gamma else y < 0)):
+            row, column = bad[0]
             raise InputError(
-                f"{targets.label(column)} is {y[row, column]} in row {row}, but loss='poisson' "
-                "needs values of 0 or more. Use loss='squared_error'."
+                f"{targets.label(column)} is {y[row, column]} in row {row}, but loss={self.loss!r} "
+                f"needs values {'above 0' if is_gamma else 'of 0 or more'}. "
+                f"Use loss={'tweedie' if y.min() == 0 else 'squared_error'!r}."
             )
         return self.standardise(y)
 
     def standardise(self, y: Floats) -> Floats:
-        return (y - self.centre) / np.where(self.scale > 0, self.scale, 1)
+        return (y - self.centre) / self._units
 
     def decode(self, y: Floats) -> Floats:
-        return self.centre + np.where(self.scale > 0, self.scale, 1) * y
+        return self.centre + self._units * y
 
     def respond(self, raw: Floats) -> Floats:
-        raw = raw.astype(np.float64)
-        return self.centre + self.scale * (np.exp(raw) if self.loss == "poisson" else raw)
+        raw = raw.astype(np.float64) + (self.shifts or 0)
+        values = self.centre + self.scale * (np.exp(raw) if self.has_log_link else raw)
+        # Sorting quantiles that cross can only lower their loss (Chernozhukov et al., 2010).
+        return np.sort(values, axis=1) if self.has_several_quantiles else values
 
     def error(self, predictions: Floats, sample: Sample) -> float:
         y = self.decode(sample.y)
@@ -258,13 +313,27 @@ class Regression(Task):
             unit = self.scale.max() or 1.0
             squares = (((predictions - y) / unit) ** 2).mean(axis=1)
             return float(unit * np.sqrt(np.average(squares, weights=sample.weight)))
-        if self.loss == "poisson":
-            losses = metrics.poisson_deviances(predictions, y)
+        return float(np.average(self.losses(predictions, y), weights=sample.weight))
+
+    def losses(self, predictions: Floats, y: Floats) -> Floats:
+        """Return each row's loss in the user's units, for any loss but the squared error."""
+        if self.has_log_link:
+            found = metrics.tweedie_deviances(predictions, y, self.power)
         elif self.loss == "quantile":
-            losses = metrics.pinball_losses(predictions, y, self.quantile)
+            found = metrics.pinball_losses(predictions, y, self.loss_parameters)
+        elif self.loss == "huber":
+            found = metrics.huber_losses(predictions, y, self.loss_parameters * self._units)
         else:
-            losses = np.abs(predictions - y)
-        return float(np.average(losses.mean(axis=1), weights=sample.weight))
+            found = np.abs(predictions - y)
+        return np.asarray(found.mean(axis=1))
+
+    @property
+    def _units(self) -> Floats:
+        return np.where(self.scale > 0, self.scale, 1)
+
+    def _with_deltas(self, delta: float | None) -> Self:
+        deltas = np.full(self.n_outputs, _USUAL_DELTA) if delta is None else delta / self._units
+        return replace(self, deltas=deltas.tolist())
 
 
 @dataclass(frozen=True)

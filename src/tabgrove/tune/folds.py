@@ -13,6 +13,7 @@ from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows, ready_to_train, with_copies
 from tabgrove.fitting.training import begin, train
+from tabgrove.fitting.validation import warn_of_disorder
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
@@ -45,7 +46,9 @@ class Folds:
         whole = with_copies(read_rows(given, family_of(model), options_of(model)))
         rows = whole.everything
         if not isinstance(cv, int | np.integer):
-            chosen = splitter_splits(cv, rows.y, rows.group, rows.rows)
+            chosen = splitter_splits(cv, rows.y, rows.group, rows.rows, whole.times)
+            if whole.times is None:
+                warn_of_disorder(whole.schema, rows, chosen)
         elif whole.times is not None:
             chosen = rolling_splits(whole.times, int(cv), model.time_column)
         else:
@@ -82,7 +85,7 @@ def fit_fold(model: AnyEstimator, rows: TrainingRows) -> Fitted[BagModel]:
     """Train with the estimator's settings on one fold's rows. The estimator stays as it is."""
     family, options = family_of(model), options_of(model)
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        return train(rows, family, options, begin(family, options))[0]
+        return train(rows, family, options, begin(family, options)).fitted
 
 
 def _read_alike(own: Column, settled: Column) -> Column:
