@@ -26,6 +26,10 @@ nav:
   - index.md
   - tutorial.md
   - choosing.md
+  - Guides:
+      - credit.md
+      - pricing.md
+      - forecasting.md
   - Using it:
       - estimators.md
       - training.md

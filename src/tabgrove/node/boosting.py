@@ -35,6 +35,7 @@ class Boosting:
     most_rows: int = 20_000
     column_share: float = 0.7  # of the columns, that compete for a level
     jitter: float = 0.3  # noise on the columns' gains, as a share of their spread
+    random_share: float = 0.0  # of the trees, whose cuts are drawn: that smooths their sum
     patience: int = 30  # in trees
     directions: Ints | None = None  # these three are as in `Limits`
     groups: Ints | None = None
@@ -192,7 +193,11 @@ class _Grower:
             rows=rng.random((n_trees, n_rows), np.float32),
             columns=rng.random((*levels, n_columns)).argsort(axis=2),
             jitter=rng.normal(0, self.plan.jitter, (*levels, len(self.search.gains))),
+            places=np.full((*levels, len(self.search.gains)), -1.0),
         )
+        if self.plan.random_share:
+            is_random = rng.random(n_trees) < self.plan.random_share
+            draws.places[is_random] = rng.random(draws.places[is_random].shape)
         leaves = np.empty((n_trees, 2**self.plan.depth, self.rows.objective.n_outputs), np.float32)
         grown = Grown(np.empty(levels, np.int64), np.empty(levels, np.int64), leaves)
         shared = self.rows, self.search, self.limits, draws, grown

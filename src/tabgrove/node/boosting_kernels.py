@@ -57,6 +57,7 @@ class Draws(NamedTuple):
     rows: Floats  # [trees, rows], uniform
     columns: Ints  # [trees, depth, columns]: the first are a level's candidates
     jitter: Floats  # [trees, depth, candidates]
+    places: Floats  # the same: from 0 to 1, where a cut must be; or below 0 for the best one
 
 
 class Grown(NamedTuple):
@@ -105,9 +106,8 @@ def grow(
                     column = candidates[part]
                     values, n_bins = rows.bins[column], rows.n_bins[column]
                     _sum_by_bin(values, n_bins, search, 1 << level, histogram)
-                    found = _best_cut(
-                        n_bins, search, 1 << level, limits.directions[column], histogram
-                    )
+                    direction, place = limits.directions[column], draws.places[tree, level, part]
+                    found = _best_cut(n_bins, search, 1 << level, direction, place, histogram)
                     search.gains[part], search.cuts[part] = found
             while claim_part(team, 1):
                 gains = search.gains[: limits.n_allowed[0]]
@@ -195,7 +195,7 @@ def _sum_by_bin(
 
 @bare_kernel
 def _best_cut(
-    n_bins: int, search: Search, n_nodes: int, direction: int, histogram: Floats
+    n_bins: int, search: Search, n_nodes: int, direction: int, place: float, histogram: Floats
 ) -> tuple[float, int]:
     """Return the highest second-order gain of a column, summed over all nodes, and its cut.
 
@@ -203,7 +203,8 @@ def _best_cut(
     """
     span, l2 = n_nodes * search.statistics.shape[1], np.float32(search.penalty)
     whole, best_gain, best_cut = histogram[(n_bins - 1) * span :], np.float32(-np.inf), 0
-    for cut in range(n_bins - 1):
+    first = max(0, int(place * (n_bins - 1)))
+    for cut in range(first, n_bins - 1 if place < 0 else first + 1):
         low, gain = histogram[cut * span :], np.float32(0)
         for pair in range(np.uintp(span // 2)):
             g, h = pair + pair, pair + pair + np.uintp(1)

@@ -24,12 +24,14 @@ from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.node.terms import Terms
 from tabgrove.storage.state import State
 
-_ADDITIVE_DEPTH = 3
+_ADDITIVE_DEPTH = 4
 _FOR_SOFT_TREES_ONLY = (
     "init", "n_layers", "choice", "loss_fn", "metrics", "callbacks", "data_parallel",
 )  # fmt: skip
-_TREES, _ADDITIVE_TREES, _UNVALIDATED_TREES = 1000, 2000, 300
-_PATIENCE = 80
+_TREES, _ADDITIVE_TREES, _UNVALIDATED_TREES = 1000, 4000, 300
+_PATIENCE, _ADDITIVE_PATIENCE = 80, 200
+# The shares of the trees with random cuts. Effects are mostly smooth, and greedy cuts chase noise.
+_RANDOM_SHARE, _RANDOM_SINGLES, _RANDOM_PAIRS = 0.5, 0.95, 0.7
 _SCOUTING_TREES, _SCOUTING_RATE = 300, 0.3
 _MOST_PAIRED_LEVELS = 256
 _SHARPNESS, _LEAST_MARGIN = 1e30, 1e-20
@@ -76,6 +78,7 @@ class _Recipe:
         usual = _UNVALIDATED_TREES if not plan.validated else _ADDITIVE_TREES if terms else _TREES
         n_trees = usual if settings.n_trees == "auto" else settings.n_trees
         rate = min(max(0.05 * (n_rows / 5000) ** 0.25, 0.03), 0.15)
+        rate *= 2 if terms else 1  # a tree of one column with random cuts does little
         if settings.n_trees != "auto":  # fewer trees must each do more
             rate = min(0.5, rate * math.sqrt(_TREES / n_trees))
         rate = round(rate, 4) if settings.boosting_rate == "auto" else settings.boosting_rate
@@ -145,18 +148,20 @@ class _Fit:
         recipe, job, directions = self.recipe, self.job, np.zeros(len(self.slots), np.int64)
         if recipe.directions is not None:  # a number's flag for "missing" stays free
             directions[: len(self.encoder.slots)] = recipe.directions[self.encoder.slots]
-        depth = recipe.settings.depth
         plan = Boosting(
             most_trees=self.effort.get(stage, recipe.n_trees),
             fewest_trees=1,
-            depth=min(depth, _ADDITIVE_DEPTH) if recipe.terms else depth,
+            depth=recipe.settings.depth,
             rate=recipe.rate,
             n_bins=count_bins(len(self.rows.inputs)),
+            random_share=_RANDOM_SHARE,
             patience=_PATIENCE,
             directions=directions,
             groups=self.groups.astype(np.int64),
             partners=partners,
         )
+        if recipe.terms is not None:
+            plan = _for_effects(plan, of_pairs=earlier is not None)
         trees = boost(
             self.rows,
             self.bias,
@@ -187,6 +192,12 @@ class _Fit:
         scale = float(trees.leaves.std()) or 1e-3
         layer = _hard_layer(replace(trees, leaves=trees.leaves / scale), self.encoder.n_inputs)
         return SparseNODE(self.encoder, [layer], self.bias, scale, self.effort)
+
+
+def _for_effects(plan: Boosting, *, of_pairs: bool) -> Boosting:
+    plan = replace(plan, depth=min(plan.depth, _ADDITIVE_DEPTH), penalty=1, column_share=0.3)
+    share = _RANDOM_PAIRS if of_pairs else _RANDOM_SINGLES
+    return replace(plan, random_share=share, patience=_ADDITIVE_PATIENCE)
 
 
 def _hard_layer(trees: HardTrees, n_inputs: int) -> SparseLayer:

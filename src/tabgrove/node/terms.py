@@ -14,7 +14,7 @@ from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.bands import band_edges
 from tabgrove.targets.samples import MOST_DRAWN_FROM, Sample
 
-_BANDS_IN_A_PAIR = 32
+_BANDS_IN_A_PAIR = 64
 
 
 @dataclass(frozen=True)
