@@ -141,7 +141,8 @@ def _summary(rows: TrainingRows, splits: list[Split], found: list[Forecasts]) ->
     )
     when = {"origin": np.repeat(pd.Index(origins), [len(each) for _, each in splits])}
     predictions = pd.DataFrame(when | {"time": times[tested]}, pd.Index(tested, name="row"))
-    return Backtest(loss_name(task), scores, predictions.assign(**_columns(rows, tested, together)))
+    metric = "poisson deviance" if task.loss == "poisson" else loss_name(task)
+    return Backtest(metric, scores, predictions.assign(**_columns(rows, tested, together)))
 
 
 def _columns(rows: TrainingRows, tested: Ints, forecasts: Forecasts) -> dict[str, Floats]:
