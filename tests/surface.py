@@ -69,7 +69,7 @@ def members_of(name, kind):
             continue
         for member in filter(IS_OURS.fullmatch, vars(base)):
             yield f"{name}.{member}"
-            if inspect.isroutine(value := getattr(kind, member, None)):
+            if inspect.isroutine(value := getattr(kind, member, None)) and callable(value):
                 yield from arguments_of(f"{name}.{member}", value)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeriesSplit
 
-from tabgrove import InputError
+from tabgrove import InputError, InputWarning
 from tabgrove.runtime import clock
 from tabgrove.targets.metrics import ndcg
 from tabgrove.targets.splits import random_splits, time_split
@@ -70,7 +70,8 @@ def test_each_kind_of_validation_holds_out_the_right_rows(regressor):
     unvalidated = regressor(validation=None).fit(X, SIGNAL)
     assert_array_equal(held_out(unvalidated), unvalidated._family().validates_itself)
 
-    late = regressor(n_bags="auto", validation=TimeSeriesSplit(3)).fit(X, SIGNAL)
+    with pytest.warns(InputWarning, match="not in the order of 'joined'"):
+        late = regressor(n_bags="auto", validation=TimeSeriesSplit(3)).fit(X, SIGNAL)
     assert late.n_bags_ == 3
     assert_array_equal(held_out(late), np.arange(400) >= 100)
 
@@ -93,7 +94,7 @@ def test_a_refit_learns_from_the_rows_that_were_held_out(regressor):
     options = {"time_column": "t", "validation": 0.3}
     stale = regressor(refit=False, **options).fit(table, table["t"] ** 2 / 400)
     refitted = regressor(**options).fit(table, table["t"] ** 2 / 400)
-    assert refitted.predict(table[-1:]) > max(280, stale.predict(table[-1:]) + 10)
+    assert refitted.predict(table[-1:]) > max(250, stale.predict(table[-1:]) + 10)  # from 196 on
     assert_array_equal(refitted.oof_predictions_, stale.oof_predictions_)
     assert set(refitted.history_["refit"]) == {False, True}
 

@@ -79,6 +79,9 @@ class AutoFamily(Family[Blend]):
             return Deadline(ledger=Ledger(self.replay["clock"], int(self.replay["seed"])))
         return Deadline.after(time_limit, Ledger({}))
 
+    def has_own_loss(self) -> bool:
+        return any(each.settings.get("loss_fn") for each in self._portfolio(_ANY_LAYOUT, 0).all)
+
     def last_share(self) -> float:
         return _DISTILLING_SHARE if self.compact else 0.0
 

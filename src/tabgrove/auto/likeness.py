@@ -12,7 +12,7 @@ from scipy.special import log_expit, log_softmax
 from tabgrove.arrays import Floats
 from tabgrove.table.table import UNKNOWN_CODE, Table
 from tabgrove.targets.samples import MOST_DRAWN_FROM, Sample
-from tabgrove.targets.tasks import Classification, Regression, Task
+from tabgrove.targets.tasks import ROBUST_LOSSES, WILD, Classification, Regression, Task
 
 _RARE_ROWS, _UNSEEN_SHARE = 2, 0.3
 _TINY = 1e-12
@@ -70,7 +70,7 @@ class Likeness:
             own = self._log_chances(self.raw)
             return max(_TINY, -float((np.exp(own) * own).sum(axis=-1).mean()))
         sizes = np.abs(task.standardise(task.respond(raw)) - held_out.y)
-        power = 1 if task.loss in ("absolute_error", "quantile", "huber") else 2
+        sizes, power = (np.minimum(sizes, WILD), 1) if task.loss in ROBUST_LOSSES else (sizes, 2)
         typical = np.average((sizes**power).mean(axis=1), weights=held_out.weight) ** (1 / power)
         return max(_TINY, float(typical) ** 2)
 

@@ -15,7 +15,7 @@ from tabgrove.fitting.jobs import BagJob
 from tabgrove.model.calibration import fit_temperature
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import make_score
-from tabgrove.targets.tasks import Classification
+from tabgrove.targets.tasks import ROBUST_LOSSES, WILD, Classification
 
 # A handful of weights needs no more rows than these.
 _FEWEST_JUDGED, _MOST_JUDGED, _MOST_JUDGED_CELLS = 200, 60_000, 120_000
@@ -81,7 +81,8 @@ class Scales:
         if (rows := self._rows_of(folds)).any():
             score = self._score_on(rows)
             outputs = {i: trained[i].outputs_for(rows) for i in np.flatnonzero(weights).tolist()}
-            scores = {i: np.nan_to_num(score(raw)) for i, raw in outputs.items()}
+            wild = self._score_of_wild_targets(rows)
+            scores = {i: np.nan_to_num(score(raw)) - wild for i, raw in outputs.items()}
             best, is_loss = max(scores.values()), self._scoring is None
             able = [i for i in outputs if not is_loss or scores[i] >= min(best, _HOPELESS * best)]
             # A log loss is in nats per row. For other scores, a relative change is taken as such.
@@ -91,6 +92,12 @@ class Scales:
             weights[:] = 0
             weights[able] = greedy_weights([outputs[i] for i in able], score, handicap)
         return weights / weights.sum()
+
+    def _score_of_wild_targets(self, rows: Array) -> float:
+        """Return the part of a robust loss that no member tries to lower, which may be most."""
+        if self._scoring is not None or self._task.loss not in ROBUST_LOSSES:
+            return 0.0
+        return self._score_on(rows)(self._judged.y[rows].clip(-WILD, WILD))
 
     def _score_of(self, trained: Sequence[Entry], weights: Floats, folds: Sequence[int]) -> float:
         mixed = self._mixed(trained, weights, folds)

@@ -7,7 +7,7 @@ from tabgrove.deepforest.forest import class_targets, vector_targets
 from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Classification, Task
+from tabgrove.targets.tasks import ROBUST_LOSSES, Classification, Task
 
 
 def link_of(task: Task) -> str | None:
@@ -37,8 +37,7 @@ def holdout_of(task: Task, sample: Sample, n_folds: int | None, seed: int) -> Ho
 
 def quantile_of(task: Task) -> float | list[float] | None:
     """Trees cannot minimise the Huber loss, so they give the median, which is as robust."""
-    is_robust = task.loss in ("absolute_error", "quantile", "huber")
-    return getattr(task, "quantile", None) if is_robust else None
+    return getattr(task, "quantile", None) if task.loss in ROBUST_LOSSES else None
 
 
 def to_raw(vectors: Floats, link: str | None, floor: float, n_outputs: int) -> Floats:

@@ -92,6 +92,10 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def start_clock(self, time_limit: float | None) -> Deadline:
         return Deadline.after(time_limit)
 
+    def has_own_loss(self) -> bool:
+        """Tell whether it minimises something else than the task's loss."""
+        return False
+
     def last_share(self) -> float:
         """Return the share of the time that is kept back for its fitter's `last_step`."""
         return 0.0

@@ -194,7 +194,9 @@ def _fit_model(
         profile=_profile_of(rows),
     )
     held_out = _held_out(rows, raw)
-    if previous is None and not deadline.cancelled:  # a further batch may be too small to tell
+    # A warm start's batch may be too small to tell the total by.
+    has_total = previous is None and not family.has_own_loss()
+    if has_total and not deadline.cancelled:
         fitted = balanced(fitted, train, held_out, raw[held_out.rows])
     fitted = options.goal.finish(fitted, held_out, raw[held_out.rows])
     if fitter.last_step is None or deadline.cancelled:
@@ -202,7 +204,7 @@ def _fit_model(
     if (replaced := fitter.last_step(fitted, last)) is None:
         return fitted, raw
     (fitted, raw), held_out = replaced, _held_out(rows, replaced[1])
-    return balanced(fitted, train, held_out, raw[held_out.rows]), raw
+    return balanced(fitted, train, held_out, raw[held_out.rows]) if has_total else fitted, raw
 
 
 def _profile_of(rows: TrainingRows) -> Profile | None:

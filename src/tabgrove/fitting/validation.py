@@ -65,7 +65,7 @@ class Validation:
 def warn_of_disorder(schema: Schema, sample: Sample, chosen: list[splits.Split]) -> None:
     """Warn if a splitter takes later rows for later times, and no date column bears that out."""
     dates = [at for at, column in enumerate(schema.columns) if column.kind == "date"]
-    if not dates or not splits.look_ahead(chosen):
+    if not dates or len(chosen) == 1 or not splits.look_ahead(chosen):  # one may be any hold-out
         return
     for position in dates:
         days = sample.table.numbers[sample.rows, schema.slots[position]]

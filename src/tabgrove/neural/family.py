@@ -44,6 +44,9 @@ class NeuralFamily(Family[Net]):
     def needs_torch(self) -> bool:
         return not allow_kernel_steps(self.settings)
 
+    def has_own_loss(self) -> bool:
+        return self.settings.loss_fn is not None
+
     def prepare(self, options: FitOptions) -> None:
         if self.needs_torch():
             from tabgrove.neural.devices import resolve_device

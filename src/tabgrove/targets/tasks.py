@@ -24,6 +24,8 @@ from tabgrove.targets.samples import Sample
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None}  # of the losses with a log link
 _USUAL_DELTA = 0.5
+ROBUST_LOSSES = ("absolute_error", "quantile", "huber")
+WILD = 20  # typical deviations of a target, for those losses
 
 
 @dataclass(frozen=True)
@@ -247,7 +249,7 @@ class Regression(Task):
             own_power = _POWERS[loss] or power
             return cls(np.zeros_like(mean), mean, mean, targets.names, loss, power=own_power)
         constant = y.min(axis=0) == y.max(axis=0)
-        if loss in ("absolute_error", "quantile", "huber"):
+        if loss in ROBUST_LOSSES:
             level = quantile if loss == "quantile" else 0.5
             centre = np.quantile(y, level, axis=0, weights=weight, method="inverted_cdf").ravel()
             scale = np.where(constant, 0, _robust_spread(y - centre, weight))
