@@ -24,3 +24,7 @@ def aligned_zeros(*shape: int) -> Floats:
     array = aligned_empty(*shape)
     array.fill(0)
     return array
+
+
+def flatten_single(values: Floats) -> Floats:
+    return values[:, 0] if values.shape[1] == 1 else values

@@ -130,4 +130,4 @@ def held_out_rows(jobs: list[BagJob[Blend]]) -> Sample:
     y, weight = (
         np.concatenate([getattr(p, name) for p in parts])[first] for name in ("y", "weight")
     )
-    return Sample(parts[0].table, rows, y, weight)
+    return Sample(parts[0].table, rows, y, weight, source=parts[0].source)

@@ -1,5 +1,6 @@
 """The command line. Commands import inside their bodies, so that `--help` is instant."""
 
+import io
 import signal
 import sys
 import warnings
@@ -20,8 +21,9 @@ from tabgrove.cli.output import show_warning
 from tabgrove.cli.predict import predict
 from tabgrove.cli.tune import tune
 from tabgrove.cli.warm_up import warm_up
-from tabgrove.commands.outputs import tell
 from tabgrove.errors import InputError, MissingExtraError, TrainingError
+from tabgrove.runtime.clock import STOP_SIGNALS, keeping_signal_handlers
+from tabgrove.runtime.messages import tell
 from tabgrove.version import __version__
 
 _BAD_PATH = (
@@ -63,9 +65,13 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 2 if the user's input was at fault, 130 if stopped, and 1 for any other failure."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it saves, as Ctrl-C does
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack the table's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), keeping_signal_handlers():
+            for number in STOP_SIGNALS:  # each saves, as Ctrl-C does, unless nohup ignores it
+                if number == signal.SIGTERM or signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, signal.default_int_handler)
             warnings.showwarning = show_warning
             app(arguments, prog_name="tabgrove")
     except (InputError, MissingExtraError, TrainingError) as error:
@@ -80,5 +86,3 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
         sys.exit(2 if isinstance(error, _BAD_PATH) else 1)
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from tabgrove.cli.options import JsonFlag
-from tabgrove.commands.outputs import tell
+from tabgrove.runtime.messages import tell
 
 
 def demo(

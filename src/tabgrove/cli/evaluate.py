@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tabgrove.cli.options import Cluster, JsonFlag, ModelFile, column, reads_data
-from tabgrove.cli.output import print_json, print_scores, print_table
+from tabgrove.cli.output import print_json, print_scores, print_table, say
 
 if TYPE_CHECKING:
     from tabgrove.commands.data import Data
@@ -37,11 +37,11 @@ def evaluate(
         return
     print_scores(found)
     if found.lift:
-        print(f"\nLift for {found.lift[0]['class']}, likeliest rows first")
+        say(f"\nLift for {found.lift[0]['class']}, likeliest rows first")
         print_table(tables.lift(found))
     if found.tenths:
-        print("\nMeans by tenth, from the lowest predictions to the highest")
+        say("\nMeans by tenth, from the lowest predictions to the highest")
         print_table(tables.tenths(found))
     if by is not None:
-        print(f"\nBy {by}, with the baseline in brackets")
+        say(f"\nBy {by}, with the baseline in brackets")
         print_table(tables.segments(found, by))

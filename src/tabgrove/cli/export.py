@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from tabgrove.cli.options import ModelFile
-from tabgrove.commands.outputs import tell
+from tabgrove.runtime.messages import tell
 
 
 def export(

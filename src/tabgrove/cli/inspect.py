@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from tabgrove.cli.options import JsonFlag, reads_data
-from tabgrove.cli.output import print_json, print_table
+from tabgrove.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
     from tabgrove.commands.data import Data
@@ -22,6 +22,6 @@ def inspect(data: "Data", as_json: JsonFlag = False) -> None:
         items = (
             [f"{k}={show_cell(v)}" for k, v in value.items()] if isinstance(value, dict) else value
         )
-        print(f"{name}: {', '.join(map(str, items)) if isinstance(items, list) else items}")
-    print()
+        say(f"{name}: {', '.join(map(str, items)) if isinstance(items, list) else items}")
+    say("")
     print_table(columns_table(found.columns))

@@ -48,9 +48,13 @@ def data_flags(
     header: Annotated[
         str, Option(metavar="ROW", help="The header's row from 1, or 'none'.")
     ] = "auto",
+    footer: Annotated[
+        int | None, Option(metavar="N", help="How many of the last rows are no data.")
+    ] = None,
     separator: Annotated[
         str | None, Option(metavar="S", help="One character, 'tab' or 'space'.")
     ] = None,
+    quote: Annotated[str | None, Option(metavar="MARK", help="double, single or none.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1251.")] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")] = None,
     dates: Annotated[
@@ -72,7 +76,9 @@ def data_flags(
     from tabgrove.reading.options import ReadOptions
 
     row: Any = False if header.lower() == "none" else int(header) if header.isdecimal() else header
-    options = ReadOptions((), sheet, table, row, separator, encoding, decimal, dates, missing or [])
+    options = ReadOptions(
+        (), sheet, table, row, separator, encoding, decimal, dates, missing or [], footer, quote
+    )
     return Data(data, options, stream)
 
 

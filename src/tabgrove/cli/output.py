@@ -11,12 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from tabgrove.commands.outputs import check_outputs, tell
+from tabgrove.commands.outputs import check_outputs
+from tabgrove.runtime.messages import inert, tell
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from tabgrove.report.results import Evaluation
+
+
+def say(text: str) -> None:
+    print(inert(text))
 
 
 def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -28,29 +33,29 @@ def print_json(result: Any) -> None:
 
 
 def print_table(table: pd.DataFrame) -> None:
-    lines = [list(table.columns), *table.to_numpy().tolist()]
+    lines = [list(map(inert, line)) for line in (table.columns, *table.to_numpy().tolist())]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (
             cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
         )
-        print("  " + "   ".join(cells).rstrip())
+        say("  " + "   ".join(cells).rstrip())
 
 
 def print_scores(evaluation: Evaluation) -> None:
     from tabgrove.report import tables
 
     if not evaluation.scores:
-        print("No held-out score: no usable rows were held out. Give a file with --test.")
+        say("No held-out score: no usable rows were held out. Give a file with --test.")
         return
-    print(f"Held-out score ({evaluation.source}, n = {evaluation.rows:,})")
+    say(f"Held-out score ({evaluation.source}, n = {evaluation.rows:,})")
     print_table(tables.scores(evaluation))
-    print(f"The baseline predicts {evaluation.baseline}.")
+    say(f"The baseline predicts {evaluation.baseline}.")
     if len(evaluation.baselines) > 1:
-        print("It is the best of these:")
+        say("It is the best of these:")
         print_table(tables.baselines(evaluation))
     if evaluation.tenths:
-        print(tables.totals(evaluation))
+        say(tables.totals(evaluation))
 
 
 def write_results(

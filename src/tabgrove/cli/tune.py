@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, asks_question, default_model_path
-from tabgrove.cli.output import print_json
+from tabgrove.cli.output import print_json, say
 
 if TYPE_CHECKING:
     from tabgrove.commands.problems import Question
@@ -49,11 +49,11 @@ def tune(
         return
     start = found.default_score
     untuned = "" if start is None else f", against {show_number(start)} untuned"
-    print(
+    say(
         f"Best of {found.trials} trials: {show_number(found.best_score)}{untuned}. Higher is "
         "better."
     )
     flags = [
         f"--set {shlex.quote(f'{name}={value!r}')}" for name, value in found.best_settings.items()
     ]
-    print(" ".join([f"--model {model}", *flags]))
+    say(" ".join([f"--model {model}", *flags]))

@@ -62,7 +62,7 @@ def encoded(
     for part in parts:
         with warnings.catch_warnings(record=True, action="always", category=DriftWarning) as caught:
             try:
-                table = table_of(model, inputs_of(model, part.frame, others))
+                table = table_of(model, inputs_of(model, part.to_pandas(), others))
             except InputError as error:
                 raise InputError(
                     f"in the rows from {n_rows:,} on: {error}" if n_rows else str(error)

@@ -1,9 +1,9 @@
 """The `backtest` command."""
 
 from tabgrove.commands.data import blaming
-from tabgrove.commands.outputs import tell
 from tabgrove.commands.problems import Problem, Question
 from tabgrove.errors import InputError
+from tabgrove.runtime.messages import tell
 from tabgrove.tune.backtesting import Backtest, backtest
 
 

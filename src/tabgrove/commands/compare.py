@@ -12,7 +12,7 @@ import pandas as pd
 from tabgrove.arrays import Floats
 from tabgrove.commands import boosters
 from tabgrove.commands.data import blaming
-from tabgrove.commands.outputs import check_outputs, notes_for, tell
+from tabgrove.commands.outputs import check_outputs, notes_for
 from tabgrove.commands.problems import Problem, Question
 from tabgrove.errors import InputError, TrainingError
 from tabgrove.estimator import registry
@@ -20,6 +20,7 @@ from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.rows import RowArguments, TrainingRows
 from tabgrove.report.results import Comparison, ModelScores
+from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import count_threads, using_cores
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table

@@ -13,7 +13,7 @@ import pandas as pd
 
 from tabgrove.commands.data import Data, blaming, column_named
 from tabgrove.commands.evaluate import evaluate_on, labelled_parts
-from tabgrove.commands.outputs import check_outputs, notes_for, tell
+from tabgrove.commands.outputs import check_outputs, notes_for
 from tabgrove.commands.problems import Problem, Question
 from tabgrove.commands.tallying import Predicted, tallied
 from tabgrove.errors import InputError
@@ -23,6 +23,7 @@ from tabgrove.fitting.training import begin
 from tabgrove.reading.result import Reading
 from tabgrove.report.results import Evaluation
 from tabgrove.runtime.compiling import announcing_compilation
+from tabgrove.runtime.messages import tell
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.pretraining import TabNetPretrainer
 
@@ -86,7 +87,7 @@ def train_file(request: Request) -> Trained | None:
 
 
 def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> float:
-    """Return the seconds of the fit. One that is stopped still saves what it has."""
+    """Return the seconds of the fit. One that is stopped, even while saving, saves what it has."""
     with announcing_compilation(verbose=model.verbose):
         begin(family_of(model), options_of(model))  # imports and compilation are not the fit's time
     started = time.monotonic()
@@ -95,6 +96,8 @@ def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> fl
             _pretrain(model, problem, _beside(request.unlabelled, problem))
         with blaming(problem.data):
             model.fit(**problem.arguments())
+        seconds = time.monotonic() - started
+        problem.save(model, request.out)
     except KeyboardInterrupt:
         if model.__sklearn_is_fitted__():
             problem.save(model, request.out)
@@ -102,8 +105,6 @@ def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> fl
         else:
             tell("Stopped before there was a model to save.")
         raise
-    seconds = time.monotonic() - started
-    problem.save(model, request.out)
     return seconds
 
 

@@ -1,6 +1,5 @@
 """What a command arranges for its outputs before any long work."""
 
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,10 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tabgrove.errors import InputError
-
-
-def tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tabgrove.commands.data import blaming
-from tabgrove.commands.outputs import check_outputs, tell
+from tabgrove.commands.outputs import check_outputs
 from tabgrove.commands.problems import Problem, Question
+from tabgrove.runtime.messages import tell
 from tabgrove.tune.search import OptunaSearch
 
 

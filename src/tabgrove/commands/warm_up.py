@@ -4,11 +4,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tabgrove.commands.applying import load_predictor
-from tabgrove.commands.outputs import tell
 from tabgrove.errors import InputError
 from tabgrove.estimator import warming
 from tabgrove.estimator.registry import FAMILIES
 from tabgrove.runtime.compiling import announcing_compilation, cache_folder
+from tabgrove.runtime.messages import tell
 
 
 def fill_cache(model: Path | None) -> None:

@@ -174,6 +174,9 @@ class _CascadeForest(BaseEstimator):
         module, prefix = _PREDICTORS[self.predictor]
         name = prefix + ("Classifier" if is_classifier(self) else "Regressor")
         options = {"n_estimators": self._n_trees, "n_jobs": self.n_jobs}
+        if self.predictor == "forest":
+            shared = ("max_depth", "min_samples_split", "min_samples_leaf")
+            options |= {name: getattr(self, name) for name in shared}
         return getattr(import_module(module), name)(**options | (self.predictor_kwargs or {}))
 
     def _adopt(self, model: DeepForestEstimator) -> Self:

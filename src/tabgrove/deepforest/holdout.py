@@ -81,7 +81,7 @@ def _draw(
             chance, count = _hash(np.uint32(seed >> U(32)), np.uint32(units[row])), 0
             for k in range(8):
                 count += chance | 1 > bounds[k]
-            own[row] = max(count, units[row] == certain)
+            own[row] = max(count, int(units[row] == certain))
         for row in range(len(units) if n_folds else 0):
             own[row] *= np.uint32(units[row]) % np.uint32(n_folds) != tree % n_folds
 

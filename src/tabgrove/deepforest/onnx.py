@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tabgrove.arrays import Ints
 from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.encoding import TableEncoder
@@ -84,7 +85,8 @@ def _leaf_numbers(forest: Forest, features: Value) -> Value:
         nodes, trees = nodes[nodes >= 0], trees[nodes >= 0]
     children = splits[:, 1:]
     is_leaf = children < 0
-    numbers = np.where(is_leaf, np.cumsum(is_leaf).reshape(-1, 2) - 1, children)
+    leaves = _apart_from_siblings(np.cumsum(is_leaf).reshape(-1, 2) - 1, children)
+    numbers, order = np.where(is_leaf, leaves, children), np.argsort(leaves[is_leaf])
     return features(
         "TreeEnsemble", domain=ML, n_targets=len(roots), tree_roots=roots.tolist(),
         nodes_featureids=(splits[:, 0] >> 8).tolist(),
@@ -92,6 +94,23 @@ def _leaf_numbers(forest: Forest, features: Value) -> Value:
         nodes_modes=np.full(len(splits), _BRANCH_IF_LESS, np.uint8),
         nodes_truenodeids=numbers[:, 0].tolist(), nodes_trueleafs=(1 * is_leaf[:, 0]).tolist(),
         nodes_falsenodeids=numbers[:, 1].tolist(), nodes_falseleafs=(1 * is_leaf[:, 1]).tolist(),
-        leaf_targetids=owners[np.nonzero(is_leaf)[0]].tolist(),
-        leaf_weights=(~children[is_leaf]).astype(np.float32),
+        leaf_targetids=owners[np.nonzero(is_leaf)[0]][order].tolist(),
+        leaf_weights=(~children[is_leaf])[order].astype(np.float32),
     ).to(np.int64)  # fmt: skip
+
+
+def _apart_from_siblings(leaves: Ints, children: Ints) -> Ints:
+    """Give no leaf the number of the branch beside it.
+
+    onnxruntime before 1.24 takes a root for a leaf if its two children have the same number.
+    """
+    n_leaves = np.count_nonzero(is_leaf := children < 0)
+    owners = np.argwhere(is_leaf)
+    for node, side in np.argwhere(is_leaf & (leaves == children[:, ::-1])):
+        for step in range(1, n_leaves):
+            other, other_side = owners[(leaves[node, side] + step) % n_leaves]
+            own, theirs = leaves[node, side], leaves[other, other_side]
+            if own != children[other, 1 - other_side] and theirs != children[node, 1 - side]:
+                leaves[node, side], leaves[other, other_side] = theirs, own
+                break
+    return leaves

@@ -37,11 +37,13 @@ class Outside:
         n_folds, models = min(holdout.n_folds or _FOLDS, holdout.n_units), []
         for fold in range(n_folds):
             rows = np.flatnonzero((holdout.units % n_folds != fold) | (n_folds == 1))
-            copy = clone(model)
-            unseeded = [k for k, v in copy.get_params().items() if v is None and _is_seed(k)]
-            copy.set_params(**dict.fromkeys(unseeded, seed + fold))
+            copy = clone(model, safe=False)  # a deep copy, if it is no scikit-learn estimator
+            if hasattr(copy, "get_params"):
+                unseeded = [k for k, v in copy.get_params().items() if v is None and _is_seed(k)]
+                copy.set_params(**dict.fromkeys(unseeded, seed + fold))
             options = {"sample_weight": targets.weight[rows]} if weighted else {}
-            models.append(copy.fit(X[rows], y[rows], **options))
+            copy.fit(X[rows], y[rows], **options)
+            models.append(copy)
         return cls(models, targets.vectors.shape[1])
 
     def predict(self, X: Any, holdout: Holdout | None) -> Floats:
@@ -60,7 +62,7 @@ class Outside:
 
     @classmethod
     def from_state(cls, state: State, n_outputs: int) -> Self:
-        require(all(hasattr(model, "predict") for model in state["models"]), "a forest is wrong")
+        require(all(hasattr(model, "fit") for model in state["models"]), "a forest is wrong")
         return cls(state["models"], n_outputs)
 
     def _vectors(self, model: Any, X: Any) -> Floats:

@@ -101,7 +101,8 @@ def _unless_auto(given: Any, automatic: Any) -> Any:
 
 def _checked(model: Any, task: Task) -> Any:
     classifies = isinstance(task, Classification)
-    if hasattr(model, "predict_proba") != classifies or not hasattr(model, "predict"):
+    can_predict = hasattr(model, "predict_proba" if classifies else "predict")
+    if hasattr(model, "predict_proba") != classifies or not (can_predict and hasattr(model, "fit")):
         kind = "a classifier with predict_proba" if classifies else "a regressor"
         raise InputError(f"{model!r} cannot be part of this cascade. Give {kind}.")
     return model

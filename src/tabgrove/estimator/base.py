@@ -105,8 +105,8 @@ class SavableLearner(Learner[Learned]):
     time_limit : float or None, default=None
         Seconds for the fit, apart from imports and one-off compilation.
     column_kinds : dict or None, default=None
-        Overrides by column name or position: "number", "category", "text", "date", "ignore", or a
-        date format such as "dmy" or "%d/%m/%Y".
+        Overrides by column name or position: "number", "category", "exact" (categories in which
+        case matters), "text", "date", "ignore", or a date format such as "dmy" or "%d/%m/%Y".
     n_jobs : int or None, default=None
         Threads. None and -1 mean all usable cores. It does not change the model.
     random_state : int, RandomState or None, default=None

@@ -11,8 +11,9 @@ from tabgrove.estimator.base import NEVER_STORED, AnyLearner
 from tabgrove.estimator.internals import restore
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.family import Family
+from tabgrove.rules import JOBS
 from tabgrove.storage.modelfile import read_model_file
-from tabgrove.storage.state import State
+from tabgrove.storage.state import State, require
 
 
 def family_named(name: str) -> type[Family[Any]]:
@@ -44,6 +45,7 @@ def estimator_from(state: State, path: str | os.PathLike[str]) -> AnyLearner:
         # A later release may have more settings.
         known = {setting.name for setting in fields(kind)} - set(NEVER_STORED)
         estimator = kind(**{k: v for k, v in state["settings"].items() if k in known})
+        require(JOBS.accepts(estimator.n_jobs), "n_jobs is no number of threads")
         restore(estimator, state)
     except ModelFileError:
         raise

@@ -10,13 +10,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
-from tabgrove.arrays import Array, Floats
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.arrays import Array, Floats, flatten_single
+from tabgrove.errors import InputError, InputWarning, warn
 from tabgrove.estimator.supervised import Estimator
 from tabgrove.fitting.goals import ClassificationGoal, Goal, RankingGoal, RegressionGoal
 from tabgrove.fitting.rows import RowArguments
 from tabgrove.model.bags import Model
-from tabgrove.model.decisions import THRESHOLD
+from tabgrove.model.decisions import THRESHOLD, decision_key
 from tabgrove.model.fitted import Fitted
 from tabgrove.rules import (
     AUTO,
@@ -38,7 +38,6 @@ from tabgrove.storage.state import State
 from tabgrove.table.frames import as_frame
 from tabgrove.targets import metrics
 from tabgrove.targets.samples import read_groups
-from tabgrove.targets.scoring import flatten_single
 from tabgrove.targets.tasks import Classification, Regression, Targets
 
 RegressionLoss = Literal[
@@ -92,6 +91,11 @@ class Classifier(ClassifierMixin, Estimator[Model]):
         """Return each row's label, by `threshold` if it is set. Several labels get 0 or 1 each."""
         task = self._learned.task
         assert isinstance(task, Classification)
+        if task.asked not in (None, decision_key(self.threshold, self.positive_class)):
+            warn(
+                "threshold or positive_class has changed since the fit, and predict still decides "
+                "as it did. Fit again, or compare predict_proba with the new threshold."
+            )
         return task.decide(self._predictions(X))
 
     def _goal(self) -> Goal:

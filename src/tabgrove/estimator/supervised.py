@@ -1,16 +1,15 @@
 """The contract of every estimator of a target. It stores the settings and starts the fit."""
 
 import os
-import sys
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from sklearn.utils import Tags
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, flatten_single
 from tabgrove.errors import InputError
 from tabgrove.estimator.base import SavableLearner, training_attributes
 from tabgrove.export.model import write_onnx
@@ -28,12 +27,14 @@ from tabgrove.reading.sources import FileTable
 from tabgrove.rules import AUTO, FLAG, FRACTION, NONE, PATH, TEXT, Rule, whole
 from tabgrove.runtime.clock import winding_up_on_interrupt
 from tabgrove.runtime.compiling import announcing_compilation
+from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.targets import splits
-from tabgrove.targets.scoring import flatten_single, warn_of_no_skill
+from tabgrove.targets.scorers import may_read_rows
+from tabgrove.targets.scoring import warn_of_no_skill
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -130,9 +131,10 @@ class Estimator(SavableLearner[Fitted[Model]]):
     def _options(self) -> FitOptions:
         refit = self.time_column is not None if self.refit == "auto" else bool(self.refit)
         name, identity = type(self).__name__, self.get_params(deep=False)
-        return picked(
-            FitOptions, self, name=name, goal=self._goal(), refit=refit, identity=identity
-        )
+        metrics = identity.get("metrics") or ()
+        scorers = [self.scoring, *(metrics.values() if isinstance(metrics, Mapping) else metrics)]
+        own = {"goal": self._goal(), "has_own_scorer": any(map(may_read_rows, scorers))}
+        return picked(FitOptions, self, name=name, refit=refit, identity=identity, **own)
 
     def _fit(self, given: RowArguments, given_valid: RowArguments) -> Self:
         check_settings(self)
@@ -160,7 +162,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
         if obstacles := fitted.export_obstacles:
             notes.append(f"ONNX cannot hold {' or '.join(obstacles)}.")
         for note in notes if self.verbose else []:
-            print(f"Note: {note}", file=sys.stderr)
+            tell(f"Note: {note}")
         return self
 
     def _previous_fit(self, options: FitOptions) -> Fitted[Model] | None:

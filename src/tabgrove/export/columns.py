@@ -9,8 +9,9 @@ from tabgrove.arrays import Floats
 from tabgrove.export.graph import ML, Graph, Value
 from tabgrove.table.columns import LIMIT, CategoryColumn, DateColumn, NumberColumn
 from tabgrove.table.crosses import Cross, place_values
+from tabgrove.table.frames import raw_column
 from tabgrove.table.schema import Schema
-from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE, Layout
+from tabgrove.table.table import MISSING_CODE, UNKNOWN_CODE, Layout
 
 _DAY = 86_400
 
@@ -43,6 +44,7 @@ class RowValues:
         for column, name in zip(schema.columns, names, strict=True):
             if isinstance(column, NumberColumn):
                 scaled = (graph.input(name, np.float64) - column.centre) / column.scale
+                scaled = scaled * np.nan if column.was_empty else scaled
                 clipped = scaled.clip(-LIMIT, LIMIT).unless(scaled.is_nan(), np.nan)
                 numbers.append(clipped.to(np.float32).reshape(1))
             elif isinstance(column, DateColumn):
@@ -75,8 +77,9 @@ def search(x: Value, edges: Floats, *, or_equal: bool) -> Value:
 def _codes(cells: Value, column: CategoryColumn) -> Value:
     """A graph cannot fold case, so it knows each level in the usual ways of writing it."""
     codes = {"": MISSING_CODE}
-    for spell in (str.title, str.capitalize, str.upper, str.lower, str):
-        codes |= {spell(level): code for code, level in enumerate(column.levels, FIRST_LEVEL_CODE)}
+    spellings = (str.title, str.capitalize, str.upper, str.lower, str)
+    texts = np.array([spell(level) for spell in spellings for level in column.levels], object)
+    codes |= dict(zip(texts, column.encode(raw_column(texts, column.name)).tolist(), strict=True))
     return cells(
         "LabelEncoder", domain=ML, dtype=np.int64, keys_strings=list(codes),
         values_int64s=list(codes.values()), default_int64=UNKNOWN_CODE,

@@ -97,6 +97,8 @@ class Graph:
             for *node, own in self._nodes
         ]
         nodes += [helper.make_node("Identity", [v.name], [k]) for k, (v, _) in outputs.items()]
+        for number, node in enumerate(nodes):  # onnxruntime 1.21 names its own nodes after these
+            node.name = f"n{number}"
         inputs = [described(value.name, value, []) for value in self._inputs]
         results = [described(name, *each) for name, each in outputs.items()]
         constants = [numpy_helper.from_array(array, k) for k, array in self._constants.items()]

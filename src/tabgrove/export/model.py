@@ -30,7 +30,7 @@ def write_onnx(
         raise InputError(
             f"ONNX cannot hold {' or '.join(obstacles)}. Fit without that, or use `save`."
         )
-    names = [f"{name}_input" if name in (*_OUTPUTS, "") else name for name in fitted.schema.names]
+    names = _input_names(fitted.schema.names)
     graph, task = Graph(names), fitted.task
     rows = seen = RowValues.read(graph, fitted.schema, names)
     if task.exposure is not None:
@@ -56,6 +56,17 @@ def write_onnx(
         ) from error
     with write_atomically(path) as file:
         file.write(content)
+
+
+def _input_names(columns: list[str]) -> list[str]:
+    taken, names = {*columns, *_OUTPUTS, ""}, list(columns)
+    for position, name in enumerate(columns):
+        if name in (*_OUTPUTS, ""):
+            while name in taken:
+                name += "_input"
+            taken.add(name)
+            names[position] = name
+    return names
 
 
 def _regressed(raw: Value, task: Regression) -> Value:

@@ -11,7 +11,7 @@ from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError
 from tabgrove.model.bags import Model
 from tabgrove.model.calibration import fit_temperature
-from tabgrove.model.decisions import tuned_threshold
+from tabgrove.model.decisions import decision_key, tuned_threshold
 from tabgrove.model.fitted import Fitted
 from tabgrove.model.intervals import Intervals
 from tabgrove.rules import NOT_NEGATIVE
@@ -110,7 +110,8 @@ class ClassificationGoal(Goal):
                 else float(self.threshold)
                 for own, is_positive in zip(chances.T, truth.T, strict=True)
             ]
-        task = replace(task, positive=positive, thresholds=thresholds)
+        asked = decision_key(self.threshold, self.positive_class)
+        task = replace(task, positive=positive, thresholds=thresholds, asked=asked)
         return replace(fitted, task=task, temperature=temperature)
 
     def _positive(self, task: Task) -> int | None:

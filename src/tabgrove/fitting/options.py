@@ -21,6 +21,7 @@ class FitOptions:
     goal: Goal = field(default_factory=RegressionGoal)
     column_kinds: Mapping[str | int, str] | None = None
     monotonic_cst: Constraints | None = None
+    has_own_scorer: bool = False  # which may read the rows
     time_column: str | int | None = None
     n_bags: int | Literal["auto"] = "auto"
     validation: Literal["auto"] | float | Splitter | None = "auto"

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, warn
 from tabgrove.fitting.copies import find_copies
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.texts import with_text_scores
@@ -79,6 +80,7 @@ def read_rows(
     """Read the inputs and the targets. A schema or task that is not given is learned."""
     exposure = task.exposure if task else options.goal.exposure_column
     schema, table, timeline, given = read_inputs(given, reader, options, schema, exposure)
+    _warn_of_other_order(given)
     targets = Targets.read(given.y, len(table), options.name, f"y{given.suffix}")
     weight = read_weights(given.weight, f"sample_weight{given.suffix}", len(table))
     exposures = None
@@ -99,8 +101,25 @@ def read_rows(
         for values, name in ((given.query, f"qid{given.suffix}"), (given.groups, "groups"))
     )
     weight = (weight / weight[weight > 0].mean()).astype(np.float32)
-    sample = Sample(table, np.arange(len(table)), y, weight, query, group)
+    source = given.X if options.has_own_scorer and not isinstance(given.X, FileTable) else None
+    sample = Sample(table, np.arange(len(table)), y, weight, query, group, source)
     return TrainingRows(schema, task, sample, timeline, exposures)
+
+
+def _warn_of_other_order(given: RowArguments) -> None:
+    """Rows are matched by position, as in scikit-learn, though pandas would go by the index."""
+    if not isinstance(given.X, pd.DataFrame):
+        return
+    vectors = {"y": given.y, "sample_weight": given.weight, "groups": given.groups}
+    for name, vector in (vectors | {"qid": given.query}).items():
+        if not isinstance(vector, pd.Series | pd.DataFrame) or vector.index.equals(given.X.index):
+            continue
+        if len(vector) == len(given.X) and vector.index.isin(given.X.index).all():
+            X, name = f"X{given.suffix}", f"{name}{given.suffix}"
+            warn(
+                f"{name} has the index of {X} in another order, but rows are matched by position. "
+                f"Give {name}.loc[{X}.index], or {name}.to_numpy() if the positions are right."
+            )
 
 
 def with_copies(rows: TrainingRows) -> TrainingRows:

@@ -1,12 +1,13 @@
 """The course of one fit, from its rows and a family to a `Fitted`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Generic, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, flatten_single
 from tabgrove.errors import InputError
 from tabgrove.fitting import bagging
 from tabgrove.fitting.baselines import forecaster_of, held_out_forecasts
@@ -28,7 +29,7 @@ from tabgrove.runtime.threads import count_threads, thread_budget
 from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.scoring import flatten_single, held_out_score, make_score
+from tabgrove.targets.scoring import held_out_score, make_score
 
 PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
 _ROWS_AT_ONCE = 100_000
@@ -64,10 +65,14 @@ def train(
     previous: Fitted[Model] | None = None,
 ) -> Trained[Model]:
     """Fit a model to the rows. A warm start continues `previous`."""
-    threads, checkpoint = count_threads(options.n_jobs), _open_checkpoint(rows, options, previous)
+    threads = count_threads(options.n_jobs)
     if options.cluster is None:
         threads = min(threads, family.most_threads() or threads)
-    with thread_budget(threads), cluster.connected(options.cluster, threads):
+    with (
+        _open_checkpoint(rows, options, previous) as checkpoint,
+        thread_budget(threads),
+        cluster.connected(options.cluster, threads),
+    ):
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         n_outputs = len(rows.everything) * rows.task.n_outputs
         closing = options.goal.seconds_to_finish + _SECONDS_PER_OUTPUT * n_outputs
@@ -106,12 +111,12 @@ def fit_tiny(family: Family[Model]) -> None:
 
 def _open_checkpoint(
     rows: TrainingRows, options: FitOptions, previous: Fitted[Model] | None
-) -> Checkpoint:
+) -> AbstractContextManager[Checkpoint]:
     if options.checkpoint is None:
-        return Checkpoint()
+        return nullcontext(Checkpoint())
     identity = {**options.identity, "kind": options.name, "before": previous and previous.history}
     arrays = rows.everything.arrays() + (rows.valid.arrays() if rows.valid else [])
-    return Checkpoint.open(options.checkpoint, identity, arrays)
+    return Checkpoint.opened(options.checkpoint, identity, arrays)
 
 
 def _draw_seed(options: FitOptions, deadline: Deadline, checkpoint: Checkpoint) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.rules import FRACTION, NONE, POSITIVE, Rule, one_of
+from tabgrove.table.cells import to_level
 
 # Each takes the weights of the true and false positives, and of the false and true negatives.
 _METRICS: dict[str, Callable[[Floats, Floats, Floats, Floats], Floats]] = {
@@ -46,3 +47,10 @@ def tuned_threshold(
             scores = np.nan_to_num(_METRICS[goal](tp, fp, fn, tn))
     cuts = np.r_[0, (values[:-1] + values[1:]) / 2, np.nextafter(1, 2)]
     return float(cuts[np.argmax(scores)])
+
+
+def decision_key(threshold: object, positive_class: object) -> str:
+    """Describe the two settings, in a way that a round trip through a model file keeps."""
+    costs = threshold if isinstance(threshold, Mapping) else {"threshold": threshold}
+    asked = {**costs, "positive": None if threshold is None else positive_class}
+    return str({name: to_level(asked[name]) for name in sorted(asked, key=str)})

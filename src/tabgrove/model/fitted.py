@@ -16,10 +16,10 @@ from tabgrove.model.bags import BagModel, export_obstacles, in_chunks, predict_r
 from tabgrove.model.drift import Profile
 from tabgrove.model.explanation import MOST_REFERENCE_ROWS, Explanation, spanning_rows
 from tabgrove.model.intervals import Intervals
-from tabgrove.model.shapley import shapley_values
+from tabgrove.model.shapley import WIDE, shapley_values, shapley_values_of_wide
 from tabgrove.rules import FRACTION
 from tabgrove.runtime.progress import History
-from tabgrove.storage.state import State, checked, require
+from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.frames import Frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, SparseTable, Table
@@ -119,7 +119,11 @@ class Fitted(Generic[Bag]):
 
     def explain(self, table: Table, frame: Frame) -> Explanation:
         self._per_unit(table)  # so that an error names the user's row
-        values, base = shapley_values(self.predict, table, self.background)
+        walked = self.predict, table, self.background
+        if table.layout.n_columns > WIDE and not table.layout.sparse:
+            values, base = shapley_values_of_wide(*walked, self.importances)
+        else:
+            values, base = shapley_values(*walked)
         scale = "probability" if self.task.kind == "classification" else "prediction"
         cells, names = self.schema.cells(frame), self.schema.names
         bases, outputs = np.tile(base, (len(table), 1)), self.task.output_names
@@ -165,7 +169,7 @@ class Fitted(Generic[Bag]):
     def from_state(cls, state: State, family: Loader[Bag]) -> Fitted[Bag]:
         schema, task = Schema.from_state(state["schema"]), Task.from_state(state["task"])
         layout, (resolved, findings) = schema.layout, parted(state["resolved"], family)
-        require(len(state["members"]) > 0 and state["temperature"] > 0, "it holds no model")
+        require(len(state["members"]) > 0, "it holds no model")
         n_slots = len(layout.number_sources) + len(layout.code_sources)
         require(task.exposure in (None, *layout.number_sources), "the exposure is no number")
         naive = state.get("naive")
@@ -173,14 +177,14 @@ class Fitted(Generic[Bag]):
             schema=schema,
             task=task,
             bags=[family.load_model(each, layout, task.n_outputs) for each in state["members"]],
-            temperature=state["temperature"],
+            temperature=checked_number(state["temperature"], 1e-6, 1e6),
             importances=checked(state["importances"], np.float64, layout.n_columns),
             background=_table_from_state(state["background"], layout),
             history={name: values.tolist() for name, values in state["history"].items()},
             resolved=resolved,
             findings=findings,
             seed=state["seed"],
-            roles=state["roles"],
+            roles=dict(state["roles"]),
             intervals=[Intervals.from_state(each, n_slots) for each in state.get("intervals", [])],
             profile=Profile.from_state(state["profile"], layout) if state.get("profile") else None,
             score=dict(state.get("score", {})),

@@ -7,6 +7,7 @@ depends on the rows beside it.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -14,10 +15,11 @@ import numpy as np
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.table.hashing import row_hashes
-from tabgrove.table.table import Table
+from tabgrove.table.table import Layout, Table
 
 Predict = Callable[[Table], Floats]
 
+WIDE, _MOST_WALKED = 1000, 300  # columns
 _CELLS_AT_ONCE = 5_000_000
 
 
@@ -28,7 +30,8 @@ def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[F
     values = np.zeros((len(table) * n_columns, starts.shape[1]))
 
     size = max(table.row_size, background.row_size)
-    walks_at_once = max(1, _CELLS_AT_ONCE // (size * max(size, starts.shape[1])))
+    width = size if table.layout.sparse else table.numbers.shape[1] + table.codes.shape[1]
+    walks_at_once = max(1, _CELLS_AT_ONCE // (size * max(width, starts.shape[1])))
     for first in range(0, len(table) * n_walks, walks_at_once):
         pairs = np.arange(first, min(first + walks_at_once, len(table) * n_walks))
         rows, walks = np.divmod(pairs, n_walks)
@@ -45,6 +48,24 @@ def shapley_values(predict: Predict, table: Table, background: Table) -> tuple[F
         before = np.where(is_first[:, None], starts[walk], np.roll(after, 1, axis=0))
         np.add.at(values, rows[pair] * n_columns + column, (after - before) / n_walks)
     return values.reshape(len(table), n_columns, starts.shape[1]), starts.mean(axis=0)
+
+
+def shapley_values_of_wide(
+    predict: Predict, table: Table, background: Table, importances: Floats
+) -> tuple[Floats, Floats]:
+    """Walk only the main columns one by one. The others go as one, and share what that gets."""
+    layout, main = table.layout, np.argsort(-importances, kind="stable")[:_MOST_WALKED]
+    groups = np.full(layout.n_columns, len(main), np.int32)
+    groups[main] = np.arange(len(main))
+    grouped = Layout(
+        len(main) + 1, groups[layout.number_sources], groups[layout.code_sources], layout.n_codes
+    )
+    values, base = shapley_values(
+        lambda rows: predict(replace(rows, layout=layout)),
+        *(replace(each, layout=grouped) for each in (table, background)),
+    )
+    shares = importances + np.finfo(np.float32).tiny
+    return values[:, groups] * (shares / np.bincount(groups, shares)[groups])[:, None], base
 
 
 @lru_cache(maxsize=4)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tabgrove.arrays import Array
 from tabgrove.reading.options import ReadOptions, notify, option
-from tabgrove.table.columns import number_or_nan
+from tabgrove.table.cells import number_or_nan
 from tabgrove.table.schema import listing
 
 _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+|-9{2,}[78]|-32768")

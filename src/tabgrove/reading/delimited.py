@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabgrove.errors import InputError
+from tabgrove.reading.doubts import notify_of_doubts
 from tabgrove.reading.layout import TextLayout, find_layout
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.result import Reading
@@ -16,6 +17,7 @@ from tabgrove.reading.rows import DataRows, split_rows
 from tabgrove.reading.separators import SPACES, find_separator, first_rows, spaces_to_commas
 from tabgrove.reading.typing import typed_columns
 from tabgrove.table.cells import level_key
+from tabgrove.table.zones import SAMPLED_CELLS, zone_of
 
 _HEAD_BYTES = 2**22
 
@@ -26,6 +28,7 @@ def read_delimited(content: bytes, path: str, options: ReadOptions) -> Reading:
     layout, start = find_body(content, separator, options, path)
     layout, body = _chosen_table(content[start:], layout, options, path)
     found = typed_reading(named_columns(body.columns, layout), options, path, separator)
+    notify_of_doubts(found.frame, options, path)
     return replace(found, separator=shown, first_row=layout.skipped + 1)
 
 
@@ -33,7 +36,7 @@ def _chosen_table(
     content: bytes, layout: TextLayout, options: ReadOptions, path: str
 ) -> tuple[TextLayout, DataRows]:
     """Find the wanted one of several stacked tables. `content` is the body of the first."""
-    body = split_rows(content, layout, path)
+    body = split_rows(content, layout, path, options.footer)
     if body.next_table is not None and options.table is None:
         notify(
             path,
@@ -44,10 +47,10 @@ def _chosen_table(
         if body.next_table is None:
             raise InputError(f"{path} has {number} table(s), so none is number {options.table}.")
         text = content.decode()
-        passed = first_rows(text, layout.separator, layout.quote, body.next_table)
+        passed = first_rows(text, layout.dialect, body.next_table)
         content = text[passed[-1].end :].encode()
-        layout, start = find_body(content, layout.separator, options, path)
-        body = split_rows(content := content[start:], layout, path)
+        layout, start = find_body(content, layout.dialect.separator, options, path)
+        body = split_rows(content := content[start:], layout, path, options.footer)
     return layout, body
 
 
@@ -89,8 +92,19 @@ def typed_reading(
 ) -> Reading:
     typed, notations = typed_columns(columns, options, path, separator)
     copied = set(map(level_key, options.copied))
-    as_written = {k: cells.to_pandas() for k, cells in columns.items() if level_key(k) in copied}
-    return Reading(pd.DataFrame(typed, copy=False), notations, as_written)
+    as_written = {
+        k: cells.to_pandas() for k, cells in columns.items() if copied and level_key(k) in copied
+    }
+    zones = {
+        name: zone
+        for name, values in typed.items()
+        if values.dtype.kind == "M" and (zone := zone_of(_spread_over(columns[name].drop_null())))
+    }
+    return Reading(pd.DataFrame(typed, copy=False), notations, as_written, zones)
+
+
+def _spread_over(cells: pa.ChunkedArray) -> list[str]:
+    return [cells[row].as_py() for row in range(0, len(cells), 1 + len(cells) // SAMPLED_CELLS)]
 
 
 def as_text(cell: Any) -> str:

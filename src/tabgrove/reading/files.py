@@ -8,12 +8,15 @@ from typing import Any, Literal
 import pandas as pd
 
 from tabgrove.errors import InputError
-from tabgrove.reading import formats
+from tabgrove.reading.arff import ARFF, read_arff
 from tabgrove.reading.codes import notify_of_codes, without_codes
+from tabgrove.reading.columnar import read_columnar
 from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import read_delimited
+from tabgrove.reading.libsvm import LIBSVM, read_libsvm
 from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.parts import parquet_parts
+from tabgrove.reading.records import JSON, read_json
 from tabgrove.reading.result import Reading
 from tabgrove.reading.unpacking import read_whole
 from tabgrove.reading.workbooks import read_workbook
@@ -34,6 +37,8 @@ def read_table(
     decimal: str | None = None,
     dates: str | None = None,
     missing: Sequence[Any] = (),
+    footer: int | None = None,
+    quote: str | None = None,
 ) -> pd.DataFrame:
     """Read a file as a pandas frame. The options are needed only where a warning names them.
 
@@ -58,16 +63,22 @@ def read_table(
         How to read 01/02/2024.
     missing : list
         More cells that mean missing, such as [-200].
+    footer : int
+        How many of the last rows are no data. 0 keeps those that look like totals or notes.
+    quote : "double", "single" or "none"
+        The mark around a cell that holds the separator.
     """
     options = ReadOptions(
-        as_text, sheet, table, header, separator, encoding, decimal, dates, missing
+        as_text, sheet, table, header, separator, encoding, decimal, dates, missing, footer, quote
     )
     return read_with(os.fspath(path), options).to_pandas()
 
 
 def read_with(path: str, options: ReadOptions) -> Reading:
     if os.path.isdir(path):
-        found = Reading(pd.concat(parquet_parts(path), ignore_index=True), format="Parquet")
+        found = Reading(
+            pd.concat(parquet_parts(path, options), ignore_index=True), format="Parquet"
+        )
     else:
         found = _read_content(read_whole(path), "standard input" if path == "-" else path, options)
     found = replace(found, frame=without_codes(found.frame, options))
@@ -86,7 +97,7 @@ def binary_format(start: bytes, path: str) -> str | None:
 
 
 def text_format(start: bytes) -> str:
-    patterns = {"JSON": formats.JSON, "ARFF": formats.ARFF, "LibSVM": formats.LIBSVM}
+    patterns = {"JSON": JSON, "ARFF": ARFF, "LibSVM": LIBSVM}
     return next(
         (name for name, pattern in patterns.items() if pattern.match(start[: 2**16])),
         "delimited text",
@@ -100,10 +111,10 @@ def _read_content(content: bytes, path: str, options: ReadOptions) -> Reading:
     if options.sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheet {options.sheet!r}.")
     if kind is not None:
-        return Reading(formats.read_columnar(content, kind, path), format=kind)
+        return Reading(read_columnar(content, kind, path), format=kind)
     ((content, encoding),) = utf8_pieces([content], options.encoding, path)
     if content[:200].lstrip().lower().startswith(_DOCUMENT_STARTS):
         raise InputError(f"{path} is a page or a document, not a table. Save it as CSV or Excel.")
-    readers = {"JSON": formats.read_json, "ARFF": formats.read_arff, "LibSVM": formats.read_libsvm}
+    readers = {"JSON": read_json, "ARFF": read_arff, "LibSVM": read_libsvm}
     found = readers.get(kind := text_format(content), read_delimited)(content, path, options)
     return replace(found, format=kind, encoding=encoding)

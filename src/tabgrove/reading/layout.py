@@ -3,32 +3,36 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tabgrove import limits
 from tabgrove.errors import InputError
 from tabgrove.reading.options import ReadOptions, notify, option
+from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.separators import SNIFFED_ROWS, Row, first_rows, usual_width
-from tabgrove.reading.typing import is_value
+from tabgrove.reading.typing import is_value, unwrapped
 from tabgrove.table.cells import is_missing_word, level_key
+from tabgrove.table.notation import DATE_ORDERS, readings, written_date
 from tabgrove.table.schema import listing
+
+_MOST_HEADER_ROWS = 5
+_JUDGED_ROWS, _JUDGED_COLUMNS = 40, 1000
 
 
 @dataclass(frozen=True)
 class TextLayout:
-    separator: str
-    quote: str
+    dialect: Dialect
     names: list[str]  # "" for a column without one
     header: list[str] | None  # as written, if there is one
     valued: list[int]  # the columns that hold numbers or dates
     body_start: int  # in characters
     skipped: int  # rows above the body
-    is_padded: bool  # a space follows the separator, also before a quote
 
 
 def find_layout(text: str, separator: str, options: ReadOptions, path: str) -> TextLayout:
-    quote, given = _find_quote(text, separator), 0 if options.header == "auto" else options.header
-    if not (rows := first_rows(text, separator, quote, SNIFFED_ROWS + given)):
+    dialect = Dialect.of(text, separator, options.quote)
+    given = 0 if options.header == "auto" else options.header
+    if not (rows := first_rows(text, dialect, SNIFFED_ROWS + given)):
         raise InputError(
             f"{path} is empty, or has a line that never ends. It needs a header and rows."
         )
@@ -40,46 +44,80 @@ def find_layout(text: str, separator: str, options: ReadOptions, path: str) -> T
             "sparse matrix."
         )
     body = [row.cells for row in rows[1:] if row.cells != rows[0].cells]
-    valued = [i for i in range(width) if _holds_values([c[i] for c in body[:40] if i < len(c)])]
-    is_padded = f"{separator} {quote}" in text[: rows[-1].end]
+    valued = [
+        i
+        for i in range(min(width, _JUDGED_COLUMNS))
+        if _holds_values([cells[i] for cells in body[:_JUDGED_ROWS] if i < len(cells)])
+    ]
+    if options.header == "auto":
+        _notify_of_skipped(above, rows[0], width, path)
     if _has_header(rows[0].cells, body, valued, options, path):
-        header = rows[0].cells
-        if len(header) == width - 1 and any(cells[-1] for cells in body if len(cells) == width):
-            header = ["", *header]  # R leaves out the name of its row names
+        header, full = rows[0].cells, [cells for cells in body if len(cells) == width]
+        if len(header) == width - 1 and any(cells[-1] for cells in full):
+            is_quoted = text.startswith('"', rows[0].end)
+            header = _with_one_more_name(header, full, path, is_quoted=is_quoted)
         rows[0] = rows[0]._replace(cells=_widened(header, width))
         names, last = _read_names(above, rows, valued, options, path)
-        return TextLayout(
-            separator, quote, names, rows[0].cells, valued, last.end, last.number, is_padded
-        )
+        return TextLayout(dialect, names, rows[0].cells, valued, last.end, last.number)
     last, names = above[-1] if above else Row([], 0, 0), [f"column_{i}" for i in range(width)]
-    return TextLayout(separator, quote, names, None, valued, last.end, last.number, is_padded)
+    return TextLayout(dialect, names, None, valued, last.end, last.number)
 
 
-def _find_quote(text: str, separator: str) -> str:
-    start = text[:5000].lstrip()
-    is_single = re.match(rf"'[^'\n]*'{re.escape(separator)}", start) and '"' not in start
-    return "'" if is_single else '"'
+def _notify_of_skipped(above: list[Row], first: Row, width: int, path: str) -> None:
+    """Titles go without a word, but several cells right above the table may belong to it."""
+    if not above or (row := above[-1]).number != first.number - 1 or row.n_filled < 2:
+        return
+    is_remark = row.cells[0].startswith("#") or row.cells[0].endswith(":")
+    if not is_remark and (len(row.cells) < width or any(map(is_value, row.cells))):
+        notify(
+            path,
+            f"row {row.number} ({listing([cell for cell in row.cells if cell], 4)}) is skipped as "
+            f"a title, since the table has {width} columns. If it is the header, give "
+            f"{option('header', row.number)}.",
+        )
+
+
+def _with_one_more_name(
+    header: list[str], body: list[list[str]], path: str, *, is_quoted: bool
+) -> list[str]:
+    """R leaves out the name of its row names, which it quotes. Other files lack their last name."""
+    firsts, lasts = ({cells[at] for cells in body} for at in (0, -1))
+    has_row_names = len(firsts) == len(body) and (is_quoted or len(lasts) > 1)
+    if not (has_row_names and is_quoted):
+        notify(
+            path,
+            "its rows have one cell more than its header has names, and the "
+            f"{'first' if has_row_names else 'last'} cell is taken for the nameless one. Add that "
+            f"name to the header, or give {option('header', False)}.",
+        )
+    return ["", *header] if has_row_names else header
 
 
 def _read_names(
     above: list[Row], rows: list[Row], valued: list[int], options: ReadOptions, path: str
 ) -> tuple[list[str], Row]:
-    """And the header's last row. Where there are two, one fills the other's gaps."""
-    last, main, other = rows[0], rows[0].cells, []
-    if len(rows) > 2 and _is_second_header(rows[1].cells, valued):
-        last, other = rows[1], _widened(rows[1].cells, len(main))
-        if len(set(other) - {""}) > len(set(main) - {""}) and type(options.header) is not int:
-            main, other = other, main
+    """And the header's last row. Where there are several, one fills the other's gaps."""
+    further = takewhile(
+        lambda row: _is_second_header(row.cells, valued), rows[1:-1][: _MOST_HEADER_ROWS - 1]
+    )
+    headers = [rows[0], *further]
+    last, main, other = headers[-1], rows[0].cells, []
+    if len(headers) > 1:
+        choices = [_widened(row.cells, len(main)) for row in headers]
+        if type(options.header) is not int:
+            choices.sort(key=lambda cells: -len(set(cells) - {""}))
+        main, other = choices[:2]
+        numbers = "and {} are both" if len(headers) == 2 else "to {} are all"
         notify(
             path,
-            f"rows {rows[0].number} and {last.number} are both read as the header, with the names "
-            f"{listing(main, 5)}. To choose one, give such as {option('header', last.number)}.",
+            f"rows {rows[0].number} {numbers.format(last.number)} read as the header, with the "
+            f"names {listing(main, 5)}. To choose one, give such as "
+            f"{option('header', last.number)}.",
         )
     elif above and above[-1].n_filled > 1 and above[-1].number == last.number - 1:
         other = above[-1].cells
-    names = [
-        " ".join((a or b).split()) for a, b in zip(main, _widened(other, len(main)), strict=True)
-    ]
+    pairs = zip(main, _widened(other, len(main)), strict=True)
+    names = [" ".join(unwrapped(own or above_it).split()) for own, above_it in pairs]
     return _distinct([names[0].removeprefix("# "), *names[1:]], path), last
 
 
@@ -93,7 +131,8 @@ def _first_of_table(rows: list[Row], width: int, options: ReadOptions, path: str
         if (numbers := [row.number for row in rows]).count(options.header) == 0:
             raise InputError(f"{path}: header={options.header}, but that row is empty.")
         return numbers.index(options.header)
-    usual = sorted(row.n_filled for row in rows)[len(rows) // 2 if len(rows) > 4 else -1]
+    # Notes may outnumber the rows, but they come first.
+    usual = max(_usual_filled(rows), _usual_filled(rows[-5:]))
 
     def is_title(row: Row) -> bool:
         if len(row.cells) < width:
@@ -106,6 +145,10 @@ def _first_of_table(rows: list[Row], width: int, options: ReadOptions, path: str
         )
 
     return next((i for i, row in enumerate(rows) if not is_title(row)), 0)
+
+
+def _usual_filled(rows: list[Row]) -> int:
+    return sorted(row.n_filled for row in rows)[len(rows) // 2 if len(rows) > 4 else -1]
 
 
 def _holds_values(cells: list[str]) -> bool:
@@ -149,8 +192,12 @@ def _is_scale(cells: list[str]) -> bool:
     try:
         steps = [b - a for a, b in pairwise(map(float, cells))]
     except ValueError:  # one column per date
-        are_dates = all(re.search(r"\d[-/.]\d+[-/.]\d", cell) for cell in cells)
-        return are_dates and len(cells) > 3 and len(set(map(len, cells))) < 4
+        dates = readings(cells, written_date, DATE_ORDERS).values()
+        is_ordered = any(own in (sorted(set(own)), sorted(set(own))[::-1]) for own in dates)
+        are_periods = is_ordered and all(len(re.findall(r"\d+", cell)) < 3 for cell in cells)
+        return (are_periods and len(cells) > 1) or (
+            bool(dates) and len(cells) > 3 and len(set(map(len, cells))) < 4
+        )
     are_years = all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
     is_even = len(set(steps)) == 1 and steps[0] != 0
     is_even = is_even and (are_years or (steps[0] == 1 and cells[0] == "0") or len(cells) > 4)
@@ -162,7 +209,8 @@ def _is_second_header(cells: list[str], valued: list[int]) -> bool:
     words = [cells[i] for i in valued if i < len(cells) and not is_missing_word(cells[i])]
     if not words or any(map(is_value, words)):
         return False
-    return len(words) > 1 or words[0][0] in "([" or sum(map(bool, cells)) == 1 < len(cells)
+    is_alone = sum(not is_missing_word(cell) for cell in cells) == 1 < len(cells)
+    return len(words) > 1 or words[0][0] in "([{" or is_alone
 
 
 def _distinct(names: list[str], path: str) -> list[str]:

@@ -11,6 +11,7 @@ from tabgrove.table.columns import DateColumn, NumberColumn
 from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS
 from tabgrove.table.schema import Schema
 
+QUOTES = {"double": '"', "single": "'", "none": ""}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
 
 
@@ -27,6 +28,8 @@ class ReadOptions:
     decimal: str | None = None
     dates: str | None = None
     missing: Sequence[Any] = ()
+    footer: int | None = None
+    quote: str | None = None
     learned: Mapping[str, str] = field(default_factory=dict)  # notations, by column
     copied: Collection[str] = ()  # these columns also come as they were written
     expected: Sequence[str] = ()  # a model's columns; with them, notices that it has had are spared
@@ -42,12 +45,15 @@ class ReadOptions:
         is_separator = is_ascii and self.separator not in ('"', "\n", "\r")
         is_table = self.table is None or (type(self.table) is int and self.table > 0)
         is_header = self.header == "auto" or (isinstance(self.header, int) and self.header >= 0)
+        is_footer = self.footer is None or (type(self.footer) is int and self.footer >= 0)
         for name, is_right, wanted in (
             ("decimal", self.decimal in (None, *DECIMAL_MARKS), "'.' or ','"),
             ("dates", self.dates in (None, *DATE_ORDERS), "'dmy' or 'mdy'"),
             ("separator", is_separator, "one character, 'tab' or 'space'"),
             ("table", is_table, "a number from 1 on"),
             ("header", is_header, "'auto', False or a row's number from 1 on"),
+            ("footer", is_footer, "a number of rows from 0 on"),
+            ("quote", self.quote in (None, *QUOTES), "'double', 'single' or 'none'"),
             ("encoding", _is_encoding(self.encoding or "utf-8"), "a name such as 'cp1251'"),
         ):
             if not is_right:

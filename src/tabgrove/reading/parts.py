@@ -5,16 +5,16 @@ from itertools import chain
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
-import pyarrow.parquet
 
 from tabgrove import limits
 from tabgrove.errors import InputError
+from tabgrove.reading.columnar import from_arrow, open_parquet
 from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import find_body, with_separator
-from tabgrove.reading.formats import from_arrow
+from tabgrove.reading.folders import parquet_files
 from tabgrove.reading.layout import TextLayout
 from tabgrove.reading.options import ReadOptions
+from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.rows import split_rows
 from tabgrove.reading.unpacking import pieces
 
@@ -22,24 +22,16 @@ PART_CELLS = 2_000_000
 PART_BYTES = 2**24
 
 
-def parquet_parts(path: str) -> Iterator[pd.DataFrame]:
-    """Yield the rows of a file, or of a folder's files by name, with any partition keys."""
+def parquet_parts(path: str, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    """Yield the rows of a file, or of a folder's files in order, with any partition keys."""
+    names = None
     try:
-        dataset = pyarrow.dataset.dataset(
-            path, format="parquet", partitioning="hive", exclude_invalid_files=False
-        )
-        if not dataset.files:
-            raise InputError(f"{path} is a folder without Parquet files. Give a table's file.")
-        names = None
-        for fragment in dataset.get_fragments():
-            keys = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
-            with pyarrow.parquet.ParquetFile(
-                fragment.path, buffer_size=2**16, pre_buffer=False
-            ) as file:
+        for own_path, keys in parquet_files(path, options):
+            with open_parquet(str(own_path), buffer_size=2**16) as file:
                 if (own := set(file.schema_arrow.names)) != (names := names or own):
                     raise InputError(
-                        f"{fragment.path} has other columns than the files before it. Move it out "
-                        f"of {path}."
+                        f"{own_path} has other columns than the files before it. Move it out of "
+                        f"{path}."
                     )
                 batches = file.iter_batches(1 + PART_CELLS // len(own), use_threads=False)
                 for batch in batches if file.metadata.num_rows else [file.read()]:
@@ -64,9 +56,11 @@ def text_parts(
     layout, start = find_body(content, separator, options, path)
     content, n_rows = content[start:], 0
     for piece in chain(stream, [None]):
-        end = len(content) if piece is None else _last_row_end(content, layout)
+        end = len(content) if piece is None else _last_row_end(content, layout.dialect)
         if end or piece is None:
-            body = split_rows(content[:end], layout, path, first_row=n_rows, is_end=piece is None)
+            body = split_rows(
+                content[:end], layout, path, options.footer, first_row=n_rows, is_end=piece is None
+            )
             if body.next_table is not None:
                 raise InputError(
                     f"{path} holds several tables, which cannot be read in parts. Save each by "
@@ -79,16 +73,16 @@ def text_parts(
             raise InputError(f"{path}: a quote after row {n_rows:,} never closes. Close it.")
 
 
-def _last_row_end(content: bytes, layout: TextLayout) -> int:
+def _last_row_end(content: bytes, dialect: Dialect) -> int:
     """Find a line end outside quotes. The last few rows wait, as they may be notes."""
-    quote, end = layout.quote.encode(), max(0, len(content) - min(2**12, PART_BYTES // 4))
+    quote, end = dialect.quote.encode(), max(0, len(content) - min(2**12, PART_BYTES // 4))
     newline = b"\n" if b"\n" in content else b"\r"
     end = content.rfind(newline, 0, end) + 1
-    openings = layout.separator.encode() + quote, newline + quote
-    if not (content.startswith(quote) or any(each in content for each in openings)):
+    openings = dialect.separator.encode() + quote, newline + quote
+    if not quote or not (content.startswith(quote) or any(each in content for each in openings)):
         return end  # any quote is part of a cell, such as 5"
-    is_open = content.count(quote, 0, end) % 2
+    is_open = dialect.count_quotes(content, 0, end) % 2
     while is_open and end:
         earlier = content.rfind(newline, 0, end - 1) + 1
-        is_open, end = is_open ^ content.count(quote, earlier, end) % 2, earlier
+        is_open, end = is_open ^ dialect.count_quotes(content, earlier, end) % 2, earlier
     return end

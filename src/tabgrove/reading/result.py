@@ -1,7 +1,7 @@
 """What comes of reading a file, or one part of it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -16,6 +16,7 @@ class Reading:
     frame: pd.DataFrame
     notations: Mapping[str, str] = field(default_factory=dict)  # decimal marks and date orders
     as_written: Mapping[str, pd.Series] = field(default_factory=dict)  # of the `copied` columns
+    zones: Mapping[str, str] = field(default_factory=dict)  # of moments, before they became UTC
     format: str | None = None
     sheet: str | None = None
     encoding: str | None = None
@@ -33,12 +34,12 @@ class Reading:
 
     def inputs(self, without: Collection[str] = ()) -> Frame:
         """Return the other columns as a fit takes them, so that it learns their notations too."""
-        return replace(as_frame(self.frame.drop(columns=list(without))), notations=self.notations)
+        return as_frame(self.to_pandas().drop(columns=list(without)))
 
     def to_pandas(self) -> pd.DataFrame:
         """Return the frame for a user, who may fit on it. Its `attrs` carry the notations."""
         frame = self.frame.copy(deep=False)
         frame.attrs["tabgrove"] = Notes(
-            self.about(), separator=self.separator, notations=self.notations
+            self.about(), separator=self.separator, notations=self.notations, zones=self.zones
         )
         return frame

@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +16,20 @@ from tabgrove.arrays import Array
 from tabgrove.errors import InputError
 from tabgrove.reading.layout import TextLayout
 from tabgrove.reading.options import notify, option
+from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.separators import RULE
+from tabgrove.reading.totals import (
+    SUMMED_COLUMNS,
+    SUMMED_ROWS,
+    TOTAL_LABEL,
+    TOTAL_WORD,
+    count_addends,
+)
 from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
-from tabgrove.table.columns import number_or_nan
 
-_TOTAL = re.compile(
-    r"(?i)((grand|sub|overall)[- ]?)?(totale?s?|sums?|summe|gesamt\w*|insgesamt|somme|suma|totaal|"
-    r"average|mean|итого|[合总總小][计計]|평균|합계)( (général|general|result))?:?"
-)
 _MOST_NOTES, _MOST_GAPS = 30, 1000
-_SUMMED_ROWS = 100_000
+_SURE_ADDENDS = 5  # fewer may add up by chance
 
 
 @dataclass(frozen=True)
@@ -36,48 +39,55 @@ class DataRows:
 
 
 def split_rows(
-    content: bytes, layout: TextLayout, path: str, *, first_row: int = 0, is_end: bool = True
+    content: bytes,
+    layout: TextLayout,
+    path: str,
+    footer: int | None,
+    *,
+    first_row: int = 0,
+    is_end: bool = True,
 ) -> DataRows:
     """`first_row` counts the body's rows before this content."""
-    return _Rows(content, layout, path, first_row + layout.skipped).tidied(is_end)
+    return _Rows(content, layout, path, first_row + layout.skipped).tidied(footer, is_end=is_end)
 
 
 class _Rows:
     def __init__(self, content: bytes, layout: TextLayout, path: str, n_above: int) -> None:
         self.layout, self.path, self.n_above, self.width = layout, path, n_above, len(layout.names)
         self.ragged: dict[int, list[str]] = {}  # by row
+        self._read: dict[int, list[str]] = {}
         self.table = self._parse(content)
+        self.columns: list[pa.ChunkedArray] = self.table.columns
         self.n_filled = np.zeros(len(self.table), np.int32)
-        for number, column in enumerate(self.table.columns):
-            filled = (
-                column.is_valid()
-                if number > 1
-                else pc.match_substring_regex(column, r"\S").fill_null(False)
-            )
-            self.n_filled += filled.to_numpy(zero_copy_only=False)
+        for number, column in enumerate(self.columns):
+            if number < 2:
+                self.n_filled += pc.match_substring_regex(column, r"\S").fill_null(False).to_numpy()
+            else:
+                self.n_filled += column.is_valid().to_numpy() if column.null_count else 1
         self.kept: Array = self.n_filled > 0
         for row in {0, len(self.kept) - 1} if len(self.kept) else ():
             self.kept[row] &= bool("".join(self._cells(row)).strip("-=_:+ "))  # a ruled line
 
-    def tidied(self, is_end: bool) -> DataRows:
+    def tidied(self, footer: int | None, *, is_end: bool) -> DataRows:
         self._drop_repeated_headers()
         if (next_table := self._find_next_table()) is not None:
             self.kept[next_table:] = False
-        if is_end or next_table is not None:
+        if (is_end or next_table is not None) and footer is None:
             self._drop_tail()
+        elif (is_end or next_table is not None) and footer:
+            self.kept[np.flatnonzero(self.kept)[-footer:]] = False
         self._check_ragged()
         table = self.table if self.kept.all() else self.table.filter(self.kept)
         return DataRows(list(table.columns), next_table)
 
     def _parse(self, content: bytes) -> pa.Table:
-        layout, names = self.layout, [str(position) for position in range(self.width)]
+        dialect, names = self.layout.dialect, [str(position) for position in range(self.width)]
         if not content.strip():
             return pa.table({name: pa.array([], pa.string()) for name in names})
-        if layout.is_padded:
-            content = _without_padding(content, layout)
+        content = dialect.plain(content)
 
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            self.ragged[row.number - 1] = _cells_of(row.text, layout)
+            self.ragged[row.number - 1] = _cells_of(row.text, dialect)
             return "skip"
 
         def parse(*, threaded: bool) -> pa.Table:
@@ -85,9 +95,10 @@ class _Rows:
             reading = pyarrow.csv.ReadOptions(
                 use_threads=threaded, block_size=size, column_names=names
             )
-            parsing = pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=layout.quote)
+            parsing = pyarrow.csv.ParseOptions(delimiter=dialect.separator)
+            parsing.quote_char = dialect.quote or False
             parsing.ignore_empty_lines = False
-            parsing.newlines_in_values = layout.quote.encode() in content
+            parsing.newlines_in_values = bool(dialect.quote) and dialect.quote.encode() in content
             if not threaded:  # Arrow would call even a handler of None
                 parsing.invalid_row_handler = on_ragged
             texts = pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
@@ -102,7 +113,8 @@ class _Rows:
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.path} cannot be read as CSV: a quote never closes, or a cell has over "
-                f"{limits.MOST_CELL_BYTES // 2**20} MB ({str(error)[:100]}). Check its quotes."
+                f"{limits.MOST_CELL_BYTES // 2**20} MB ({str(error)[:100]}). Check its quotes, "
+                f"or give {option('quote', 'none')}."
             ) from error
         self._check_cells(table, content)
         if not self.ragged:
@@ -122,17 +134,24 @@ class _Rows:
 
     def _check_cells(self, table: pa.Table, content: bytes) -> None:
         """A quote left open would swallow the rest of the file unnoticed."""
-        n_rows = len(table) + len(self.ragged)
+        n_rows, dialect = len(table) + len(self.ragged), self.layout.dialect
         last = self.ragged.get(n_rows - 1) or [
             table.columns[-1][-1].as_py() or "" if len(table) else ""
         ]
-        if "\n" in last[-1].strip() and not content[-99:].rstrip().endswith(
-            self.layout.quote.encode()
-        ):
+        if "\n" in last[-1].strip() and not content[-99:].rstrip().endswith(dialect.quote.encode()):
             raise InputError(
                 f"{self.path}: row {self.n_above + n_rows} opens a quote that never closes. Close "
-                "it."
+                f"it, or give {option('quote', 'none')}."
             )
+        if not dialect.is_well_quoted(content):
+            notify(
+                self.path,
+                f"in row {self.n_above + dialect.first_broken_row(content) + 1}, a cell goes on "
+                "after its closing quote, so its quotes are lost, and rows may be joined. Double "
+                f"the quotes within a cell, or give {option('quote', 'none')}.",
+            )
+        if len(content) <= limits.MOST_CELL_BYTES:
+            return
         for name, column in zip(self.layout.names, table.columns, strict=True):
             most = limits.MOST_CELL_BYTES
             if column.nbytes > most and (pc.max(pc.binary_length(column)).as_py() or 0) > most:
@@ -142,8 +161,10 @@ class _Rows:
                 )
 
     def _cells(self, row: int) -> list[str]:
-        cells = self.ragged.get(row) or [column[row].as_py() or "" for column in self.table.columns]
-        return [cell.strip() for cell in cells]
+        if row not in self._read:
+            cells = self.ragged.get(row) or [each[row].as_py() or "" for each in self.columns]
+            self._read[row] = [cell.strip() for cell in cells]
+        return self._read[row]
 
     def _values(self, cells: list[str]) -> list[str]:
         """What the row has in the columns of numbers and dates."""
@@ -170,9 +191,7 @@ class _Rows:
         if (header := self.layout.header) is None or self.width < 2:
             return
         at = next((i for i, name in enumerate(header) if name), 0)
-        same = pc.equal(pc.utf8_trim_whitespace(self.table.columns[at]), header[at]).fill_null(
-            False
-        )
+        same = pc.equal(pc.utf8_trim_whitespace(self.columns[at]), header[at]).fill_null(False)
         alike = np.flatnonzero(same.to_numpy(zero_copy_only=False)).tolist()
         rows = [row for row in alike if self._cells(row) == header]
         for start, row in pairwise([0, *rows]):
@@ -215,34 +234,37 @@ class _Rows:
             notify(
                 self.path,
                 f"left out {len(dropped)} row(s) of totals or notes below the data, from row "
-                f"{self.n_above + dropped[-1] + 1} on: {text!r}.",
+                f"{self.n_above + dropped[-1] + 1} on: {text!r}. To keep them, give "
+                f"{option('footer', 0)}.",
             )
 
     def _is_total(self, row: int, above: Array) -> bool:
-        """Its one word says so; or it has a gap, no words, and the sums of the rows above."""
-        cells = self._cells(row)
-        words = [
-            (i, cell) for i, cell in enumerate(cells[: self.width]) if cell and not is_value(cell)
-        ]
-        if len(words) == 1 and _TOTAL.fullmatch(words[0][1]):
-            column = self.table.columns[words[0][0]]
-            return bool(pc.sum(pc.equal(column, column[row])).as_py() <= 3 and self._values(cells))
-        values = map(number_or_nan, cells[: self.width])
-        numbers = {i: value for i, value in enumerate(values) if np.isfinite(value)}
-        if words or not numbers or all(cells) or not 3 <= len(above) <= _SUMMED_ROWS:
+        """Its one word says so, or it has the sums of the rows above."""
+        cells = self._cells(row)[: self.width]
+        summed = [i for i in self.layout.valued if i < len(cells)][:SUMMED_COLUMNS]
+        if not any(map(is_value, self._values(cells))):
             return False
-        for i, total in numbers.items():
-            found = np.array(
-                [number_or_nan(cell) for cell in self.table.columns[i].take(above).to_pylist()]
+        words = list(islice((i for i, cell in enumerate(cells) if cell and not is_value(cell)), 2))
+        if len(words) == 1:
+            label, column = cells[words[0]], self.columns[words[0]]
+            is_misplaced = words[0] in self.layout.valued and TOTAL_WORD.search(label)
+            if TOTAL_LABEL.fullmatch(label) or is_misplaced:
+                return bool(pc.sum(pc.equal(column, column[row])).as_py() <= 3 or is_misplaced)
+        if len(above) > SUMMED_ROWS:
+            return False
+        columns = [self.columns[i].take(above) for i in summed]
+        n_addends = count_addends([cells[i] for i in summed], columns)
+        if n_addends and n_addends < _SURE_ADDENDS and all(cells):
+            notify(
+                self.path,
+                f"row {self.n_above + row + 1} is the sum of the rows above it, but is read as "
+                f"data. If it is a total, give {option('footer', 1)}.",
             )
-            if np.count_nonzero(np.nan_to_num(found)) < 3 or not np.isclose(
-                np.nansum(found), total, 1e-4
-            ):
-                return False
-        return True
+            return False
+        return n_addends > 0
 
     def _check_ragged(self) -> None:
-        short = []
+        short, comments, separator = [], [], self.layout.dialect.separator
         for row, cells in self.ragged.items():
             if not self.kept[row] or (
                 len(cells) > self.width and not "".join(cells[self.width :]).strip()
@@ -250,16 +272,23 @@ class _Rows:
                 continue
             if cells[0].startswith("#") or RULE.fullmatch("".join(cells)):
                 self.kept[row] = False
+                comments += [row] * (cells[0].startswith("#") and len(cells) > 1)
             elif self.width / 2 < len(cells) < self.width:
                 short.append(row)
             else:
                 raise InputError(
                     f"{self.path}: row {self.n_above + row + 1} has {len(cells)} cell(s), but the "
-                    f"table has {self.width} columns: {self.layout.separator.join(cells)[:80]!r}. "
-                    f"Correct the row, quote any cell that holds {self.layout.separator!r}, or "
+                    f"table has {self.width} columns: {separator.join(cells)[:80]!r}. "
+                    f"Correct the row, quote any cell that holds {separator!r}, or "
                     f"give {option('separator', ';')} or {option('header', 2)} if those were "
                     "misjudged."
                 )
+        if comments:
+            notify(
+                self.path,
+                f"{len(comments):,} row(s) that start with # are skipped as comments, first row "
+                f"{self.n_above + comments[0] + 1}. To read them, give each {self.width} cells.",
+            )
         if short and any(self.layout.names[len(self.ragged[short[0]]) :]):
             notify(
                 self.path,
@@ -268,17 +297,9 @@ class _Rows:
             )
 
 
-def _cells_of(text: str, layout: TextLayout) -> list[str]:
+def _cells_of(text: str, dialect: Dialect) -> list[str]:
     try:
         lines = io.StringIO(text, newline="")
-        return next(csv.reader(lines, delimiter=layout.separator, quotechar=layout.quote), [""])
+        return next(replace(dialect, is_escaped=False).reader(lines), [""])
     except csv.Error:  # a huge cell
         return [text[:1000]]
-
-
-def _without_padding(content: bytes, layout: TextLayout) -> bytes:
-    """Arrow takes a quote for one only at the very start of a cell."""
-    quote, separator = re.escape(layout.quote.encode()), re.escape(layout.separator.encode())
-    cell = b"%s(?:[^%s]|%s%s)*%s" % ((quote,) * 5)
-    quoted = b"(?m)(^|%s) *(%s) *(?=%s|\r?$)" % (separator, cell, separator)
-    return re.sub(quoted, rb"\1\2", content)

@@ -7,12 +7,14 @@ from collections import Counter
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.typing import is_value
 
-SPACES = " "
+SEPARATORS, SPACES = ",;|\t", " "
 SNIFFED_ROWS = 200
 RULE = re.compile(r"([:+|\s]*[-=_]){6,}[:+|\s]*")  # a line drawn under a header
 _NO_SEPARATOR = "\x1f"
+_LAST_LINES, _MANY_CELLS = 4, 2000
 
 
 class Row(NamedTuple):
@@ -25,14 +27,11 @@ class Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def first_rows(text: str, separator: str, quote: str = '"', most: int = SNIFFED_ROWS) -> list[Row]:
+def first_rows(text: str, dialect: Dialect, most: int = SNIFFED_ROWS) -> list[Row]:
     """Those that are neither blank nor ruled lines."""
     lines, rows = io.StringIO(text, newline=""), []
-    reader = csv.reader(
-        iter(lines.readline, ""), delimiter=separator, quotechar=quote, skipinitialspace=True
-    )
     try:
-        for number, cells in enumerate(islice(reader, most), 1):
+        for number, cells in enumerate(islice(dialect.reader(lines), most), 1):
             if (joined := "".join(cells)).strip() and not RULE.fullmatch(joined):
                 rows.append(Row([cell.strip() for cell in cells], lines.tell(), number))
     except csv.Error:  # a huge cell; the rows so far will do
@@ -47,15 +46,31 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def find_separator(text: str) -> str:
-    import clevercsv  # it is slow to import, and a service that only predicts never needs it
-
-    head = "".join(text.splitlines(keepends=True)[:SNIFFED_ROWS])
-    dialect = clevercsv.Detector().detect(head.replace("\0", ""), delimiters=list(",;|\t"))
-    separator = (dialect and dialect.delimiter) or _NO_SEPARATOR
-    rows = first_rows(text, separator)
+    lines = text.splitlines(keepends=True)[:SNIFFED_ROWS]
+    head, last = "".join(lines), [line for line in lines if line.strip()][-_LAST_LINES:]
+    rows = first_rows(text, Dialect(separator := _detected(lines)))
     agreement = _agreement(rows)
+    if agreement < 0.5 and len(lines) > len(last):  # most lines may be notes above the table
+        below = first_rows(text, Dialect(other := _detected(last)))
+        has_header = any(
+            len(row.cells) == len(below[-1].cells) and not any(map(is_value, row.cells))
+            for row in below
+        )
+        if _agreement(below[-3:]) == 1 and has_header and any(map(is_value, below[-1].cells)):
+            return other
     is_spaced = agreement < 1 and _is_spaced(head, max(agreement, 0.8), usual_width(rows))
     return SPACES if is_spaced else separator
+
+
+def _detected(lines: list[str]) -> str:
+    import clevercsv  # it is slow to import, and a service that only predicts never needs it
+
+    text = "".join(lines).replace("\0", "")
+    present = [mark for mark in SEPARATORS if mark in text]
+    if len(present) == 1 and all(line.count(present[0]) > _MANY_CELLS for line in lines):
+        return present[0]  # of thousands of columns, on which the detector is slow
+    dialect = clevercsv.Detector().detect(text, delimiters=list(SEPARATORS))
+    return str((dialect and dialect.delimiter) or _NO_SEPARATOR)
 
 
 def spaces_to_commas(text: str) -> str:
@@ -80,7 +95,7 @@ def _agreement(rows: list[Row]) -> float:
 
 def _is_spaced(text: str, agreement_to_beat: float, width_to_beat: int) -> bool:
     """A single column of names has spaces too, but no numbers or gaps, and one word on top."""
-    rows = first_rows(spaces_to_commas(text), ",")
+    rows = first_rows(spaces_to_commas(text), Dialect(","))
     width = usual_width(rows)
     if _agreement(rows) <= agreement_to_beat or width <= width_to_beat:
         return False

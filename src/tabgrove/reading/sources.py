@@ -17,6 +17,7 @@ import pyarrow as pa
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.reading.codes import notify_of_codes, without_codes
 from tabgrove.reading.delimited import named_columns, typed_reading
+from tabgrove.reading.doubts import notify_of_doubts
 from tabgrove.reading.files import binary_format, text_format
 from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.parts import parquet_parts, text_parts
@@ -97,7 +98,9 @@ class FileTable:
     def readings(self, schema: Schema | None = None) -> Iterator[Reading]:
         options = self.options if schema is None else self.options.by(schema)
         is_parquet = self.format == "Parquet"
-        for part in map(Reading, parquet_parts(self.path)) if is_parquet else self._texts(options):
+        for part in (
+            map(Reading, parquet_parts(self.path, options)) if is_parquet else self._texts(options)
+        ):
             yield self._after_drop(replace(part, frame=without_codes(part.frame, options)))
 
     def _after_drop(self, found: Reading) -> Reading:
@@ -121,14 +124,18 @@ class FileTable:
             layout, columns = found
             names = names or list(named_columns(columns, layout))
             every = {name or f"column_{i}": columns[i] for i, name in enumerate(layout.names)}
-            part = typed_reading({k: every[k] for k in names}, options, self.path, layout.separator)
+            part = typed_reading(
+                {k: every[k] for k in names}, options, self.path, layout.dialect.separator
+            )
             options = replace(options, learned={**part.notations, **options.learned})
             yield part
 
     @cached_property
     def _survey(self) -> tuple[Reading, int]:
         if self.format == "Parquet":
-            parts, n_rows = _thinned(parquet_parts(self.path), lambda part, rows: part.iloc[rows])
+            parts, n_rows = _thinned(
+                parquet_parts(self.path, self.options), lambda part, rows: part.iloc[rows]
+            )
             # Parts with other levels lose their type when they are joined.
             coded = {
                 name: "category" for name, kind in parts[0].dtypes.items() if kind == "category"
@@ -144,7 +151,8 @@ class FileTable:
 
             parts, n_rows = _thinned(tables(), lambda part, rows: part.take(rows))
             columns = named_columns(pa.concat_tables(parts).columns, layouts[0])
-            found = typed_reading(columns, self.options, self.path, layouts[0].separator)
+            found = typed_reading(columns, self.options, self.path, layouts[0].dialect.separator)
+            notify_of_doubts(found.frame, self.options, self.path)
         found = replace(found, frame=without_codes(found.frame, self.options), format=self.format)
         notify_of_codes(found.frame, self.path)
         return found, n_rows

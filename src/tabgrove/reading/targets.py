@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Array
+from tabgrove.errors import warn
 from tabgrove.table.cells import is_missing, level_key
 from tabgrove.table.frames import Cells, raw_column
 
@@ -29,6 +30,15 @@ def with_labels_merged(
         if all(isinstance(label, str) for label in labels):
             spellings = {level_key(label): label for label in reversed([*known, *labels])}
             merged = {x: x if x in known else spellings[level_key(x)] for x in labels}
-            if any(label != spelling for label, spelling in merged.items()):
+            if changed := [(old, new) for old, new in merged.items() if old != new]:
+                _warn_of_case(name, changed)
                 frame = frame.assign(**{name: frame[name].map(merged)})
     return frame
+
+
+def _warn_of_case(name: str, changed: list[tuple[str, str]]) -> None:
+    if recased := [f"{old!r} as {new!r}" for old, new in changed if old.split() != new.split()]:
+        warn(
+            f"In the target {name!r}, {len(recased):,} label(s) are read as another spelling, such "
+            f"as {' and '.join(recased[:2])}. If they differ in meaning, rename them."
+        )

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabgrove.arrays import Array
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.table import notation
 from tabgrove.table.cells import (
@@ -16,13 +17,15 @@ from tabgrove.table.cells import (
     TRUTH_WORDS,
     is_missing_word,
     level_key,
-    looks_like_code,
+    look_like_codes,
 )
+from tabgrove.table.frames import EXACT_INTEGERS
 from tabgrove.table.inference import all_readable
 from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
 
-_EXACT_INTEGERS = 2**53
 _PEEKED_ROWS = 200
+_MANY_COLUMNS, _FEW_ROWS = 500, 300  # in such a table, a call per column costs more than its cells
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d\d?)?)?$"
 _PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
 _OUR_APOSTROPHE = r"^'([=+\-@\d])"
 
@@ -36,12 +39,20 @@ def is_value(cell: str) -> bool:
     )
 
 
+def unwrapped(name: str) -> str:
+    return re.sub(_PROTECTED, r"\1", name) if name.startswith("=") else name
+
+
 def typed_columns(
     columns: Mapping[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str
-) -> tuple[dict[str, pd.Series], dict[str, str]]:
+) -> tuple[dict[str, pd.Series | Array], dict[str, str]]:
     """And the notation of each column that needed one."""
     typer = _Typer(columns, options, path, separator)
-    found = {name: typer.typed(name, cells) for name, cells in columns.items()}
+    plain = typer.plain_numbers(columns)
+    found = {
+        name: plain[name] if name in plain else typer.typed(name, cells)
+        for name, cells in columns.items()
+    }
     for name, (index, choices) in typer.open_dates.items():  # another column may have settled them
         shown = set(typer.notations.values()) & set(DATE_ORDERS)
         known = options.dates or typer.learned(name, DATE_ORDERS)
@@ -69,6 +80,27 @@ class _Typer:
     def learned(self, name: str, notations: Sequence[str]) -> str | None:
         return how if (how := self._learned.get(level_key(name))) in notations else None
 
+    def plain_numbers(self, columns: Mapping[str, pa.ChunkedArray]) -> dict[str, Array]:
+        """Convert all the columns of a wide table at once, where they hold nothing but numbers."""
+        is_wide = len(columns) > _MANY_COLUMNS and 0 < len(next(iter(columns.values()))) < _FEW_ROWS
+        if not is_wide or self._missing or self.mark == "," or "," in self._learned.values():
+            return {}
+        cells = pa.concat_arrays([chunk for each in columns.values() for chunk in each.chunks])
+
+        def by_column(values: pa.Array) -> Array:
+            return np.array(values.to_numpy(zero_copy_only=False)).reshape(len(columns), -1)
+
+        fits = pc.match_substring_regex(cells, _PLAIN_NUMBER)
+        values = by_column(pc.if_else(fits, cells, None).cast(pa.float64()))
+        is_plain = by_column(fits.fill_null(True)).all(axis=1)
+        is_whole = ~by_column(pc.match_substring(cells, ".").fill_null(True)).any(axis=1)
+        return {
+            name: values[i].astype(np.int64) if is_whole[i] else values[i]
+            for i, name in enumerate(columns)
+            if is_plain[i] and (is_whole[i] or self.mark)
+            if not (self._as_text and level_key(name) in self._as_text)
+        }
+
     def typed(self, name: str, cells: pa.ChunkedArray) -> pd.Series:
         if self._missing:
             cells = pc.if_else(
@@ -92,7 +124,8 @@ class _Typer:
         """Arrow's own conversions, which are far quicker."""
         start = cells[:_PEEKED_ROWS]
         usual = "," if self.separator == ";" else "."
-        mark = self.mark or self.learned(name, DECIMAL_MARKS) or usual
+        known = self.mark or self.learned(name, DECIMAL_MARKS)
+        mark = known or usual
         for kind in (pa.int64(), *[pa.float64()] * (mark == "."), pa.timestamp("us")):
             try:
                 start.cast(kind)
@@ -100,6 +133,8 @@ class _Typer:
             except pa.ArrowInvalid:
                 continue
             if kind != pa.timestamp("us") and _could_lose_digits(cells, found):
+                return None
+            if kind == pa.float64() and not known and _points_group_thousands(cells):
                 return None
             return found
         return None
@@ -112,7 +147,7 @@ class _Typer:
         is_known = np.array([not is_missing_word(cell) for cell in distinct], bool)
         known = [cell for cell, counts in zip(distinct, is_known, strict=True) if counts]
         index = np.r_[np.where(is_known, np.cumsum(is_known) - 1, -1), -1][index]
-        if not known or any(map(looks_like_code, known)) or any(map(_too_long_for_float, known)):
+        if not known or look_like_codes(known) or any(map(_too_long_for_float, known)):
             return None
         if all(cell.lower() in TRUTH_WORDS for cell in known):
             truths = [bool(TRUTH_WORDS[cell.lower()]) for cell in known]
@@ -122,7 +157,7 @@ class _Typer:
             if values is None:
                 return None
             found = np.array([*values, np.nan])[index]
-            is_whole = (np.abs(found) < _EXACT_INTEGERS).all() and (found == found.round()).all()
+            is_whole = (np.abs(found) < EXACT_INTEGERS).all() and (found == found.round()).all()
             has_mark = any(re.search(r"[.,](\d{0,2}|\d{4,})(\D|$)", cell) for cell in known)
             return pd.Series(found.astype(np.int64) if is_whole and not has_mark else found)
         dates = readings(
@@ -148,7 +183,8 @@ class _Typer:
             example = next(
                 cell for cell, a, b in zip(known, *numbers.values(), strict=True) if a != b
             )
-            mark = "," if self.separator == ";" and "," in example else "."
+            is_grouped = "." in example and _points_group_thousands(pa.chunked_array([known]))
+            mark = "," if self.separator == ";" and ("," in example or is_grouped) else "."
             other, value = DECIMAL_MARKS[mark == "."], notation.written_number(example, mark)
             notify(
                 self.path,
@@ -188,21 +224,34 @@ def _could_be_typed(cell: str) -> bool:
 
 
 def _exceeds_floats(numbers: pa.ChunkedArray) -> bool:
-    return bool(
-        max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > _EXACT_INTEGERS
-    )
+    return bool(max(abs(end or 0) for end in pc.min_max(numbers).as_py().values()) > EXACT_INTEGERS)
 
 
 def _could_lose_digits(cells: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
     """Leading zeros, hexadecimal, or more digits than a float holds."""
     if pa.types.is_floating(numbers.type):
+        if pc.any(pc.and_not(pc.starts_with(cells, "0"), pc.less(numbers, 1))).as_py():
+            return True
         return _exceeds_floats(numbers) and bool(pc.any(pc.utf8_is_decimal(cells)).as_py())
     is_zero_first = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
     return bool(pc.any(is_zero_first).as_py()) or _exceeds_floats(numbers)
 
 
+def _points_group_thousands(cells: pa.ChunkedArray) -> bool:
+    """Among 410 and 980, 1.250 is hardly one and a quarter."""
+    grouped, whole = r"^-?[1-9]\d{0,2}\.\d{3}$", r"^-?\d{1,3}$"
+    for some in (cells[:_PEEKED_ROWS], cells):
+        if pc.any(pc.invert(pc.match_substring_regex(some, f"{grouped}|{whole}"))).as_py():
+            return False
+    sizes = [
+        np.abs(cells.filter(pc.match_substring_regex(cells, form)).cast(pa.float64()).to_numpy())
+        for form in (grouped, whole)
+    ]
+    return all(map(len, sizes)) and bool(np.median(sizes[1]) > 5 * np.median(sizes[0]))
+
+
 def _too_long_for_float(cell: str) -> bool:
-    return cell.isdecimal() and (len(cell) > 16 or int(cell) > _EXACT_INTEGERS)
+    return cell.isdecimal() and (len(cell) > 16 or int(cell) > EXACT_INTEGERS)
 
 
 def _are_codes(texts: pa.Array) -> bool:

@@ -5,8 +5,10 @@ import gzip
 import io
 import lzma
 import os
+import re
 import sys
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -22,13 +24,15 @@ from tabgrove.table.schema import listing
 
 _PIECE = 2**24
 _BYTES_PER_BYTE = 4  # of memory, to read a text file
-_OPENERS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
-}
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\x00": lzma.open}
+_ZSTD_STARTS = [b"\x28\xb5\x2f\xfd", *(b"%c*M\x18" % (0x50 + i) for i in range(16))]  # or skippable
+_OPENERS |= dict.fromkeys(
+    _ZSTD_STARTS, lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd"))
+)
 _OPENERS |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
+_TAR_MARK = slice(257, 263)
 _DAMAGE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_SIDE_FILE = re.compile(r"(?i)(readme[^.]*|licen[cs]e|copying)(\.(txt|md|rst|pdf|html))?")
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -85,7 +89,7 @@ def _blaming_damage(path: str) -> Iterator[None]:
 
 
 def _unpacked(raw: IO[bytes], path: str, stack: ExitStack) -> IO[bytes]:
-    start = raw.read(8)
+    start = raw.read(_TAR_MARK.stop)
     raw.seek(0)
     if start.startswith(b"PK\x03\x04"):
         archive = stack.enter_context(zipfile.ZipFile(raw))
@@ -96,20 +100,36 @@ def _unpacked(raw: IO[bytes], path: str, stack: ExitStack) -> IO[bytes]:
             raise InputError(f"{path} is a model, not a table. Check the order of the arguments.")
         names = [each.filename for each in archive.infolist() if not each.is_dir()]
         return stack.enter_context(archive.open(_only_table(names, path)))
-    for magic, opener in _OPENERS.items():
-        if start.startswith(magic):
-            stream: IO[bytes] = stack.enter_context(opener(raw))
-            if stream.peek(512)[257:262] != b"ustar":  # type: ignore[attr-defined]
-                return stream
-            tar = stack.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
-            only = _only_table([each.name for each in tar if each.isfile()], path)
-            return tar.extractfile(only) or stream
-    return raw
+    stream = raw
+    if opener := next((own for magic, own in _OPENERS.items() if start.startswith(magic)), None):
+        stream = stack.enter_context(opener(raw))
+        start = stream.peek(512)  # type: ignore[attr-defined]
+    if start[_TAR_MARK] not in (b"ustar\0", b"ustar ") or b"\0" not in start[:100]:
+        return stream
+    if not stream.seekable():  # a tar's names are scattered over it
+        stream = _spooled(stream, raw, path, stack)
+    tar = stack.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
+    return (
+        tar.extractfile(_only_table([each.name for each in tar if each.isfile()], path)) or stream
+    )
+
+
+def _spooled(stream: IO[bytes], raw: IO[bytes], path: str, stack: ExitStack) -> IO[bytes]:
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while piece := stream.read(_PIECE):
+        check_swelling(path, raw.tell(), file.tell() + len(piece))
+        file.write(piece)
+    file.seek(0)
+    return file
+
+
+def is_side_file(name: str) -> bool:
+    """Whether a file beside a table is only about it."""
+    return name.startswith(".") or _SIDE_FILE.fullmatch(name) is not None
 
 
 def _only_table(names: list[str], path: str) -> str:
-    hidden = (".", "readme", "licen")
-    names = [name for name in names if not os.path.basename(name).lower().startswith(hidden)]
+    names = [name for name in names if not is_side_file(os.path.basename(name))]
     if len(names) != 1:
         raise InputError(
             f"{path} holds {len(names)} files: {listing(names)}. Unpack the one you mean."

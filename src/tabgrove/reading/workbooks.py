@@ -17,6 +17,11 @@ from tabgrove.table.cells import level_key
 from tabgrove.table.schema import listing
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_BARE_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+
+CellRange = tuple[tuple[int, int], tuple[int, int]]  # the first and last cell, by row and column
 
 
 def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
@@ -26,11 +31,14 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
         _check_size(content, path)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         name = _choose_sheet(book, options, path)
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name)
+        rows, merged = sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
+        _notify_of_formulas(content, book.sheet_names.index(name), path)
     except (calamine.CalamineError, zipfile.BadZipFile, EOFError) as error:
         raise InputError(
             f"{path} is damaged, or locked by a password ({error}). Save it again without one."
         ) from error
+    _fill_down(rows, merged)
     # Number cells have a decimal point whatever the sheet shows, so text with commas is made alike.
     text, is_comma = io.StringIO(), options.decimal == ","
     csv.writer(text).writerows(
@@ -43,7 +51,43 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
     is_pasted = all(not any(row[1:]) for row in rows)  # CSV text, all in the first column
     found = "\n".join(as_text(row[0]) for row in rows if row) if is_pasted else text.getvalue()
     options = options if is_pasted else replace(options, separator=",")
-    return replace(read_delimited(found.encode(), path, options), sheet=name, separator=None)
+    reading = read_delimited(found.encode(), path, options)
+    _notify_of_merged(merged, reading, path)
+    return replace(reading, sheet=name, separator=None)
+
+
+def _fill_down(rows: list[list[Any]], merged: list[CellRange]) -> None:
+    """A cell that is merged down several rows stands for each of them."""
+    for (top, left), (bottom, _) in merged:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+
+
+def _notify_of_merged(merged: list[CellRange], reading: Reading, path: str) -> None:
+    first = (reading.first_row or 1) - 1
+    tops = [top for (top, _), _ in merged if first <= top < first + len(reading.frame)]
+    if tops:
+        notify(
+            path,
+            f"it has {len(tops):,} merged cell(s) among its data, first in row {min(tops) + 1}. "
+            "Each gives its value to all its rows, in its first column. Unmerge them if that is "
+            "wrong.",
+        )
+
+
+def _notify_of_formulas(content: bytes, position: int, path: str) -> None:
+    """Only a spreadsheet program computes formulas; libraries write them without a value."""
+    if not content.startswith(b"PK"):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        name = f"xl/worksheets/sheet{position + 1}.xml"
+        cells = _BARE_FORMULA.findall(archive.read(name)) if name in archive.namelist() else []
+    if cells:
+        notify(
+            path,
+            f"{len(cells):,} formula(s) have never been computed, first in {cells[0].decode()}, "
+            "and are read as missing. Open the file in a spreadsheet program, and save it.",
+        )
 
 
 def _choose_sheet(book: Any, options: ReadOptions, path: str) -> str:
@@ -88,8 +132,11 @@ def _check_size(content: bytes, path: str) -> None:
             if cells := _FILLED_CELL.findall(archive.read(name)):
                 last = max({letters for letters, _ in cells}, key=lambda x: (len(x), x))
                 width = sum(26**place * (letter - 64) for place, letter in enumerate(last[::-1]))
-                if width * (height := max(int(row) for _, row in cells)) > limits.MOST_SHEET_CELLS:
+                most = max(limits.ALWAYS_READ_CELLS, limits.MOST_SHEET_EMPTINESS * len(cells))
+                most = min(most, limits.MOST_SHEET_CELLS)
+                if width * (height := max(int(row) for _, row in cells)) > most:
                     raise InputError(
                         f"{path} has a sheet that spans to {last.decode()}{height}, over "
-                        f"{limits.MOST_SHEET_CELLS:,} cells. Delete the cells far from the table."
+                        f"{most:,} cells, of which {len(cells):,} are filled. Delete those far "
+                        "from the table."
                     )

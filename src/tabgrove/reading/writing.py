@@ -2,17 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.ipc
 import pyarrow.parquet
 
 from tabgrove.errors import InputError
 from tabgrove.reading.files import PARQUET_SUFFIXES
+from tabgrove.runtime.messages import inert
 from tabgrove.storage.atomic import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -40,11 +42,9 @@ def write_table(
                 records = part.to_json(orient="records", date_format="iso", double_precision=15)
                 file.write(b"," * bool(n_rows and len(part)) + records[1:-1].encode())
             elif name.endswith(PARQUET_SUFFIXES):
-                table = pa.Table.from_pandas(part, writer and writer.schema, preserve_index=False)
-                writer = writer or stack.enter_context(
-                    pyarrow.parquet.ParquetWriter(file, table.schema)
-                )
-                writer.write_table(table)
+                table = pa.Table.from_pandas(part, preserve_index=False)
+                writer = writer or stack.enter_context(_ParquetParts(file))
+                writer.add(table)
             else:
                 _write_csv(part, file, with_header=number == 0)
             n_rows += len(part)
@@ -53,13 +53,47 @@ def write_table(
     return n_rows
 
 
+class _ParquetParts(ExitStack):
+    """A later part may need wider types than the first had, so all wait on disk until the end."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__()
+        self._file, self._schemas = file, list[pa.Schema]()
+        self._waiting = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self.push(lambda error, *_: None if error else self._write())
+
+    def add(self, table: pa.Table) -> None:
+        self._schemas.append(table.schema.remove_metadata())
+        with pyarrow.ipc.new_stream(self._waiting, table.schema) as stream:
+            stream.write_table(table)
+
+    def _write(self) -> None:
+        schema = pa.schema(map(_common_field, zip(*self._schemas, strict=True)))
+        self._waiting.seek(0)
+        with pyarrow.parquet.ParquetWriter(self._file, schema) as writer:
+            for _ in self._schemas:
+                writer.write_table(pyarrow.ipc.open_stream(self._waiting).read_all().cast(schema))
+
+
+def _common_field(fields: Sequence[pa.Field]) -> pa.Field:
+    try:
+        schemas = [pa.schema([each]) for each in fields]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0]
+    except pa.ArrowException:  # such as numbers in one part and words in another
+        return fields[0].with_type(pa.large_string())
+
+
 def _write_csv(frame: pd.DataFrame, file: IO[bytes], *, with_header: bool) -> None:
     safe = frame.rename(columns=_as_spreadsheet_text)
     for name in safe.columns:
         if safe[name].dtype.kind in "OUT":
             cells = [_as_spreadsheet_text(cell) for cell in safe[name].tolist()]
             safe[name] = pd.Series(cells, safe.index, object)
-    safe.to_csv(file, index=False, header=with_header, encoding="utf-8")
+    if file.isatty():
+        text = safe.to_csv(index=False, header=with_header, lineterminator="\n")
+        file.write(inert(text).encode())
+    else:
+        safe.to_csv(file, index=False, header=with_header, encoding="utf-8")
 
 
 def _as_spreadsheet_text(cell: Any) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 Pages = dict[str, dict[str, int]]  # by a ledger's name, and then by the number of the question
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def now() -> float:
@@ -103,8 +104,12 @@ class Deadline:
         return replace(self, stops=(*self.stops, threading.Event()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Send the time that is left, as another machine has another clock."""
-        return Deadline.after, (self.end - now(), self.ledger)
+        """Send the time that is left and the time of day, as another machine has another clock."""
+        return _received, (self.end - now(), time.time(), self.ledger)
+
+
+def _received(seconds: float, sent: float, ledger: Ledger | None) -> Deadline:
+    return Deadline.after(seconds - max(0, time.time() - sent), ledger)  # less any wait in a queue
 
 
 @contextmanager
@@ -116,7 +121,7 @@ def winding_up_on_interrupt(deadline: Deadline) -> Iterator[None]:
     is_main, received = threading.current_thread() is threading.main_thread(), []
     ours = [
         number
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in STOP_SIGNALS
         if is_main and signal.getsignal(number) is signal.default_int_handler
     ]
 
@@ -136,3 +141,15 @@ def winding_up_on_interrupt(deadline: Deadline) -> Iterator[None]:
         handle_with(signal.default_int_handler)
     if received:
         raise KeyboardInterrupt(received[0])
+
+
+@contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Undo what a library sets inside this block."""
+    before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)

@@ -17,8 +17,8 @@ from unittest import mock
 
 import numpy as np
 
-from tabgrove.errors import InputError, needing
-from tabgrove.runtime.clock import Deadline
+from tabgrove.errors import InputError, needing, warn
+from tabgrove.runtime.clock import Deadline, keeping_signal_handlers
 from tabgrove.runtime.threads import map_tasks, thread_budget
 
 Item = TypeVar("Item")
@@ -33,6 +33,7 @@ class Cluster:
 
     def __init__(self, ray: Any) -> None:
         self.ray, self._lock = ray, threading.Lock()
+        self._doing_it_here = threading.Lock()
         self._stored: dict[int, Any] = {}
         self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run_task)
 
@@ -51,6 +52,10 @@ class Cluster:
             result: Result = pickle.loads(self.ray.get(task))
         except self.ray.exceptions.RayTaskError as error:
             raise error.cause from error
+        except self.ray.exceptions.RayError as error:  # its workers died, or ran out of memory
+            warn(f"Ray could not finish a task ({type(error).__name__}), so it is done here.")
+            with self._doing_it_here, thread_budget(1):
+                return function()
         return result
 
     def _packed(self, function: Callable[[], Any]) -> tuple[bytes, list[Any]]:
@@ -73,7 +78,9 @@ class Cluster:
     def _reference_to(self, value: Any) -> Any:
         with self._lock:
             if id(value) not in self._stored:
-                self._stored[id(value)] = self.ray.put(value)
+                # Ray would copy a memory map whole, but sends a plain view of it as it is.
+                plain = np.asarray(value) if isinstance(value, np.memmap) else value
+                self._stored[id(value)] = self.ray.put(plain)
                 weakref.finalize(value, self._stored.pop, id(value), None)
             return self._stored[id(value)]
 
@@ -105,7 +112,7 @@ def connected(address: str | None, n_cores: int) -> Iterator[None]:
         # Without address="local", Ray joins any cluster that it finds.
         embedded = {"num_cpus": n_cores, "include_dashboard": False} if address == "local" else {}
         try:
-            with without_usage_reporter():
+            with without_usage_reporter(), keeping_signal_handlers():  # Ray exits on SIGTERM
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **embedded)
         except (ConnectionError, ValueError) as error:
             raise InputError(

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numba
 from numba.core import event
 
+from tabgrove.runtime.messages import tell
+
 
 class Compilation(NamedTuple):
     """Some work that fills the cache, to be done here or by another Python."""
@@ -57,7 +59,7 @@ def announcing_compilation(*, verbose: int) -> Iterator[None]:
         advice = "No cache folder can be written, so set NUMBA_CACHE_DIR to one that can."
         rest = "This happens once after installing." if is_cached else advice
         if verbose:
-            print(f"Compiling kernels. {rest}", file=sys.stderr, flush=True)
+            tell(f"Compiling kernels. {rest}")
 
     with on_first_compile(announce):
         yield

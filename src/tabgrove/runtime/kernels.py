@@ -3,6 +3,7 @@
 import inspect
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite.binding import Linkage
+from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 from numba.core.types.misc import unliteral
 
@@ -44,6 +46,22 @@ class _OnlyInlined(Compiler):
         return super().compile_extra(function)
 
 
+class _ForgivingCache(FunctionCache):
+    """A cache that is damaged, or whose disk is full, costs a compilation and nothing more."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # this reads the damaged index too, if it could not be replaced
+            super().save_overload(signature, compiled)
+
+
 INLINED: dict[str, Any] = {
     "forceinline": True,
     "no_cpython_wrapper": True,
@@ -72,7 +90,8 @@ def _compile(function: Function, options: dict[str, Any]) -> Function:
         # Numba names a cache file after its function. Left alone, it would overlook edits in other
         # files, and fail on a file that names a class which a later release has renamed.
         function.__qualname__ += f"_{_source_checksum(inspect.getmodule(function)):x}"
-        compiled = numba.njit(cache=True, **options)(function)
+        compiled = numba.njit(**options)(function)
+        compiled._cache = _ForgivingCache(function)  # noqa: SLF001 (cache=True does only this)
     except (RuntimeError, TypeError, OSError):  # there is no writable folder, or no source file
         compiled = numba.njit(**options)(function)
     # Another kernel that calls this one gets it as a helper, and only one for all constants.

@@ -5,11 +5,13 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from tabgrove.runtime.messages import tell
 
 HISTORY_COLUMNS = ["bag", "refit", "stage", "step", "train_loss", "val_score", "seconds"]
 _REFRESHES_PER_SECOND = 4
@@ -69,7 +71,7 @@ class Monitor:
         if not (self._bar.console.is_terminal or self._bar.console.is_jupyter):  # a log gets lines
             seconds = time.monotonic() - self._started
             done = f"Trained {self._n_done} of {self._n_jobs} ({seconds:.0f} s)"
-            self._bar.console.print(f"{done}: {note}" if note else done, markup=False)
+            tell(f"{done}: {note}" if note else done)
 
     def history(self) -> History:
         records = sorted(self._records, key=lambda r: (r["refit"], r["member"], r["bag"]))
@@ -103,8 +105,20 @@ def monitoring(title: str, n_jobs: int, *, verbose: int) -> Iterator[Monitor]:
         redirect_stderr=False,
         disable=not console.is_terminal,
     )
-    with _shown_in_notebook(bar) if console.is_jupyter else bar:
+    with _shown_in_notebook(bar) if console.is_jupyter else _shown_in_terminal(bar):
         yield Monitor(bar, title, n_jobs)
+
+
+@contextmanager
+def _shown_in_terminal(bar: Progress) -> Iterator[None]:
+    """The terminal may be closed before the fit ends."""
+    if not bar.disable:
+        bar.start()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            bar.live.stop()
 
 
 @contextmanager

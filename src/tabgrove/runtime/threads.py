@@ -74,8 +74,10 @@ def count_idle_cores() -> int:
 
 
 def _usable_cores(share: str) -> int:
-    """Count the cores, within any share that joblib, Ray or torchrun gave this process."""
+    """Count the cores, within any share that joblib or Ray gave this process."""
     cores = _count_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
+    if share == "1" and (n_peers := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():
+        return max(1, cores // max(1, int(n_peers)))  # torchrun says 1, whatever the machine has
     return min(cores, int(share)) if share.isdecimal() and int(share) else cores
 
 

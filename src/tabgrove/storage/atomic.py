@@ -25,8 +25,8 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if final.exists():
             shutil.copymode(final, temporary)
         os.replace(temporary, final)
-    except OSError as error:
-        if error.errno is None:
+    except OSError as error:  # name the output, unless the error is about another file
+        if error.errno is None or error.filename not in (None, os.fspath(temporary), temporary):
             raise
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
     finally:

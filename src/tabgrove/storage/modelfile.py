@@ -10,6 +10,7 @@ from datetime import date
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.numpy
 
@@ -24,12 +25,14 @@ FORMAT = "tabgrove-model"
 FORMAT_VERSION = 3
 _MOST_SWELLING = 50
 _MOST_COMPRESSED = 2**25  # bytes of arrays; more would make saving and loading slow
+_MOST_TEXT_BYTES = 2**28
 _SAMPLED_CELLS = 16_384
 _DESCRIPTION = "model.json"
 _ARRAYS = "arrays.safetensors"
 _HEADER = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
 _WIDE_TYPES = {"float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (16, 32, 64)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, EOFError, OSError)
+_NONSENSE = (ValueError, LookupError, TypeError, RuntimeError, ArithmeticError)
 
 
 def write_model_file(path: str | os.PathLike[str], state: State, *, hurry: bool = False) -> None:
@@ -72,7 +75,7 @@ def read_model_file(path: str | os.PathLike[str]) -> State:
                 return _unpacked(header, arrays, [])
         except ModelFileError:
             raise
-        except (*_DAMAGE, ValueError, LookupError, TypeError, RuntimeError) as error:
+        except (*_DAMAGE, *_NONSENSE) as error:
             raise ModelFileError(
                 f"{path} is damaged or cut short ({error}). Restore it from a copy, or fit the "
                 "model again."
@@ -120,7 +123,7 @@ def _unpacked(header: State, arrays: dict[str, Array], objects: list[object]) ->
     types = dict(header.get("types", {}))
     require(set(types.values()) <= _WIDE_TYPES, "an array has an unknown type")
     widened = {name: arrays[name].astype(wide) for name, wide in types.items()}
-    return dict(_unpack(header["model"], arrays | widened, objects))
+    return dict(_Unpacker(arrays | widened, objects)(header["model"]))
 
 
 def _pack(value: Any, arrays: dict[str, Array], objects: list[object] | None) -> Any:
@@ -145,6 +148,8 @@ def _pack(value: Any, arrays: dict[str, Array], objects: list[object] | None) ->
         return {"$float": str(value)}
     if type(value) is date:
         return {"$date": value.isoformat()}
+    if isinstance(value, pd.Interval):
+        return {"$interval": _pack([value.left, value.right, value.closed], arrays, objects)}
     if value is None or type(value) in (bool, int, float, str):
         return value
     if objects is None:
@@ -153,22 +158,37 @@ def _pack(value: Any, arrays: dict[str, Array], objects: list[object] | None) ->
     return {"$object": len(objects) - 1}
 
 
-def _unpack(value: Any, arrays: dict[str, Array], objects: list[object]) -> Any:
-    match value:
-        case list():
-            return [_unpack(item, arrays, objects) for item in value]
-        case {"$array": name}:
-            return arrays[name]
-        case {"$values": [dtype, items]}:
-            return np.array(_unpack(items, arrays, objects), np.dtype(dtype))
-        case {"$pairs": pairs}:
-            return dict(_unpack(pairs, arrays, objects))
-        case {"$object": number}:
-            return objects[number]
-        case {"$float": text}:
-            return float(text)
-        case {"$date": text}:
-            return date.fromisoformat(text)
-        case dict():
-            return {key: _unpack(item, arrays, objects) for key, item in value.items()}
-    return value
+class _Unpacker:
+    """Undoes `_pack`."""
+
+    def __init__(self, arrays: dict[str, Array], objects: list[object]) -> None:
+        self._arrays, self._objects, self._room = arrays, objects, _MOST_TEXT_BYTES
+
+    def __call__(self, value: Any) -> Any:
+        match value:
+            case list():
+                return [self(item) for item in value]
+            case {"$array": name}:
+                return self._arrays[name]
+            case {"$values": [dtype, items]}:
+                return self._values(np.dtype(dtype), self(items))
+            case {"$pairs": pairs}:
+                return dict(self(pairs))
+            case {"$object": number}:
+                return self._objects[number]
+            case {"$float": text}:
+                return float(text)
+            case {"$date": text}:
+                return date.fromisoformat(text)
+            case {"$interval": parts}:
+                return pd.Interval(*self(parts))
+            case dict():
+                return {key: self(item) for key, item in value.items()}
+        return value
+
+    def _values(self, dtype: np.dtype[Any], items: list[Any]) -> Array:
+        """NumPy gives every text the room that the type names, however short it is."""
+        require(dtype.kind in "OUMm" and dtype.itemsize, "an array has an unknown type")
+        self._room -= dtype.itemsize * np.array(items, object).size
+        require(self._room >= 0, "its labels would fill the memory")
+        return np.array(items, dtype)

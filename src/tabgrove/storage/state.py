@@ -8,6 +8,8 @@ from tabgrove.arrays import Array
 
 State: TypeAlias = dict[str, Any]  # plain values and arrays, as a model file holds them
 
+_LARGEST = 1e300
+
 
 def require(condition: object, problem: str) -> None:
     if not condition:
@@ -27,3 +29,9 @@ def checked(array: Any, dtype: type, *shape: int | None, finite: bool = True) ->
 
 def require_indices(indices: Array, size: int) -> None:
     require(((indices >= 0) & (indices < size)).all(), "an index is out of range")
+
+
+def checked_number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> float:
+    """Return the value if it is a plain number within these bounds."""
+    require(type(value) in (int, float) and low <= value <= high, f"{value!r:.40} is out of range")
+    return float(value)

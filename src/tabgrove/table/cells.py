@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -44,7 +45,9 @@ ANSWERS |= dict.fromkeys(["no", "n", "f", "0", "nein", "non", "否"], 0.0)
 
 _EPOCH = datetime(1970, 1, 1)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_LEADING_ZERO = re.compile(r"\s*0\d+\s*")
+_LEADING_ZERO = re.compile(r"\s*0\d+(\.\d+)?\s*")
+_STRIKES = "*#:"  # how instruments, narrow spreadsheet columns and Eurostat write "no value"
+_FEW_CODES = 20
 
 
 def is_missing(cell: Any) -> bool:
@@ -54,12 +57,19 @@ def is_missing(cell: Any) -> bool:
 
 
 def is_missing_word(cell: Any) -> bool:
-    return cell.strip().lower() in MISSING_WORDS if isinstance(cell, str) else is_missing(cell)
+    if not isinstance(cell, str):
+        return is_missing(cell)
+    return (word := cell.strip().lower()) in MISSING_WORDS or not word.strip(_STRIKES)
 
 
-def looks_like_code(cell: Any) -> bool:
-    """Whether reading the cell as a number would lose something, as with "007"."""
-    return isinstance(cell, str) and _LEADING_ZERO.fullmatch(cell) is not None
+def look_like_codes(distinct: Sequence[Any]) -> bool:
+    """Whether reading these cells as numbers would lose something, as with "007" or "038.10"."""
+    texts = [cell for cell in distinct if isinstance(cell, str)]
+    if not any(map(_LEADING_ZERO.fullmatch, texts)):
+        return False
+    # Instruments pad their many readings too, but give each the same number of decimals.
+    decimals = {len(text.strip().partition(".")[2]) for text in texts}
+    return len(texts) <= _FEW_CODES or len(decimals) > 1 or decimals == {0}
 
 
 def to_number(cell: Any) -> float:
@@ -96,6 +106,13 @@ def to_written_number(cell: Any, mark: str | None = None) -> float:
     return notation.clock_seconds(cell) if ":" in cell else to_number(cell)
 
 
+def number_or_nan(cell: Any, decimal: str | None = None) -> float:
+    try:
+        return to_written_number(cell, decimal)
+    except ValueError:
+        return math.nan
+
+
 def to_seconds(cell: Any, text_format: str | None = None) -> float:
     """Seconds since 1970. `text_format` is one of `strptime`, "dmy" or "mdy"; ISO always reads."""
     if is_missing_word(cell):
@@ -111,6 +128,8 @@ def to_seconds(cell: Any, text_format: str | None = None) -> float:
             cell = found.popitem()[1][0]
     elif isinstance(cell, np.datetime64):
         cell = pd.Timestamp(cell)
+    elif isinstance(cell, pd.Period):
+        cell = cell.start_time
     if isinstance(cell, pd.Timestamp):
         cell = cell.to_pydatetime(warn=False)
     if isinstance(cell, datetime):

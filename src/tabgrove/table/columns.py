@@ -1,29 +1,20 @@
 """The kinds of column: what each learns at fit, and how it turns cells into numbers or codes."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
-from tabgrove.errors import InputError
-from tabgrove.table.cells import (
-    ANSWERS,
-    is_missing_word,
-    level_key,
-    to_level,
-    to_seconds,
-    to_written_number,
-)
+from tabgrove.arrays import Floats
+from tabgrove.errors import InputError, warn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.cells import is_missing_word, to_level, to_seconds, to_written_number
 from tabgrove.table.frames import Cells, RawColumn, as_cells
-from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE
 from tabgrove.table.text import TextColumn
+from tabgrove.table.zones import ABSENT, LOCAL
 
 LIMIT = 1e30  # infinities are clipped here, where float32 differences still cannot overflow
-_MANY_LEVELS = 1000
 _SAMPLE = 20_000
 _DAY = 86_400
 
@@ -36,15 +27,16 @@ class NumberColumn:
     centre: float = 0.0
     scale: float = 1.0
     decimal: str | None = None  # the mark that its text had
+    was_empty: bool = False  # at fit, so that nothing is known of what its cells mean
     kind: ClassVar[str] = "number"
     width: ClassVar[int] = 1
 
     @classmethod
     def learn(cls, name: str, raw: RawColumn, decimal: str | None = None) -> Self:
         values = read_numbers(raw, f"Column {name!r}", decimal)
-        values = values[np.isfinite(values)]
+        was_empty, values = bool(np.isnan(values).all()), values[np.isfinite(values)]
         if len(values) == 0:
-            return cls(name, decimal=decimal)
+            return cls(name, decimal=decimal, was_empty=was_empty)
         distinct = np.unique(values[:: 1 + len(values) // _SAMPLE])
         low, middle, high = (
             distinct.item(round(q * (len(distinct) - 1))) for q in (0.25, 0.5, 0.75)
@@ -54,6 +46,13 @@ class NumberColumn:
         return cls(name, centre, 1.0 if 1e-12 < spread < 1e12 else spread, decimal)
 
     def encode(self, raw: RawColumn) -> Floats:
+        if self.was_empty:
+            if not all(map(is_missing_word, as_cells(raw).distinct)):
+                warn(
+                    f"Column {self.name!r} was empty at fit, so its cells are not used. To use "
+                    "them, fit on rows that have them."
+                )
+            return np.full((len(raw), 1), np.nan)
         values = read_numbers(raw, f"Column {self.name!r}", self.decimal)
         return to_float32_range(values, self.centre, self.scale)[:, None]
 
@@ -72,15 +71,25 @@ class DateColumn:
     name: str
     centre: float  # seconds since 1970
     text_format: str | None = None  # for text that is not ISO
+    zone: str | None = None  # one of `ZONES`, if it is known
     kind: ClassVar[str] = "date"
     parts: ClassVar[tuple[str, ...]] = ("elapsed", "day of year", "day of month", "weekday", "hour")
     width: ClassVar[int] = len(parts)
 
     @classmethod
-    def learn(cls, name: str, raw: RawColumn, text_format: str | None = None) -> Self:
+    def learn(cls, name: str, raw: RawColumn, text_format: str | None, zone: str | None) -> Self:
         seconds = read_seconds(raw, f"Column {name!r}", text_format)
         known = seconds[~np.isnan(seconds)]
-        return cls(name, float(np.median(known)) if len(known) else 0.0, text_format)
+        return cls(name, float(np.median(known)) if len(known) else 0.0, text_format, zone)
+
+    def warn_of_other_zone(self, zone: str | None) -> None:
+        if {self.zone, zone} == {LOCAL, ABSENT}:
+            then, now = ("a", "none") if zone == ABSENT else ("no", "one")
+            warn(
+                f"Column {self.name!r} had {then} time zone at fit, and has {now} now. Only "
+                "moments with a zone are moved to UTC, so the same time of day is read as another. "
+                "Write it as at fit, with tz_localize."
+            )
 
     def encode(self, raw: RawColumn) -> Floats:
         seconds = read_seconds(raw, f"Column {self.name!r}", self.text_format)
@@ -95,73 +104,6 @@ class DateColumn:
         parts[:, 4] = (seconds - day_number * _DAY) / 3600
         parts[missing] = np.nan
         return parts
-
-
-@dataclass(frozen=True)
-class CategoryColumn:
-    """Levels by name. A level not seen at fit gets a reserved code, and so does a missing one."""
-
-    name: str
-    levels: list[str]
-    kind: ClassVar[str] = "category"
-
-    @classmethod
-    def learn(cls, name: str, raw: RawColumn) -> Self:
-        cells = as_cells(raw)
-        spellings = Counter[str]()
-        for cell, count in zip(cells.distinct, np.bincount(cells.index).tolist(), strict=False):
-            if count and (level := to_level(cell)) is not None:
-                spellings[level] += count
-        key_of = _answer_key if _are_answers(spellings) else level_key
-        commonest, counts = dict[str, str](), Counter[str]()
-        for level, count in sorted(spellings.items(), key=lambda pair: (-pair[1], pair[0])):
-            counts[commonest.setdefault(key_of(level), level)] += count
-        # Among very many levels, one seen once teaches nothing and would only swell the file.
-        fewest = 2 if len(counts) > _MANY_LEVELS else 1
-        return cls(name, sorted(level for level, count in counts.items() if count >= fewest))
-
-    def encode(self, raw: RawColumn) -> Ints:
-        return as_cells(raw).map(self._code, np.int32)
-
-    @cached_property
-    def _codes(self) -> dict[str | None, int]:
-        return {None: MISSING_CODE} | {
-            level: code for code, level in enumerate(self.levels, FIRST_LEVEL_CODE)
-        }
-
-    @cached_property
-    def _codes_by_value(self) -> dict[float, int]:
-        """So that 7 finds "007", and "1.50" finds 1.5, unless two levels share the value."""
-        codes: dict[float, int] = {}
-        for code, level in enumerate(self.levels, FIRST_LEVEL_CODE):
-            if abs(value := number_or_nan(level)) < 2**53:
-                codes[value] = UNKNOWN_CODE if value in codes else code
-        return codes
-
-    @cached_property
-    def _key_of(self) -> Callable[[str], str]:
-        return _answer_key if _are_answers(self.levels) else level_key
-
-    @cached_property
-    def _codes_by_key(self) -> dict[str, int]:
-        return {self._key_of(x): code for code, x in enumerate(self.levels, FIRST_LEVEL_CODE)}
-
-    def _code(self, cell: Any) -> int:
-        if (code := self._codes.get(level := to_level(cell))) is not None:
-            return code
-        if (code := self._codes_by_key.get(self._key_of(level or ""))) is not None:
-            return code
-        if is_missing_word(cell) and level_key(level or "") != "none":
-            return MISSING_CODE
-        return self._codes_by_value.get(number_or_nan(cell), UNKNOWN_CODE)
-
-
-def _are_answers(levels: Iterable[str]) -> bool:
-    return all(level_key(level) in ANSWERS for level in levels)
-
-
-def _answer_key(level: str) -> str:
-    return str(ANSWERS.get(key := level_key(level), f" {key}"))
 
 
 @dataclass(frozen=True)
@@ -243,10 +185,3 @@ def _read_cells(cells: Cells, read: Callable[[Any], float], label: str, wanted: 
                     f"{cell!r}. Correct the cell, or empty it to mark it as missing."
                 ) from None
     return values[cells.index]
-
-
-def number_or_nan(cell: Any, decimal: str | None = None) -> float:
-    try:
-        return to_written_number(cell, decimal)
-    except ValueError:
-        return np.nan

@@ -12,7 +12,9 @@ from scipy import sparse
 
 from tabgrove.arrays import Array, Ints
 from tabgrove.errors import CellTypeError, InputError
+from tabgrove.table.zones import ABSENT, SAMPLED_CELLS, zone_of
 
+EXACT_INTEGERS = 2**53  # floats hold every whole number up to here
 _MANY_COLUMNS = 1000
 _ALL_FLOATS = ({np.dtype(np.float32)}, {np.dtype(np.float64)})
 _FEW_ROWS = 16  # up to here, one conversion of a whole frame beats one per column
@@ -46,6 +48,7 @@ class Frame:
     values: Callable[[int], Any]  # a column as a pandas series or a NumPy array
     matrix: Any = None  # all the cells, if they came as one array or sparse matrix
     notations: Mapping[str, str] = field(default_factory=dict)  # how a file wrote its columns
+    zones: Mapping[str, str] = field(default_factory=dict)  # that a file's moments had
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
@@ -53,11 +56,28 @@ class Frame:
     def column(self, position: int) -> RawColumn:
         return raw_column(self.values(position), f"Column {self.name(position)!r}")
 
+    def zone(self, position: int) -> str | None:
+        """Tell whether a column's moments have a time zone, or had one in their file."""
+        values = self.values(position)
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind == "M":
+            found = None if np.isnat(np.asarray(values)).all() else ABSENT
+        else:
+            known = np.flatnonzero(pd.notna(values))
+            found = zone_of(values.take(known[:: 1 + len(known) // SAMPLED_CELLS]))
+        return self.zones.get(self.name(position), found) if found == ABSENT else found
+
     def take(self, rows: Ints) -> Self:
         matrix = None if self.matrix is None else self.matrix[rows]
         return replace(
             self, n_rows=len(rows), values=lambda i: self.values(i).take(rows), matrix=matrix
         )
+
+    def to_container(self) -> Any:
+        """Return the cells as a pandas frame, or without names as a matrix."""
+        if self.names is None and self.matrix is not None:
+            return self.matrix
+        columns = {self.name(i): pd.Series(self.values(i)).array for i in range(self.n_columns)}
+        return pd.DataFrame(columns).infer_objects()
 
     def block(self, rows: slice) -> Array:
         part = self.matrix[rows]
@@ -113,14 +133,23 @@ def to_pandas(data: Any) -> Any:
     if hasattr(data, "to_arrow"):
         name, data = getattr(data, "name", None), data.to_arrow()
         if isinstance(name, str) and not hasattr(data, "column_names"):
-            return data.to_pandas(date_as_object=False).rename(name or None)
+            return _from_arrow(data).rename(name or None)
     elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_pandas"):
         import pyarrow as pa
 
         data = pa.table(data)
     if type(data).__module__.startswith("pyarrow"):
-        return data.to_pandas(date_as_object=False)
+        return _from_arrow(data)
     return data
+
+
+def _from_arrow(data: Any) -> Any:
+    """Long integers beside a gap would become floats, and lose their last digits."""
+    import pyarrow as pa
+
+    has_gaps = any(each.null_count for each in getattr(data, "columns", [data]))
+    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()} if has_gaps else {}
+    return data.to_pandas(date_as_object=False, types_mapper=exact.get)
 
 
 def raw_column(values: Any, label: str) -> RawColumn:
@@ -139,7 +168,9 @@ def raw_column(values: Any, label: str) -> RawColumn:
             values, dtype=dtype.numpy_dtype if hasattr(dtype, "numpy_dtype") else None
         )
     elif dtype.kind in "biuf":
-        return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
+        floats = np.asarray(values.to_numpy(np.float64, na_value=np.nan))
+        if dtype.kind == "f" or not (np.abs(floats) >= EXACT_INTEGERS).any():
+            return floats
     elif dtype.kind == "M":
         return np.asarray(pd.to_datetime(values, utc=True).dt.tz_localize(None), "datetime64[us]")
     return _distinct_cells(values, label)
@@ -176,11 +207,14 @@ def _distinct_cells(values: Any, label: str) -> Cells:
 def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
     names = _names(frame.columns.tolist())
     if not keep_dtypes and len(frame) <= _FEW_ROWS:
-        return _from_matrix(frame.to_numpy(dtype=object), names)
-    notations = frame.attrs.get("tabgrove", {}).get("notations", {})
-    if frame.shape[1] > _MANY_COLUMNS and set(frame.dtypes) in _ALL_FLOATS:  # iloc is slow
-        return replace(_from_matrix(frame.to_numpy(), names), notations=notations)
-    return Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i], None, notations)
+        found = _from_matrix(frame.to_numpy(dtype=object), names)
+    elif frame.shape[1] > _MANY_COLUMNS and set(frame.dtypes) in _ALL_FLOATS:  # iloc is slow
+        found = _from_matrix(frame.to_numpy(), names)
+    else:
+        found = Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i])
+    if not (notes := frame.attrs.get("tabgrove")):
+        return found
+    return replace(found, notations=notes.get("notations", {}), zones=notes.get("zones", {}))
 
 
 def _from_matrix(matrix: Array, names: list[str] | None) -> Frame:

@@ -8,15 +8,14 @@ import numpy as np
 
 from tabgrove.errors import InputError, warn
 from tabgrove.table import notation
-from tabgrove.table.cells import is_missing_word, looks_like_code, to_number, to_seconds
-from tabgrove.table.columns import (
-    CategoryColumn,
-    Column,
-    DateColumn,
-    IgnoredColumn,
-    NumberColumn,
+from tabgrove.table.cells import (
+    is_missing_word,
+    look_like_codes,
     number_or_nan,
+    to_number,
+    to_seconds,
 )
+from tabgrove.table.columns import CategoryColumn, Column, DateColumn, IgnoredColumn, NumberColumn
 from tabgrove.table.frames import Cells, Frame, RawColumn
 from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
 from tabgrove.table.text import TextColumn
@@ -46,19 +45,20 @@ def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
         return NumberColumn.learn(
             name, raw, _decimal_mark(name, known) or (written if written in DECIMAL_MARKS else None)
         )
-    if kind == "category":
-        return CategoryColumn.learn(name, raw)
+    if kind in ("category", "exact"):
+        return CategoryColumn.learn(name, raw, is_exact=kind == "exact")
     if kind == "text":
         return TextColumn.learn(name, raw)
     if kind == "date":
         orders = list(readings(_texts(known), written_date, DATE_ORDERS))
         order = orders[0] if len(orders) == 1 else None
-        return DateColumn.learn(name, raw, order or (written if written in DATE_ORDERS else None))
+        order = order or (written if written in DATE_ORDERS else None)
+        return DateColumn.learn(name, raw, order, frame.zone(position))
     if isinstance(kind, str) and ("%" in kind or kind in DATE_ORDERS):
-        return DateColumn.learn(name, raw, kind)
+        return DateColumn.learn(name, raw, kind, frame.zone(position))
     raise InputError(
-        f"column_kinds gives {kind!r} for {name!r}. Use 'number', 'category', 'text', 'date', "
-        "'ignore', or a date format such as 'dmy' or '%d/%m/%Y'."
+        f"column_kinds gives {kind!r} for {name!r}. Use 'number', 'category', 'exact', 'text', "
+        "'date', 'ignore', or a date format such as 'dmy' or '%d/%m/%Y'."
     )
 
 
@@ -72,7 +72,7 @@ def all_readable(cells: Sequence[Any], read: Callable[[Any], Any]) -> bool:
 
 
 def are_numbers(cells: Sequence[Any]) -> bool:
-    return all_readable(cells, to_number) and not any(map(looks_like_code, cells))
+    return all_readable(cells, to_number) and not look_like_codes(cells)
 
 
 def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
@@ -88,7 +88,7 @@ def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
         )
         return "identifier" if is_identifier else "number"
     texts, others = _texts(known), [cell for cell in known if not isinstance(cell, str)]
-    if all_readable(others, to_number) and not any(map(looks_like_code, texts)):
+    if all_readable(others, to_number) and not look_like_codes(texts):
         is_written = readings(
             texts, notation.written_number, DECIMAL_MARKS
         ) and notation.has_one_unit(texts)
@@ -158,7 +158,7 @@ def _warn_of_near_misses(name: str, sample: list[Any], cells: list[Any]) -> bool
     def has_unit(cell: Any) -> bool:
         return is_number(re.sub(r"^[<>~]\s*|\s?[^\W\d]{1,4}$", "", str(cell)))
 
-    if any(map(looks_like_code, sample)):
+    if look_like_codes(sample):
         return False
     for kind, fits, nearly in (("number", is_number, has_unit), ("date", is_date, is_date)):
         if np.mean([nearly(cell) for cell in sample]) >= 0.9:

@@ -48,7 +48,8 @@ _MONTHS = {
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _NAME, _ORDINAL = r"(?P<m>[^\W\d]{3,10})\.?", r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
 _DAYS = (
-    r"(?P<y>\d{4}) ?[-/.年] ?(?P<m>\d\d?) ?[-/.月] ?(?P<d>\d\d?)日?",
+    r"(?P<y>\d{4}) ?[-/.年년] ?(?P<m>\d\d?) ?[-/.月월] ?(?P<d>\d\d?)[日일.]?",
+    rf"(?P<y>\d{{4}})\.?[- ]{_NAME}[- ](?P<d>\d\d?)\.?",
     r"(?P<d>\d\d?)\. ?(?P<m>\d\d?)\. ?(?P<y>\d{4})",  # with dots, the day always comes first
     r"(?P<d>\d\d)\.(?P<m>\d\d)\.(?P<y>\d\d)",
     r"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<y>\d{4}|\d\d)",
@@ -62,6 +63,16 @@ _TIME = (
     r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d:?\d\d)?)?"
 )
 _DATES = [re.compile(_WEEKDAY + day + _TIME) for day in _DAYS]
+_YEAR = r"(?P<y>(?:18|19|20)\d\d)"
+_PERIODS = (
+    rf"{_YEAR}(?:[-/]|-?m)(?P<m>\d\d)",
+    rf"{_YEAR}[年년] ?(?P<m>\d\d?)[月월]",
+    rf"(?P<m>\d\d)[-/]{_YEAR}",
+    rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
+    rf"q(?P<quarter>[1-4])[-/ ]{_YEAR}",
+    rf"{_YEAR}-?w(?P<week>\d\d)",
+)
+_DATES += map(re.compile, _PERIODS)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?")
 _LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
@@ -99,6 +110,8 @@ def written_date(text: str, order: str) -> datetime:
     parts = next((found.groupdict() for form in _DATES if (found := form.fullmatch(text))), None)
     if parts is None:
         raise ValueError(text)
+    if "H" not in parts:
+        return _start_of_period(parts)
     if "a" in parts:
         parts[order[0]], parts[order[1]] = parts["a"], parts["b"]
     year, month = int(parts["y"]), _MONTHS.get(parts["m"]) or int(parts["m"])
@@ -112,6 +125,13 @@ def written_date(text: str, order: str) -> datetime:
         return moment + timedelta(seconds=float(parts["S"] or 0)) - ahead
     except OverflowError:
         raise ValueError(text) from None
+
+
+def _start_of_period(parts: dict[str, str]) -> datetime:
+    year = int(parts["y"])
+    if "week" in parts:
+        return datetime.fromisocalendar(year, int(parts["week"]), 1)
+    return datetime(year, int(parts.get("m") or 3 * int(parts["quarter"]) - 2), 1)
 
 
 def clock_seconds(text: str) -> float:

@@ -1,5 +1,6 @@
 """The kinds learned at fit, which decide how every later table is read."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -13,12 +14,13 @@ from scipy import sparse
 from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, warn
-from tabgrove.storage.state import State
+from tabgrove.storage.state import State, require
 from tabgrove.table.cells import level_key
 from tabgrove.table.columns import (
     KINDS,
     CategoryColumn,
     Column,
+    DateColumn,
     NumberColumn,
     Numeric,
     to_float32_range,
@@ -136,6 +138,8 @@ class Schema:
             remaining = plain.others
         for number, slot in remaining.items():
             column, raw = self.columns[number], frame.column(int(positions[number]))
+            if isinstance(column, DateColumn) and column.zone is not None:
+                column.warn_of_other_zone(frame.zone(int(positions[number])))
             if isinstance(column, Numeric):
                 numbers[:, slot : slot + column.width] = column.encode(raw)
             elif isinstance(column, CategoryColumn):
@@ -151,7 +155,11 @@ class Schema:
 
     @cached_property
     def _plain_numbers(self) -> _PlainNumbers:
-        found = {i: each for i, each in enumerate(self.columns) if isinstance(each, NumberColumn)}
+        found = {
+            i: each
+            for i, each in enumerate(self.columns)
+            if isinstance(each, NumberColumn) and not each.was_empty
+        }
         return _PlainNumbers(
             columns=np.array(list(found), np.intp),
             slots=np.array([self.slots[i] for i in found], np.intp),
@@ -216,14 +224,13 @@ class Schema:
         fields = [dict(column) for column in state["columns"]]
         columns = [KINDS[column.pop("kind")](**column) for column in fields]
         for column in columns:
-            numbers = [getattr(column, name, 1.0) for name in ("centre", "scale")]
-            text_format = getattr(column, "text_format", "") or ""
-            words = [column.name, text_format, *getattr(column, "levels", [])]
-            if not (
-                np.isfinite(numbers).all() and numbers[1] and all(type(x) is str for x in words)
-            ):
-                raise ValueError("a column is wrong")
-        return cls(columns, state["named"], state.get("sparse", False))
+            centre, scale = (getattr(column, name, 1.0) for name in ("centre", "scale"))
+            ways = (getattr(column, name, None) for name in ("text_format", "decimal", "zone"))
+            words = [column.name, *(way for way in ways if way is not None)]
+            words += getattr(column, "levels", [])
+            are_numbers = math.isfinite(centre) and math.isfinite(scale) and scale
+            require(are_numbers and all(type(x) is str for x in words), "a column is wrong")
+        return cls(columns, bool(state["named"]), bool(state.get("sparse", False)))
 
 
 def find_column(key: str | int, names: Sequence[str], setting: str) -> int:
@@ -250,7 +257,7 @@ def loose_matches(wanted: Sequence[str], present: Sequence[str]) -> dict[str, st
 
 
 def _name_key(name: str) -> str:
-    return level_key(name.replace("_", " "))
+    return level_key(name.replace("_", " ").removeprefix("=").strip('"'))
 
 
 def listing(names: Sequence[Any], most: int = 25) -> str:

@@ -45,6 +45,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """pickle copies a mapped array whole, but sends a plain view of it as it is."""
+        if not self.is_on_disk:
+            return type(self), (self.numbers, self.codes, self.layout)
+        return _as_if_on_disk, (np.asarray(self.numbers), np.asarray(self.codes), self.layout)
+
     @property
     def row_size(self) -> int:
         """The most cells that a row stores."""
@@ -74,6 +80,11 @@ class Table:
         differs[:, self.layout.code_sources] = self.codes != other.codes
         rows, columns = np.nonzero(differs)
         return rows, columns
+
+
+def _as_if_on_disk(numbers: Floats, codes: Ints, layout: Layout) -> Table:
+    """So that what is derived from so large a table goes to disk there too."""
+    return Table(numbers.view(np.memmap), codes.view(np.memmap), layout)
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,15 @@ class Sample:
     weight: Floats  # float32, with a mean near 1
     query: Ints | None = None
     group: Ints | None = None  # rows of one group are held out together
+    source: Any = None  # the user's X that the table came from, if a scorer may read it
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, index: Array) -> Sample:
         query, group = (None if each is None else each[index] for each in (self.query, self.group))
-        return Sample(self.table, self.rows[index], self.y[index], self.weight[index], query, group)
+        own = self.rows[index], self.y[index], self.weight[index]
+        return Sample(self.table, *own, query, group, self.source)
 
     def thinned(self, most: int) -> Sample:
         """Return at most that many rows, drawn from all over and the same every time."""

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer_names
 
-from tabgrove.arrays import Array, Floats
+from tabgrove.arrays import Floats
 from tabgrove.errors import InputError, NoSkillWarning
 from tabgrove.storage.state import State
 from tabgrove.targets import metrics
 from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
+from tabgrove.targets.scorers import with_scorer
+from tabgrove.targets.tasks import Classification, Ranking, Task
 
 _LEAST_SKILL = 0.002  # the share by which a model must beat its baseline
 _CONSTANT = "a constant"
@@ -48,7 +48,7 @@ def make_score(
         raise InputError(
             f"{setting}={scoring!r} is unknown. sklearn.metrics.get_scorer_names() lists the names."
         )
-    return _with_scorer(scoring, task, sample, setting)
+    return with_scorer(scoring, task, sample, setting)
 
 
 def loss_name(task: Task) -> str:
@@ -96,40 +96,6 @@ def warn_of_no_skill(score: State, *, was_timed: bool) -> None:
         )
 
 
-def _with_scorer(
-    scoring: Any, task: Task, sample: Sample, setting: str
-) -> Callable[[Floats], float]:
-    scorer, rows = get_scorer(scoring), sample.rows[:, None]
-    options = {"sample_weight": sample.weight} if np.ptp(sample.weight) > 0 else {}
-    truth = _truth(task, sample)
-
-    def score(raw: Floats) -> float:
-        predictions = task.respond(raw)
-        stand_in: BaseEstimator = _Regressor(predictions)
-        if isinstance(task, Classification):
-            stand_in = _Classifier(predictions, task)
-        try:
-            return float(scorer(stand_in, rows, truth, **options))
-        except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{setting}={scoring!r} cannot score these held-out rows: {error} "
-                f"Choose a scorer that suits the task, or {setting}=None."
-            ) from error
-
-    return score
-
-
-def _truth(task: Task, sample: Sample) -> Array:
-    if isinstance(task, Classification):
-        return sample.y.astype(int) if task.multilabel else task.classes[sample.y]
-    assert isinstance(task, Regression)
-    return flatten_single(task.decode(sample.y))
-
-
-def flatten_single(values: Floats) -> Floats:
-    return values[:, 0] if values.shape[1] == 1 else values
-
-
 def _ndcg_cutoff(scoring: Any, setting: str) -> int | None:
     if scoring in (None, "ndcg"):
         return None
@@ -139,24 +105,3 @@ def _ndcg_cutoff(scoring: Any, setting: str) -> int | None:
             f"{setting}={scoring!r} is unknown. Write 'ndcg', or for instance 'ndcg@10'."
         )
     return int(cutoff)
-
-
-class _Regressor(RegressorMixin, BaseEstimator):
-    """Scorers ask an estimator for predictions; this one has them ready."""
-
-    def __init__(self, predictions: Floats) -> None:
-        self.predictions = predictions
-
-    def predict(self, X: Any) -> Floats:
-        return flatten_single(self.predictions)
-
-
-class _Classifier(ClassifierMixin, BaseEstimator):
-    def __init__(self, probabilities: Floats, task: Classification) -> None:
-        self.probabilities, self.task, self.classes_ = probabilities, task, task.classes
-
-    def predict(self, X: Any) -> Array:
-        return self.task.decide(self.probabilities)
-
-    def predict_proba(self, X: Any) -> Floats:
-        return self.probabilities

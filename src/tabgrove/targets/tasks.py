@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
-from tabgrove.storage.state import State
+from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.cells import is_missing, to_level
 from tabgrove.table.columns import read_numbers
 from tabgrove.table.frames import as_cells, raw_column, to_pandas
@@ -125,7 +125,16 @@ class Task(ABC):
     @staticmethod
     def from_state(state: State) -> Task:
         kinds = {each.kind: each for each in (Classification, Regression, Ranking)}
-        return kinds[state["kind"]](**{name: state[name] for name in state if name != "kind"})
+        task = kinds[state["kind"]](**{name: state[name] for name in state if name != "kind"})
+        require(len(checked(task.baseline, np.float64, None)), "it has no target")
+        require(all(type(name) is str for name in task.names or []), "a target's name is no text")
+        require(task.exposure is None or type(task.exposure) is int, "the exposure is no column")
+        task.check()
+        return task
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise ValueError if the fields, as a model file gave them, do not fit together."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +146,7 @@ class Classification(Task):
     multilabel: bool
     positive: int | None = None  # the class that `thresholds` is about
     thresholds: list[float] | None = None  # one, or one per label
+    asked: str | None = None  # the settings that those two came from
     kind: ClassVar[str] = "classification"
 
     @classmethod
@@ -208,6 +218,16 @@ class Classification(Task):
 
     def error(self, predictions: Floats, sample: Sample) -> float:
         return float(np.average(metrics.log_losses(predictions, sample.y), weights=sample.weight))
+
+    def check(self) -> None:
+        n_classes = len(self.baseline)
+        require(self.classes.shape == (n_classes,), "the classes do not match their shares")
+        is_logistic = self.multilabel or n_classes == 2
+        require(self.loss == ("logistic" if is_logistic else "softmax"), "the loss is wrong")
+        is_class = type(self.positive) is int and 0 <= self.positive < n_classes
+        require(self.positive is None or is_class, "the positive class is unknown")
+        if self.thresholds is not None:
+            _require_numbers(self.thresholds, n_classes if self.multilabel else 1)
 
     def strata(self, y: Array) -> Ints:
         return np.unique(y, axis=0, return_inverse=True)[1].ravel() if self.multilabel else y
@@ -329,6 +349,18 @@ class Regression(Task):
             found = np.abs(predictions - y)
         return np.asarray(found.mean(axis=1))
 
+    def check(self) -> None:
+        known = (*_POWERS, *ROBUST_LOSSES, "squared_error", "listwise")
+        require(self.loss in known, "the loss is unknown")
+        for each in (self.centre, self.scale):
+            checked(each, np.float64, self.n_outputs)
+        checked_number(self.power, 1, 2)
+        if not self.has_several_quantiles:
+            checked_number(self.quantile, 0, 1)
+        for own in (self.deltas, self.shifts, self.has_several_quantiles and self.quantile):
+            if own is not None and own is not False:
+                _require_numbers(own, self.n_outputs)
+
     @property
     def _units(self) -> Floats:
         return np.where(self.scale > 0, self.scale, 1)
@@ -352,6 +384,12 @@ class Ranking(Regression):
 
     def decode(self, y: Floats) -> Floats:
         return y if self.loss == "listwise" else super().decode(y).round(9)
+
+
+def _require_numbers(values: Any, count: int) -> None:
+    require(isinstance(values, list) and len(values) == count, "a list has the wrong length")
+    for value in values:
+        checked_number(value, -1e30, 1e30)
 
 
 def _robust_spread(deviations: Floats, weight: Floats) -> Floats:

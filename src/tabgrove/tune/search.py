@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ from tabgrove.model.bags import predict_raw
 from tabgrove.rules import FLAG, MAPPING, NONE, PATH, POSITIVE, SEED, TEXT, Rule, whole
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import count_threads, using_cores
 from tabgrove.settings import check_names, check_settings, setting
 from tabgrove.targets import splits
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from optuna.trial import FrozenTrial
 
 _ESTIMATOR = Rule("one of tabgrove's estimators", lambda x: isinstance(x, Estimator))
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _REFIT_SHARE = 0.25  # of a time limit
 
 
@@ -96,6 +98,7 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
             )
         own = self.estimator.get_params() | {"n_jobs": None, "verbose": 0}
         described = [type(self.estimator).__name__, repr(own), repr(space)]
+        described = [_ADDRESS.sub("", each) for each in described]  # or no search would resume
         name = joblib.hash([described, folds.whole.everything.arrays(), folds.splits])
         study = Study(self.study, name, space, check_random_state(self.random_state).randint(2**31))
         searching = deadline.share(1 - _REFIT_SHARE * self.refit)
@@ -157,7 +160,7 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         if self.verbose:
             state = trial.state.name.lower()
             result = f"{trial.value:.5g}" if state == "complete" else state
-            print(f"Trial {trial.number}: {result}", file=sys.stderr, flush=True)
+            tell(f"Trial {trial.number}: {result}")
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -83,9 +84,9 @@ class Study:
         if self.journal is not None:
             journals = optuna.storages.journal
             try:
-                storage = journals.JournalStorage(
-                    journals.JournalFileBackend(os.fspath(self.journal))
-                )
+                # The default lock is a symbolic link, which needs a privilege on Windows.
+                lock = journals.JournalFileOpenLock(path := os.fspath(self.journal))
+                storage = journals.JournalStorage(journals.JournalFileBackend(path, lock))
             except (OSError, ValueError, KeyError) as error:
                 raise InputError(
                     f"study={os.fspath(self.journal)!r} is no journal that can be read and "
@@ -102,7 +103,13 @@ class Study:
             optuna.logging.set_verbosity(level)
         # With its first seed, a resumed study would draw its first trials again.
         seed = (self.seed + len(study.trials)) % 2**32
-        study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+        # Without groups, TPE models only the settings that all trials share; the first has none.
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            study.sampler = optuna.samplers.TPESampler(
+                n_startup_trials=_RANDOM_TRIALS, seed=seed, multivariate=True, group=True
+            )
         return study
 
     def settings_of(self, trial: FrozenTrial) -> dict[str, Any]:

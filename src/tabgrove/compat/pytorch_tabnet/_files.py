@@ -26,8 +26,8 @@ def read_their_file(path: Any) -> tuple[dict[str, Any], dict[str, Floats]] | Non
                 return None
             description = json.loads(archive.read("model_params.json"))
             content = io.BytesIO(archive.read("network.pt"))
-        if torch.torch_version.TorchVersion(torch.__version__) < "2.6":
-            raise ModelFileError(f"Before torch 2.6, loading {path} could run code. Upgrade torch.")
+        if torch.torch_version.TorchVersion(torch.__version__) < "2.10":  # CVE-2026-24747
+            raise ModelFileError(f"Before torch 2.10, loading {path} could run code. Upgrade it.")
         tensors = torch.load(content, map_location="cpu", weights_only=True)
         return description, {
             k.removeprefix("tabnet."): v.float().numpy() for k, v in tensors.items()

@@ -1,7 +1,6 @@
 """One call of `fit`, in the terms of tabgrove's training loop."""
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +20,7 @@ from tabgrove.neural import loop
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.torch_learner import arrays_of, load_arrays
 from tabgrove.runtime.clock import Deadline
+from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import count_threads, thread_budget
 
 
@@ -107,6 +107,6 @@ class Session:
             model.history.setdefault(name, []).append(value)
         if model.verbose and number % model.verbose == 0:
             shown = " | ".join(f"{name}: {value:.5g}" for name, value in logs.items())
-            print(f"epoch {number} | {shown}", file=sys.stderr)
+            tell(f"epoch {number} | {shown}")
         self.hooks.on_epoch_end(number, logs)
         return bool(model._stop_training)

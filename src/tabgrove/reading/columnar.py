@@ -1,0 +1,54 @@
+"""Parquet and Arrow files, which describe their own columns."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.ipc
+import pyarrow.parquet
+
+from tabgrove.errors import InputError
+from tabgrove.runtime.memory import require_memory
+
+_TO_MEMORY = "Read it in parts, with scan_table or --stream."
+
+
+def open_parquet(source: str | pa.NativeFile, buffer_size: int = 0) -> pyarrow.parquet.ParquetFile:
+    """Spark's times would wrap around in nanoseconds, which end in the year 2262."""
+    return pyarrow.parquet.ParquetFile(
+        source, buffer_size=buffer_size, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
+
+
+def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
+    source = pa.BufferReader(content)
+    try:
+        if content.startswith(b"ARROW1"):
+            table = pyarrow.ipc.open_file(source).read_all()
+        elif kind == "Arrow":
+            table = pyarrow.ipc.open_stream(source).read_all()
+        else:
+            file = open_parquet(source)
+            n_cells = file.metadata.num_rows * file.metadata.num_columns
+            require_memory(12 * n_cells, f"{path}, with {n_cells:,} cells,", _TO_MEMORY)
+            table = file.read()
+        table.validate(full=True)
+        return from_arrow(table)
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a whole {kind} file ({error}). Export it again."
+        ) from error
+
+
+def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    frame = table.to_pandas(date_as_object=False, integer_object_nulls=True, use_threads=False)
+    # pandas stores its index too. It is a column, unless it is nameless and numbers the rows.
+    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    for level in reversed(levels):
+        if level.name is not None or level.dtype.kind not in "iu":
+            name = "index" if level.name is None else level.name
+            while level.name is None and name in frame:
+                name += "_"
+            if name not in frame:
+                frame.insert(0, name, level)
+    return frame.reset_index(drop=True).rename(columns=str)

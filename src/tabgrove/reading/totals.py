@@ -1,0 +1,78 @@
+"""Rows that add up other rows. Their arithmetic gives them away, in whatever language."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabgrove.arrays import Floats
+from tabgrove.table.cells import number_or_nan
+
+_TOTAL = r"totale?s?|sums?|summe|gesamt\w*|insgesamt|somme|suma|totaal|итого|[合总總小][计計]|합계"
+TOTAL_LABEL = re.compile(
+    rf"(?i)((grand|sub|overall)[- ]?)?({_TOTAL}|average|mean|평균)( (général|general|result))?:?"
+)
+TOTAL_WORD = re.compile(rf"(?i)\b(sub)?({_TOTAL})\b")
+SUMMED_ROWS, SUMMED_COLUMNS = 100_000, 8
+_FEWEST_ADDENDS, _LONGEST_GROUP = 3, 2000
+_LAST_ROWS, _TOLERANCE = 20, 1e-4
+
+
+def count_addends(cells: Sequence[str], above: Sequence[pa.ChunkedArray]) -> int:
+    """Count the numbers above that a row adds up, or return 0 if most of its own are no sums."""
+    counts = [
+        _addends(cell, column)
+        for cell, column in zip(cells, above, strict=True)
+        if np.isfinite(number := number_or_nan(cell)) and number
+    ]
+    return sum(counts) if 2 * np.count_nonzero(counts) >= len(counts) else 0
+
+
+def _addends(cell: str, column: pa.ChunkedArray) -> int:
+    is_open = re.search(r"\d[.,]\d{3}(\D|$)", "\n".join([cell, *_last_cells(column)]))
+    for mark in ".," if is_open else ".":
+        total, last = number_or_nan(cell, mark), _numbers(column[-_LAST_ROWS:], mark)
+        if (last >= 0).all() and last.sum() > abs(total) * (1 + _TOLERANCE):
+            continue  # which spares nearly every file the reading of the whole column
+        values = _numbers(column, mark)
+        # Small whole numbers of both signs often add up to one of their kind.
+        is_chance = total.is_integer() and abs(total) <= min(99, np.abs(values).max(initial=0))
+        # Subtotals among the rows double the sum.
+        is_sum = np.isclose(values.sum(), total, _TOLERANCE) or (
+            np.isclose(values.sum(), 2 * total, _TOLERANCE) and subtotal_rows(values)
+        )
+        if is_sum and not is_chance and (count := np.count_nonzero(values)) >= _FEWEST_ADDENDS:
+            return int(count)
+    return 0
+
+
+def subtotal_rows(values: Floats) -> list[int]:
+    """Find the rows that each add up all those since the one before, if they span most rows."""
+    rows, total, count = list[int](), 0.0, 0
+    for row, value in enumerate(np.nan_to_num(values[:SUMMED_ROWS]).tolist()):
+        if count > 1 and value and abs(value - total) <= _TOLERANCE * abs(value):
+            rows.append(row)
+            total, count = 0.0, 0
+        elif count > _LONGEST_GROUP:
+            break
+        else:
+            total, count = total + value, count + bool(value)
+    return rows if len(rows) > 1 and 2 * rows[-1] >= len(values) else []
+
+
+def _last_cells(column: pa.ChunkedArray) -> list[str]:
+    return [cell or "" for cell in column[-_LAST_ROWS:].to_pylist()]
+
+
+def _numbers(column: pa.ChunkedArray, mark: str) -> Floats:
+    """Anything else counts as 0."""
+    try:
+        if mark == ".":
+            return np.nan_to_num(column.cast(pa.float64()).to_numpy(), posinf=0, neginf=0)
+    except pa.ArrowInvalid:
+        pass
+    distinct = pc.unique(column)
+    values = np.array([number_or_nan(cell, mark) for cell in distinct.to_pylist()])
+    return np.nan_to_num(values, posinf=0, neginf=0)[pc.index_in(column, distinct).to_numpy()]
