@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs packaging benchmark
+.PHONY: demo test lint docs packaging lowest benchmark
 
 demo: $(VENV)/.installed-plot
 	$(BIN)/tabgrove demo
@@ -22,6 +22,9 @@ docs: $(VENV)/.installed-dev
 
 packaging: $(VENV)/.installed-dev
 	bash .ci/packaging $(abspath $(BIN)/python)
+
+lowest:
+	bash .ci/lowest
 
 # make benchmark DATA=folder [ARGS="suite --model node"]
 ARGS ?= suite

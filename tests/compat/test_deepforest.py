@@ -67,3 +67,19 @@ def test_layer_importances_list_the_columns_and_then_the_class_vectors():
 def test_a_criterion_that_is_not_built_is_refused():
     with pytest.raises(InputError, match="criterion must be 'gini'"):
         CascadeForestClassifier(criterion="entropy").fit(X, Y)
+
+
+class Prior:
+    """Has only what DF21's guide asks of an estimator."""
+
+    def fit(self, X, y):
+        self.shares = np.bincount(y) / len(y)
+
+    def predict_proba(self, X):
+        return np.tile(self.shares, (len(X), 1))
+
+
+def test_an_estimator_needs_only_fit_and_predict_proba():
+    model = CascadeForestClassifier(**QUICK)
+    model.set_estimator([Prior(), KNeighborsClassifier()], n_splits=2)
+    assert model.fit(X, Y).score(X_TEST, Y_TEST) > 0.95

@@ -107,3 +107,18 @@ def test_explanations_follow_the_columns_that_matter_for_each_row():
     sizes = model.explain(rows[:100]).to_frame().abs().to_numpy()
     assert sizes[relevant[:100]].mean() > 2 * sizes[~relevant[:100]].mean()
     assert sizes[:, :2].sum() < 0.05 * sizes.sum()  # these never matter
+
+
+def test_a_wide_table_is_explained_in_as_few_steps_as_a_narrower_one():
+    x = np.random.default_rng(0).normal(size=(3, 5000))
+    table, n_predicted = Schema.learn(as_frame(x)).encode(as_frame(x)), []
+    slopes = np.r_[3, -2, np.full(4998, 1e-4)]
+
+    def predict(rows):
+        n_predicted.append(len(rows))
+        return rows.numbers @ slopes[:, None]
+
+    values, base = shapley.shapley_values_of_wide(predict, table.take([0]), table, abs(slopes))
+    assert_allclose(values[0, :2, 0], ((x[0] - x.mean(axis=0)) * slopes)[:2], atol=1e-4)
+    assert_allclose(values.sum() + base, x[0] @ slopes, atol=1e-4)
+    assert sum(n_predicted) < 5000

@@ -1,3 +1,4 @@
+import contextlib
 import datetime as dt
 import json
 import os
@@ -8,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import QUICK, labels_of, main_output, mixed_table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.model_selection import KFold
 
-from tabgrove import InputWarning, ModelFileError, NODEClassifier, load, read_table
+from tabgrove import InputError, InputWarning, ModelFileError, NODEClassifier, load, read_table
 from tabgrove.storage.modelfile import FORMAT_VERSION, read_model_file, write_model_file
 from tabgrove.storage.narrowing import in_half_precision
 
@@ -159,6 +160,73 @@ def test_arrays_that_would_send_a_kernel_astray_are_refused(saved, tmp_path):
             with pytest.raises(ModelFileError, match="damaged"):
                 load(tmp_path / "m")
         holder[key] = good
+
+
+def places_in(node, path=()):
+    """Of a list, only the first few items."""
+    if isinstance(node, dict) and not any(key.startswith("$") for key in node):
+        parts = node.items()
+    else:
+        parts = enumerate(node[:7]) if isinstance(node, list) else []
+    return [
+        place for key, part in parts for place in [(*path, key), *places_in(part, (*path, key))]
+    ]
+
+
+def edited(source, place, value, target):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        node = whole = json.loads(old.read("model.json"))
+        for key in ("model", *place[:-1]):
+            node = node[key]
+        node[place[-1]] = value
+        new.writestr("model.json", json.dumps(whole))
+        new.writestr("arrays.safetensors", old.read("arrays.safetensors"))
+    return target
+
+
+ODD_VALUES = [
+    "x",
+    None,
+    {"$float": "inf"},
+    {"$float": "nan"},
+    -1,
+    0,
+    10**9,
+    [],
+    {},
+    {"$array": "0"},
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=500)
+@given(st.sampled_from(KEPT), st.sampled_from(ODD_VALUES), st.data())
+def test_an_edited_field_is_refused_or_harmless(tmp_path_factory, path, value, data):
+    with zipfile.ZipFile(path) as archive:
+        place = data.draw(
+            st.sampled_from(places_in(json.loads(archive.read("model.json"))["model"]))
+        )
+    with contextlib.suppress(InputError):
+        model = load(edited(path, place, value, tmp_path_factory.getbasetemp() / "edited"))
+        assert np.isfinite(main_output(model)(read_table(path.with_name("rows.csv")))).all()
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (("task", "scale"), "x"),
+        (("task", "centre"), {"$float": "inf"}),
+        (("temperature",), {"$float": "inf"}),
+        (("settings", "n_jobs"), "x"),
+        (("members", 0, "scale"), {"$float": "nan"}),
+        (("history", "extra"), {"$values": ["<U400000000", ["a"]]}),
+        (("history", "extra"), {"$values": ["<U5000", [["a"] * 100_000]]}),
+    ],
+)
+def test_a_field_that_would_do_harm_is_refused(tmp_path, place, value):
+    path = next(each for each in reversed(KEPT) if each.stem == "node-regressor")
+    with pytest.raises(ModelFileError, match="damaged"):
+        load(edited(path, place, value, tmp_path / "m"))
 
 
 def test_foreign_and_newer_files_say_so(saved, tmp_path):

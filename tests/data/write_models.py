@@ -15,6 +15,7 @@ from tabgrove import (
     DeepForestClassifier,
     DeepForestRegressor,
     LinearClassifier,
+    LinearRegressor,
     MLPRegressor,
     NODEClassifier,
     NODERanker,
@@ -64,6 +65,17 @@ MODELS = {
     "auto-compact": lambda: AutoClassifier(
         members=["linear"], n_bags=2, compact=True, random_state=0
     ).fit(X, SIGNAL + X["noise"].fillna(0) > 0),
+    "node-additive": lambda: NODERegressor(**NODE, max_interaction=2, n_interactions=1).fit(
+        X, SIGNAL
+    ),
+    "node-quantiles": lambda: NODERegressor(**NODE, loss="quantile", quantile=[0.1, 0.9]).fit(
+        X, SIGNAL
+    ),
+    "linear-tweedie": lambda: LinearRegressor(n_bags=1, loss="tweedie").fit(X, SIGNAL.clip(0)),
+    "linear-forecast": lambda: LinearRegressor(n_bags=1, time_column="joined").fit(
+        X.dropna(subset="joined"), SIGNAL[X["joined"].notna()]
+    ),
+    "linear-bands": lambda: LinearClassifier(n_bags=1).fit(X, pd.qcut(SIGNAL, 3)),
     "linear-classifier": lambda: LinearClassifier(n_bags=1, category_crosses=3).fit(X, CLASSES),
     "mlp-text": lambda: MLPRegressor(**MLP, n_bags=1, column_kinds={"town": "text"}).fit(X, SIGNAL),
     "node-threshold": lambda: NODEClassifier(**NODE, threshold="f1").fit(X, SIGNAL > 1),

@@ -33,6 +33,9 @@ def test_input_past_the_limits_is_refused_under_caps(tmp_path):
     book, sheet, model = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
     book.active["A1"] = book.active["XFD1048576"] = 1
     book.save(sheet)
+    del book.active["XFD1048576"]
+    book.active["CV999999"] = 1
+    book.save(nearer := io.BytesIO())
     with zipfile.ZipFile(model, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("model.json", b" " * 2**28)
     files = {
@@ -40,6 +43,7 @@ def test_input_past_the_limits_is_refused_under_caps(tmp_path):
         "wide.csv": (b"a," * limits.MOST_COLUMNS + b"a\n", "columns"),
         "cell.csv": (b"a,b\n1,2\n3," + b"x" * (limits.MOST_CELL_BYTES + 1), "over 16 MB"),
         "far.xlsx": (sheet.getvalue(), "XFD1048576"),
+        "nearer.xlsx": (nearer.getvalue(), "CV999999"),
         "wide.svm": (b"1 2000000000:1\n", "features"),
         "keys.jsonl": (b"".join(b'{"k%d": 1}\n' % i for i in range(50_000)), "different keys"),
         "bomb.tabgrove": (model.getvalue(), "would unpack"),
@@ -66,5 +70,5 @@ def test_what_users_really_bring_is_below_them(tmp_path):
 
 def test_too_many_classes_are_refused():
     y = np.arange(limits.MOST_CLASSES + 1)
-    with pytest.raises(InputError, match="10,001 classes"):
+    with pytest.raises(InputError, match="2,001 classes"):
         NODEClassifier(**QUICK).fit(y[:, None], y)

@@ -164,6 +164,7 @@ def test_categories_match_across_types_and_reserve_codes():
     assert seven not in (UNKNOWN_CODE, MISSING_CODE)
 
 
+@pytest.mark.filterwarnings("ignore::tabgrove.InputWarning")
 @given(st.lists(st.none() | st.text(max_size=4) | st.floats() | st.integers(), min_size=1))
 def test_any_cells_encode_alone_as_they_do_together(cells):
     X = pd.DataFrame({"c": pd.Series(cells * 17, dtype=object)})
@@ -221,7 +222,8 @@ def test_case_spaces_and_spellings_of_yes_do_not_split_a_level_or_hide_a_column(
     X = pd.DataFrame(
         {"Home town": ["Oslo", "Oslo", " OSLO", "St  Ives"], "paid": ["Yes", "no", "Y", "Yes"]}
     )
-    schema = learn(X)
+    with pytest.warns(InputWarning, match="'OSLO' as 'Oslo'"):
+        schema = learn(X)
     assert [column.levels for column in schema.columns] == [["Oslo", "St  Ives"], ["Yes", "no"]]
     later = pd.DataFrame(
         {"PAID ": [True, 0, "true", "yes"], "home_town": ["oslo"] * 3 + ["st ives"]}

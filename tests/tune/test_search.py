@@ -110,3 +110,22 @@ def test_a_cell_that_decides_how_its_column_is_read_decides_it_in_every_fold(cel
         for way in ("kind", "decimal", "text_format"):
             assert getattr(own, way, None) == getattr(whole, way, None)
     assert np.isfinite(OptunaSearch(model, n_trials=1, **COMMON).fit(table, SIGNAL).best_score_)
+
+
+def test_a_study_resumes_with_a_scorer_and_a_generator_that_were_made_anew(tmp_path):
+    def scores(n_trials):
+        own = {"scoring": lambda e, X, y: e.score(X, y), "random_state": np.random.RandomState(0)}
+        kept.append(own)  # so that the next ones have other addresses
+        search = OptunaSearch(NODERegressor(**WEAK | own), study=tmp_path / "s", **COMMON)
+        return search.set_params(n_trials=n_trials).fit(X, SIGNAL).trials_["score"]
+
+    kept = []
+    first = scores(3)
+    assert scores(1).equals(first)
+
+
+@pytest.mark.filterwarnings("ignore::tabgrove.InputWarning")
+def test_a_fold_reads_a_column_as_the_whole_table_does():
+    table = X.assign(price=["$0,200.50", *(f"$1,{i:03}.50" for i in range(399))])
+    search = OptunaSearch(NODERegressor(**WEAK), n_trials=2, **COMMON).fit(table, SIGNAL)
+    assert search.trials_["score"].notna().all()

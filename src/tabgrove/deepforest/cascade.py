@@ -18,7 +18,7 @@ from tabgrove.deepforest.instances import Columns
 from tabgrove.deepforest.objective import to_raw
 from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.scanning import ScanEncoder
-from tabgrove.storage.state import State, checked, require
+from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.table import Layout, Table
 
 Encoder: TypeAlias = TableEncoder | ScanEncoder
@@ -220,7 +220,7 @@ class Cascade:
     def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
         size, link = state["vector_size"], state["link"]
         require(size == n_outputs or (size, n_outputs, link) == (2, 1, "logit"), "outputs differ")
-        require(link in (None, "log", "logit") and state["floor"] > 0, "its link is unknown")
+        require(link in (None, "log", "logit"), "its link is unknown")
         encoder: Encoder
         if "grains" in state["encoder"]:
             encoder = ScanEncoder.from_state(state["encoder"], layout, size)
@@ -232,5 +232,5 @@ class Cascade:
             n_before = len(levels[-1].learners) if levels else 0
             levels.append(Level.from_state(each, width, n_before, size))
         require(levels, "it has no levels")
-        has_final, floor = bool(state["has_final"]), state["floor"]
+        has_final, floor = bool(state["has_final"]), checked_number(state["floor"], 1e-300, 1e30)
         return cls(encoder, levels, has_final, size, n_outputs, link, floor, state["fingerprint"])

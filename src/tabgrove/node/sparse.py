@@ -14,7 +14,7 @@ from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Scratch, Trees
 from tabgrove.storage.narrowing import in_half_precision
-from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.storage.state import State, checked, checked_number, require, require_indices
 from tabgrove.table.table import Layout, Table
 
 MAX_DEPTH = 12
@@ -194,7 +194,7 @@ class SparseNODE:
             encoder=InputEncoder.from_state(state["encoder"], layout),
             layers=[SparseLayer.from_state(layer) for layer in state["layers"]],
             bias=checked(state["bias"], np.float32, n_outputs),
-            scale=float(state["scale"]),
+            scale=checked_number(state["scale"], -1e30, 1e30),
             effort=dict(state["effort"]),
         )
         require(model.layers, "it has no layer")

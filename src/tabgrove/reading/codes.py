@@ -33,9 +33,9 @@ def _ends_of(values: Array) -> list[float]:
 def notify_of_codes(frame: pd.DataFrame, path: str) -> None:
     """Such a number repeats at one end of a column, far from all the others or below zero alone."""
     found = defaultdict(list)
-    for name, cells in frame.items():
+    for name, cells in frame.items() if len(frame) > _FEWEST_OTHERS else []:
         are_numbers = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "if"
-        if not are_numbers or len(cells) <= _FEWEST_OTHERS:
+        if not are_numbers:
             continue
         values = cells.to_numpy()
         for end in set(_ends_of(values)):

@@ -21,6 +21,7 @@ from tabgrove.reading.separators import RULE
 from tabgrove.reading.totals import (
     SUMMED_COLUMNS,
     SUMMED_ROWS,
+    SURE_ADDENDS,
     TOTAL_LABEL,
     TOTAL_WORD,
     count_addends,
@@ -29,7 +30,6 @@ from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 
 _MOST_NOTES, _MOST_GAPS = 30, 1000
-_SURE_ADDENDS = 5  # fewer may add up by chance
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,7 @@ class _Rows:
             return False
         columns = [self.columns[i].take(above) for i in summed]
         n_addends = count_addends([cells[i] for i in summed], columns)
-        if n_addends and n_addends < _SURE_ADDENDS and all(cells):
+        if n_addends and n_addends < SURE_ADDENDS and all(cells):
             notify(
                 self.path,
                 f"row {self.n_above + row + 1} is the sum of the rows above it, but is read as "

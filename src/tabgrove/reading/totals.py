@@ -16,8 +16,10 @@ TOTAL_LABEL = re.compile(
 )
 TOTAL_WORD = re.compile(rf"(?i)\b(sub)?({_TOTAL})\b")
 SUMMED_ROWS, SUMMED_COLUMNS = 100_000, 8
+SURE_ADDENDS = 5  # fewer may add up by chance
 _FEWEST_ADDENDS, _LONGEST_GROUP = 3, 2000
 _LAST_ROWS, _TOLERANCE = 20, 1e-4
+_SMALL = 12  # whole numbers up to here often add up by chance
 
 
 def count_addends(cells: Sequence[str], above: Sequence[pa.ChunkedArray]) -> int:
@@ -27,14 +29,15 @@ def count_addends(cells: Sequence[str], above: Sequence[pa.ChunkedArray]) -> int
         for cell, column in zip(cells, above, strict=True)
         if np.isfinite(number := number_or_nan(cell)) and number
     ]
-    return sum(counts) if 2 * np.count_nonzero(counts) >= len(counts) else 0
+    share = np.count_nonzero(counts) / max(1, len(counts))
+    return sum(counts) if share > 0.5 or (share == 0.5 and sum(counts) >= SURE_ADDENDS) else 0
 
 
 def _addends(cell: str, column: pa.ChunkedArray) -> int:
     is_open = re.search(r"\d[.,]\d{3}(\D|$)", "\n".join([cell, *_last_cells(column)]))
     for mark in ".," if is_open else ".":
         total, last = number_or_nan(cell, mark), _numbers(column[-_LAST_ROWS:], mark)
-        if (last >= 0).all() and last.sum() > abs(total) * (1 + _TOLERANCE):
+        if (last >= 0).all() and last.sum() > 2 * abs(total) * (1 + _TOLERANCE):
             continue  # which spares nearly every file the reading of the whole column
         values = _numbers(column, mark)
         # Small whole numbers of both signs often add up to one of their kind.
@@ -52,7 +55,8 @@ def subtotal_rows(values: Floats) -> list[int]:
     """Find the rows that each add up all those since the one before, if they span most rows."""
     rows, total, count = list[int](), 0.0, 0
     for row, value in enumerate(np.nan_to_num(values[:SUMMED_ROWS]).tolist()):
-        if count > 1 and value and abs(value - total) <= _TOLERANCE * abs(value):
+        is_telling = count > 1 and (abs(value) > _SMALL or not value.is_integer())
+        if is_telling and abs(value - total) <= _TOLERANCE * abs(value):
             rows.append(row)
             total, count = 0.0, 0
         elif count > _LONGEST_GROUP:

@@ -60,6 +60,7 @@ class TextScorer:
     @classmethod
     def from_state(cls, state: State) -> Self:
         vocabulary = Vocabulary(**state["vocabulary"])
+        require(type(vocabulary.with_characters) is bool, "a text column is wrong")
         scorer = cls(vocabulary, state["weights"], state["targets"], state["n_rows"])
         require_indices(checked(vocabulary.buckets, np.int32, None), FOR_SCORES.n_buckets)
         checked(vocabulary.rarities, np.float32, n_grams := len(vocabulary.buckets))

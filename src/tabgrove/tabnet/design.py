@@ -9,7 +9,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_zeros
 from tabgrove.runtime.products import padded, room_for_products
-from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.storage.state import State, checked, checked_number, require, require_indices
 from tabgrove.tabnet import kernels
 from tabgrove.tabnet.kernels import NORM_EPSILON, Saved, Scratch, Weights, Wiring
 
@@ -152,7 +152,9 @@ class Design:
         checked(design.shares, np.float32, n_features)
         sizes = [design.n_d, design.n_a, design.n_steps, design.n_shared + design.n_independent]
         require(all(type(size) is int and 0 < size < 2**16 for size in sizes), "a size is wrong")
-        require(min(design.n_shared, design.n_independent, design.gamma) >= 0, "a size is wrong")
+        require(min(design.n_shared, design.n_independent) >= 0, "a size is wrong")
+        require(type(design.mask_type) is str, "the kind of mask is wrong")
+        checked_number(design.gamma, 0, 1e6)
         return design
 
 

@@ -89,7 +89,7 @@ class _StandIn(BaseEstimator):
         self.task, self.rows, self.predictions = task, rows, predictions
 
     def predictions_for(self, X: Any) -> Floats:
-        if X is self.rows:
+        if X is self.rows or X is None:
             return self.predictions
         if isinstance(X, pd.DataFrame) and isinstance(self.rows, pd.DataFrame):
             index = self.rows.index

@@ -1,0 +1,204 @@
+"""Whatever the reader cannot account for gets a notice or an error, which names the remedy."""
+
+import io
+import warnings
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from tabgrove import InputError, InputWarning, read_table, scan_table
+
+SALES = [("north", 410, 2.5), ("south", 980, 4.25), ("west", 125, 1.5), ("east", 77, 8.0)] * 2
+HEADER = "shop,units,price\n"
+BODY = "".join(f"{shop},{units},{price}\n" for shop, units, price in SALES)
+TABLE = pd.DataFrame(SALES, columns=["shop", "units", "price"])
+
+
+def noticing(text):
+    return pytest.warns(InputWarning, match=text)
+
+
+def sheet_of(rows, merged=()):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(out)
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("label", ["Razem", "Yhteensä", "All shops", "Payments Total", ""])
+def test_a_last_row_of_sums_is_left_out_in_any_language_unless_footer_keeps_it(read, label):
+    content = f"{HEADER}{BODY}{label},3184,32.5\n"
+    with noticing("totals.*--footer 0"):
+        assert_frame_equal(read(content), TABLE)
+    assert len(read(content, footer=0)) == 9
+    assert len(read(content, footer=3)) == 6
+
+
+def test_sums_are_found_in_any_notation(read):
+    rows = "".join(f"x{i};1.{i}00,50 €\n" for i in range(6))
+    with noticing("totals"):
+        assert len(read(f"Konto;Betrag\n{rows}Endstand;7.503,00 €\n")) == 6
+
+
+def test_a_sum_that_may_be_chance_stays_with_a_notice(read):
+    with noticing("row 5 is the sum.*--footer 1"):
+        assert len(read("k,n\na,1\nb,2\nc,4\nd,7\n")) == 4
+
+
+def test_subtotals_get_a_notice(read):
+    half = BODY[: len(BODY) // 2]
+    with noticing("2 row.s. each add up.*first row 5"), noticing("totals or notes"):
+        read(f"{HEADER}{half}A,1592,16.25\n{half}B,1592,16.25\nAlles,3184,32.5\n")
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 10**6), st.integers(12, 60), st.integers(1, 3), st.integers(-3, 1))
+def test_ordinary_small_numbers_lose_no_row_and_get_no_notice(
+    tmp_path_factory, seed, n_rows, n_columns, lowest
+):
+    values = np.random.default_rng(seed).integers(lowest, 6, (n_rows, n_columns))
+    frame = pd.DataFrame(values).add_prefix("c").assign(name="x")
+    frame.to_csv(path := tmp_path_factory.getbasetemp() / "small.csv", index=False)
+    assert_frame_equal(read_table(path), frame)
+
+
+@pytest.mark.parametrize(
+    "below", [",,$\n", ",-,EUR\n", "Which shop?,How many?,At what price?\n{id:1},{id:2},{id:3}\n"]
+)
+def test_further_header_rows_are_no_data(read, below):
+    with noticing("read as the header"):
+        assert_frame_equal(read(HEADER + below + BODY), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("content", "notice"),
+    [
+        (HEADER + "each,1,per kg\n" + BODY, "'per kg' at its top.*--header"),
+        (HEADER + BODY + "north,12,about right\n", "'about right' at its end.*--footer 1"),
+        (HEADER + BODY.replace("\n", ",0\n"), "one cell more.*last cell"),
+        ("a,b\nw,x,y,z\n" + "v,u,t,s\n" * 3, r"row 1 \('a', 'b'\) is skipped.*--header 1"),
+        ((HEADER + BODY).replace(",", "^"), r"one column.*--separator \^"),
+        ("".join(f'"{x}"\n' for x in (HEADER + BODY).splitlines()), "one column.*--quote none"),
+        (HEADER + BODY + "#7,12\n" + BODY, "start with # are skipped"),
+        (HEADER + BODY + '"big" shop,1,2\n', "in row 10, a cell goes on.*--quote none"),
+        ("n,shop\n1,'a'\n2,'b'\n", "keep their quotes.*--quote single"),
+        ("shop,n\na,410\nb,980\nc,1.250\nd,77\n", "'1.250' is read as 1.25.*--decimal ,"),
+    ],
+)
+def test_a_doubt_is_told(read, content, notice):
+    with noticing(notice):
+        read(content)
+
+
+def test_the_quote_option_settles_what_a_quote_is(read):
+    assert read('shop,n\n"big" shop,1\n', quote="none")["shop"].item() == '"big" shop'
+    assert read("n,shop\n1,'a, b'\n", quote="single")["shop"].item() == "a, b"
+    with pytest.raises(InputError, match="quote must be"):
+        read(HEADER + BODY, quote="`")
+
+
+def test_names_stay_on_their_columns_where_the_header_is_one_short(read):
+    with noticing("last cell"):
+        assert_frame_equal(read(HEADER + BODY.replace("\n", ",0\n")).iloc[:, :3], TABLE)
+    from_r = '"units","price"\n' + "".join(f'"{i}",{u},{p}\n' for i, (_, u, p) in enumerate(SALES))
+    assert_frame_equal(read(from_r), TABLE[["units", "price"]])
+
+
+def test_quotes_after_backslashes_are_read_whole_and_in_parts(tmp_path, small_parts):
+    texts = [f'he said "no, {i}\\"\nand left' for i in range(400)]
+    escaped = (text.replace("\\", "\\\\").replace('"', '\\"') for text in texts)
+    (path := tmp_path / "t.csv").write_text("text,n\n" + "".join(f'"{x}",1\n' for x in escaped))
+    assert read_table(path)["text"].tolist() == texts
+    assert pd.concat(scan_table(path).parts())["text"].tolist() == texts
+
+
+def test_a_backslash_in_an_ordinary_file_stays(read):
+    assert read('path,n\n"C:\\a\\",1\n"D:\\",2\n')["path"].tolist() == ["C:\\a\\", "D:\\"]
+
+
+def test_notes_may_outnumber_the_rows(read):
+    notes = [f"Note {i}: for information only" for i in range(30)]
+    assert_frame_equal(read("\n".join(notes) + "\n\n" + HEADER + BODY), TABLE)
+    rows = [*([each] for each in notes), [], list(TABLE), *SALES]
+    assert_frame_equal(read(sheet_of(rows), "t.xlsx"), TABLE)
+
+
+def test_a_point_among_larger_whole_numbers_groups_thousands_in_a_semicolon_file(read):
+    with noticing("read as 1250"):
+        assert read("k;n\na;410\nb;980\nc;1.250\nd;77\n")["n"].tolist() == [410, 980, 1250, 77]
+    assert read("k,n\na,2\nb,3\nc,1.125\n")["n"].tolist() == [2, 3, 1.125]
+
+
+def test_wrapped_names_struck_out_cells_and_padded_numbers(read):
+    frame = read('="code",x\n008.45,***\n038.1,2.5\n038.10,:\n')
+    assert frame["code"].tolist() == ["008.45", "038.1", "038.10"]
+    np.testing.assert_array_equal(frame["x"], [np.nan, 2.5, np.nan])
+    readings = read("k,t\n" + "".join(f"a,{i / 2:04.1f}\n" for i in range(40)))
+    assert readings["t"].tolist() == [i / 2 for i in range(40)]
+
+
+def test_months_may_name_columns_or_fill_one(read):
+    assert list(read("land,2021-01,2021-02\nx,1.5,2\ny,3,4\n")) == ["land", "2021-01", "2021-02"]
+    written = ["2021-07", "2021M07", "07/2021", "2021Q3", "Q3 2021", "2021年7月", "2021.07.01."]
+    frame = read(",".join("abcdefg") + "\n" + ",".join(written) + "\n")
+    assert set(frame.iloc[0]) == {pd.Timestamp("2021-07-01")}
+    assert read("k,week\na,2021-W01\n")["week"].item() == pd.Timestamp("2021-01-04")
+    assert read("k,season\na,2011-12\nb,2012-13\n")["season"].tolist() == ["2011-12", "2012-13"]
+
+
+def test_merged_cells_fill_their_rows_and_bare_formulas_are_told(read):
+    rows = [["Sales"], [], ["region", "n"], ["East", 1], [None, 2], ["West", 5], [None, 4]]
+    with noticing("2 merged cell.*row 4"):
+        frame = read(sheet_of(rows, ["A1:B1", "A4:A5", "A6:A7"]), "t.xlsx")
+    assert frame["region"].tolist() == ["East", "East", "West", "West"]
+    with noticing("2 formula.*first in C2"):
+        read(sheet_of([["a", "b", "c"], [1, 2, "=A2*2"], [3, 5, "=A3*2"]]), "t.xlsx")
+
+
+def test_a_wide_table_is_typed_as_a_narrow_one(read):
+    kinds = [["1", "2", "-3"], ["1.5", "", "2e3"], ["1", "", "3"], ["007", "1", "2"], list("abc")]
+    rows = ["a,b,c,d,e", *map(",".join, zip(*kinds, strict=True))]
+    header = ",".join(f"{name}{i}" for i in range(120) for name in "abcde")
+    wide = read("\n".join([header, *(",".join([row] * 120) for row in rows[1:])]))
+    assert_frame_equal(wide.iloc[:, -5:].set_axis(list("abcde"), axis=1), read("\n".join(rows)))
+
+
+SEEDS = [
+    (HEADER + BODY + "Total,3184,32.5\n").encode(),
+    b'a;b\n"x \\"y\\"";1.250\n\'z\';01.02.2024 10:00+01:00\n',
+    b"@relation r\n@attribute a {x,y}\n@attribute d date yyyyMMdd\n@data\nx,20200102,{2}\n{0 y}\n",
+    b"1,2 qid:1 1:0.5 3:nan # c\n0 qid:1 2:1\n",
+    b'{"columns":["a","b"],"data":[[1,"x"],[2,null]]}',
+    b'{"a":{"0":1,"1":2},"b":{"0":{"c":[3]},"1":"y"}}',
+    TABLE.to_parquet(),
+    sheet_of([list(TABLE), *SALES], ["A2:A3"]),
+]
+_EDITS = st.tuples(
+    st.floats(0, 1),
+    st.integers(0, 4),
+    st.binary(max_size=2) | st.text("019-.,;:\"'\n {}[]%\\#e?", max_size=3).map(str.encode),
+)
+
+
+@settings(max_examples=600)
+@given(st.sampled_from(SEEDS), st.lists(_EDITS, min_size=1, max_size=3))
+def test_an_edited_file_of_any_format_gives_a_table_or_a_clear_error(
+    tmp_path_factory, content, edits
+):
+    for place, n_cut, inserted in edits:
+        at = int(place * len(content))
+        content = content[:at] + inserted + content[at + n_cut :]
+    (path := tmp_path_factory.getbasetemp() / "edited").write_bytes(content)
+    try:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            assert read_table(path).columns.is_unique
+    except InputError as error:
+        assert "edited" in str(error)  # noqa: PT017

@@ -1,0 +1,132 @@
+"""A value means at prediction what it meant at fit, or a warning says otherwise."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from exporting import assert_exports
+from helpers import LINEAR
+from numpy.testing import assert_array_equal
+
+from tabgrove import InputWarning, LinearClassifier, LinearRegressor, load, read_table
+from tabgrove.table.frames import as_frame
+from tabgrove.table.schema import Schema
+from tabgrove.table.table import MISSING_CODE, UNKNOWN_CODE
+
+RNG = np.random.default_rng(0)
+X = pd.DataFrame({"a": RNG.normal(size=200)})
+Y = 2 * X["a"] + RNG.normal(size=200)
+HOURS = pd.Series(pd.date_range("2023-03-01", periods=40, freq="5h"))
+
+
+def learned(cells, kind=None):
+    schema = Schema.learn(as_frame(pd.DataFrame({"c": cells})), kind and {"c": kind})
+    return Schema.from_state(schema.to_state())
+
+
+def encoded(schema, cells):
+    """As a few rows and as many, which take different paths."""
+    tables = [pd.DataFrame({"c": cells})] * 2 if not hasattr(cells, "columns") else [cells] * 2
+    few, many = (
+        schema.encode(as_frame(table, keep_dtypes=keeps))
+        for table, keeps in zip(tables, (False, True), strict=True)
+    )
+    found = [np.c_[each.numbers, each.codes] for each in (few, many)]
+    assert_array_equal(*found)
+    return found[0]
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_zone_on_one_side_only_is_warned_of(as_text):
+    tokyo = HOURS.dt.tz_localize("Asia/Tokyo")
+    plain, tokyo, utc, oslo = (
+        each.astype(str) if as_text else each
+        for each in (HOURS, tokyo, tokyo.dt.tz_convert("UTC"), tokyo.dt.tz_convert("Europe/Oslo"))
+    )
+    for then, now, message in ((tokyo, plain, "had a time zone"), (plain, tokyo, "had no time")):
+        with pytest.warns(InputWarning, match=message):
+            encoded(learned(then), now[:3])
+    for same in (utc, oslo):
+        assert_array_equal(encoded(learned(tokyo), same[:3]), encoded(learned(tokyo), tokyo[:3]))
+
+
+@pytest.mark.filterwarnings("always::tabgrove.InputWarning")
+def test_a_file_tells_of_the_zone_that_it_had(run):
+    table = pd.DataFrame({"at": HOURS.dt.tz_localize("Asia/Tokyo"), "y": HOURS.dt.hour / 7})
+    table.to_csv("zoned.csv", index=False)
+    table.assign(at=HOURS).to_csv("plain.csv", index=False)
+    run("fit zoned.csv --target y --model linear --out m")
+    assert "time zone" not in run("predict m zoned.csv").err
+    assert "had a time zone" in run("predict m plain.csv").err
+    assert_array_equal(load("m").predict(read_table("zoned.csv")), load("m").predict(table))
+
+
+def test_periods_are_their_first_moment():
+    months = pd.Series(pd.period_range("2021-01", periods=9, freq="M"))
+    schema = learned(months)
+    assert_array_equal(encoded(schema, months), encoded(schema, months.dt.start_time))
+    assert_array_equal(encoded(schema, months), encoded(schema, months.astype(str)))
+
+
+def test_a_model_that_knew_months_as_categories_finds_them_as_dates():
+    schema = learned(["2021-07", "2021-08"], "category")
+    dates = pd.to_datetime(["2021-07-01", "2021-08-01"])
+    assert_array_equal(encoded(schema, dates), encoded(schema, ["2021-07", "2021-08"]))
+
+
+def test_long_codes_keep_their_digits_beside_a_gap():
+    codes = [2**60, 2**60 + 1, 2**60 + 2]
+    schema = learned(codes, "category")
+    wanted = [*encoded(schema, codes).ravel(), MISSING_CODE]
+    assert len(set(wanted)) == 4
+    for gappy in (pd.array([*codes, None], "Int64"), pl.DataFrame({"c": [*codes, None]})):
+        assert encoded(schema, gappy).ravel().tolist() == wanted
+    with pytest.warns(InputWarning, match="lost their last digits"):
+        assert encoded(schema, [*codes, np.nan])[0].item() == UNKNOWN_CODE
+
+
+@pytest.mark.parametrize(("then", "now"), [(np.float32, np.float64), (np.float64, np.float32)])
+def test_levels_are_the_same_in_either_precision(then, now):
+    levels = np.array([0.1, 0.2, 0.7])
+    schema = learned(levels.astype(then), "category")
+    assert_array_equal(encoded(schema, levels.astype(now)), encoded(schema, levels.astype(then)))
+
+
+def test_case_counts_in_declared_levels_and_its_loss_is_told_in_others():
+    genes = ["AA", "AA", "Aa", "aa"]
+    for schema in (learned(pd.Categorical(genes)), learned(genes, "exact")):
+        assert len(set(encoded(schema, genes).ravel())) == 3
+        assert encoded(schema, ["aA"]).item() == UNKNOWN_CODE
+    with pytest.warns(InputWarning, match="'Aa' as 'AA'.*'exact'"):
+        assert learned(genes).columns[0].levels == ["AA"]
+
+
+def test_a_column_that_was_empty_changes_no_prediction(tmp_path):
+    model = LinearRegressor(**LINEAR).fit(X.assign(remark=np.nan), Y)
+    wanted = model.predict(X.assign(remark=None))
+    for later in ("call back", 7.5):
+        with pytest.warns(InputWarning, match="'remark' was empty at fit"):
+            assert_array_equal(model.predict(X.assign(remark=later)), wanted)
+    with pytest.warns(InputWarning, match="was empty"):
+        assert_exports(model, tmp_path, X.assign(remark=7.5))
+
+
+@pytest.mark.filterwarnings("ignore::tabgrove.NoSkillWarning")
+def test_an_index_in_another_order_is_warned_of():
+    with pytest.warns(InputWarning, match=r"y has the index of X in another order"):
+        LinearRegressor(**LINEAR).fit(X.sort_values("a"), Y)
+
+
+@pytest.mark.parametrize(("then", "now"), [(0.5, 0.9), (None, 0.9), ("f1", "accuracy")])
+def test_a_threshold_that_changes_after_the_fit_is_warned_of(tmp_path, then, now):
+    LinearClassifier(**LINEAR, threshold=then).fit(X, Y > 0).save(tmp_path / "m")
+    wanted = (model := load(tmp_path / "m")).predict(X)
+    with pytest.warns(InputWarning, match="changed since the fit"):
+        assert_array_equal(model.set_params(threshold=now).predict(X), wanted)
+
+
+def test_bands_from_cut_are_labels_that_can_be_saved(tmp_path):
+    model = LinearClassifier(**LINEAR).fit(X, pd.cut(Y, [-np.inf, -1, 1, np.inf]))
+    model.save(tmp_path / "m")
+    assert load(tmp_path / "m").predict(X).tolist() == model.predict(X).tolist()
+    assert model.classes_[1] == pd.Interval(-1.0, 1.0)
