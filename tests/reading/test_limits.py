@@ -8,10 +8,12 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from helpers import QUICK, child_environment
 
 from tabgrove import InputError, NODEClassifier, limits, read_table
+from tabgrove.runtime import memory
 
 UNDER_CAPS = """
 import resource, sys, time, psutil, python_calamine, sklearn.datasets
@@ -72,3 +74,38 @@ def test_too_many_classes_are_refused():
     y = np.arange(limits.MOST_CLASSES + 1)
     with pytest.raises(InputError, match="2,001 classes"):
         NODEClassifier(**QUICK).fit(y[:, None], y)
+
+
+def test_classes_that_would_fill_the_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 2**28)
+    y = np.arange(20_000) % limits.MOST_CLASSES
+    with pytest.raises(InputError, match="2,000 classes in 20,000 rows, needs about 0.7 GB"):
+        NODEClassifier(**QUICK).fit(y[:, None], y)
+
+
+AT_THE_LIMITS = """
+import resource, time, numpy as np, psutil
+from tabgrove import LinearClassifier, limits, read_table
+rng, quick = np.random.default_rng(0), {"n_bags": 1, "n_jobs": 1, "time_limit": 1, "verbose": 0}
+LinearClassifier(**quick).fit(rng.random((30, 2)), np.arange(30) % 3).explain(rng.random((1, 2)))
+room = psutil.Process().memory_info().data + 3 * 2**29
+resource.setrlimit(resource.RLIMIT_DATA, (room, room))
+seconds = int(time.process_time()) + 90
+resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+
+y = np.arange(2 * limits.MOST_CLASSES) // 2
+print(len(LinearClassifier(**quick).fit(rng.random((len(y), 3)), y).classes_))
+X = read_table("wide.csv")
+print(LinearClassifier(**quick).fit(X, X["c0"] > 0).explain(X[:1]).values.shape[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
+def test_many_classes_and_columns_fit_under_caps(tmp_path):
+    cells = np.random.default_rng(0).normal(size=(20, 20_000)).round(2)
+    pd.DataFrame(cells).add_prefix("c").to_csv(tmp_path / "wide.csv", index=False)
+    done = subprocess.run(
+        [sys.executable, "-c", AT_THE_LIMITS],
+        cwd=tmp_path, env=child_environment(), capture_output=True, text=True, timeout=400,
+    )  # fmt: skip
+    assert done.stdout.split() == ["2000", "20000"], done.stderr

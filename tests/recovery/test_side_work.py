@@ -60,9 +60,8 @@ def test_a_full_checkpoint_disk_costs_only_the_checkpoint(tmp_path, monkeypatch)
 
 
 def test_two_running_fits_never_share_a_checkpoint(tmp_path):
-    with Checkpoint.opened(tmp_path, {}, []) as first:
-        with Checkpoint.opened(tmp_path, {}, []) as second:
-            assert first.folder != second.folder
+    with Checkpoint.opened(tmp_path, {}, []) as first, Checkpoint.opened(tmp_path, {}, []) as other:
+        assert first.folder != other.folder
     with Checkpoint.opened(tmp_path, {}, []) as resumed:
         assert resumed.folder == first.folder
 

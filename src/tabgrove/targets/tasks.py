@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
+from tabgrove.runtime.memory import require_memory
 from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.cells import is_missing, to_level
 from tabgrove.table.columns import read_numbers
@@ -24,6 +25,7 @@ from tabgrove.targets.samples import Sample
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None}  # of the losses with a log link
 _USUAL_DELTA = 0.5
+_BYTES_PER_CHANCE = 20  # the least that a fit holds for each row and class
 ROBUST_LOSSES = ("absolute_error", "quantile", "huber")
 WILD = 20  # typical deviations of a target, for those losses
 
@@ -160,6 +162,11 @@ class Classification(Task):
                 f"{targets.label(0)} has {len(classes):,} classes, over {limits.MOST_CLASSES:,}. "
                 "Use a regressor, or merge the rare ones."
             )
+        require_memory(
+            _BYTES_PER_CHANCE * len(y) * (len(classes) - 2),
+            f"{targets.label(0)}, with {len(classes):,} classes in {len(y):,} rows,",
+            "Merge the rare classes, or give fewer rows.",
+        )
         shares = np.bincount(y, weight) / weight.sum()
         if np.count_nonzero(shares) < 2:
             raise InputError(
