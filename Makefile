@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs packaging lowest benchmark
+.PHONY: demo test test-gpu lint docs packaging lowest benchmark
 
 demo: $(VENV)/.installed-plot
 	$(BIN)/tabgrove demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+# On a GPU if there is one, and otherwise in Triton's interpreter.
+test-gpu: $(VENV)/.installed-interpreter
+	$(BIN)/python -m pytest --numprocesses 2 tests/gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -79,7 +79,7 @@ def test_too_many_classes_are_refused():
 def test_classes_that_would_fill_the_memory_are_refused(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 2**28)
     y = np.arange(20_000) % limits.MOST_CLASSES
-    with pytest.raises(InputError, match="2,000 classes in 20,000 rows, needs about 0.7 GB"):
+    with pytest.raises(InputError, match=r"2,000 classes in 20,000 rows, needs about 0\.7 GB"):
         NODEClassifier(**QUICK).fit(y[:, None], y)
 
 

@@ -77,7 +77,10 @@ def test_sparks_far_dates_stay_what_they_are(tmp_path):
 def test_a_nameless_index_is_a_column_unless_it_numbers_the_rows(read):
     days = pd.to_datetime(["2024-01-01", "2024-01-05", "2024-01-06"])
     assert read(TABLE.set_axis(days).to_parquet())["index"].tolist() == days.tolist()
-    assert list(read(TABLE.set_index("word", append=True).to_parquet())) == ["word", "n"]
+    assert list(read(TABLE.set_axis([7, 2, 4]).set_index("word", append=True).to_parquet())) == [
+        "word",
+        "n",
+    ]
 
 
 def test_later_parts_may_need_wider_types_than_the_first(tmp_path):

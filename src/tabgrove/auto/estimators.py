@@ -10,12 +10,12 @@ from tabgrove.estimator import registry
 from tabgrove.estimator.internals import adopt
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
-from tabgrove.rules import AUTO, FLAG, NONE, Rule, list_of
+from tabgrove.rules import AUTO, FLAG, NONE, TEXT, Rule, list_of
 from tabgrove.settings import setting
 
 _PASSED_ON = (
     "scoring", "calibrate", "monotonic_cst", "loss", "quantile", "tweedie_power", "huber_delta",
-    "exposure_column", "n_jobs", "verbose",
+    "exposure_column", "n_jobs", "verbose", "device", "fused_gpu",
 )  # fmt: skip
 
 
@@ -47,6 +47,8 @@ class AutoEstimator(Estimator[Blend]):
     compact : bool, default=False
         Distil the blend into one small, quick model, within the same time limit. See
         `compact_loss_ratio_`.
+    device, fused_gpu : str and bool, default="auto" and False
+        As for a network, and passed on to those among the members. The others stay on the CPU.
     replay : dict or None, default=None
         The `work_` of an earlier fit. With the same rows and settings, this fit does exactly that
         work again, however long it takes.
@@ -55,6 +57,8 @@ class AutoEstimator(Estimator[Blend]):
     members: Sequence[str | Mapping[str, Any]] | Literal["auto"] = setting("auto", AUTO | _MEMBERS)
     prune: bool = setting(True, FLAG)
     compact: bool = setting(False, FLAG)
+    device: str = setting("auto", TEXT)
+    fused_gpu: bool = setting(False, FLAG)
     replay: Mapping[str, Any] | None = setting(None, NONE | _WORK)
     warm_start: bool = setting(
         False, Rule("False, as a blend cannot be continued", lambda x: x is False)

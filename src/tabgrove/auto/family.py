@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
@@ -52,7 +52,7 @@ class AutoFamily(Family[Blend]):
     compact: bool
     time_limit: float | None
     task: str
-    shared: State  # the blend's settings that every member gets too
+    shared: State  # the blend's settings that a member gets too, if it has them
 
     can_be_monotone: ClassVar[bool] = True
     load_model = staticmethod(Blend.from_state)
@@ -65,7 +65,9 @@ class AutoFamily(Family[Blend]):
                 raise InputError(f"{problem}. Add 'node' or 'linear' to the members.")
             warn(f"{problem}, and the blend goes without.")
         for candidate in self._portfolio(_ANY_LAYOUT, 0).all:
-            check_settings(self._estimator(candidate.family, candidate.settings))
+            check_settings(member := self._estimator(candidate.family, candidate.settings))
+            if self.shared["device"] not in ("auto", "cpu"):
+                family_of(member).prepare(options)
         self.warm_up()  # even without a time limit, as here the members compile side by side
 
     def warm_up(self) -> None:
@@ -78,6 +80,12 @@ class AutoFamily(Family[Blend]):
         if self.replay is not None:
             return Deadline(ledger=Ledger(self.replay["clock"], int(self.replay["seed"])))
         return Deadline.after(time_limit, Ledger({}))
+
+    def trains_on_gpu(self) -> bool:
+        members = self._portfolio(_ANY_LAYOUT, 0).all
+        return any(
+            family_of(self._estimator(x.family, x.settings)).trains_on_gpu() for x in members
+        )
 
     def has_own_loss(self) -> bool:
         return any(each.settings.get("loss_fn") for each in self._portfolio(_ANY_LAYOUT, 0).all)
@@ -220,7 +228,9 @@ class AutoFamily(Family[Blend]):
 
     def _estimator(self, family: str, settings: Mapping[str, Any]) -> AnyEstimator:
         check_names(kind := estimator_for(family, self.task), settings, "members")
-        return kind(**self.shared | dict(settings))
+        own_names = {each.name for each in fields(kind)}
+        shared = {name: value for name, value in self.shared.items() if name in own_names}
+        return kind(**shared | dict(settings))
 
 
 def _record_of(fitted: Fitted[Blend]) -> BlendRecord:

@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
@@ -111,7 +112,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
         """
         fitted, frame = self._learned, self._family().as_frame(X, keep_dtypes=False)
         table = fitted.encode(frame, type(self).__name__)
-        with using_cores(self.n_jobs):
+        with self._predicting():
             if reference is not None:
                 fitted = fitted.compared_with(self._table(reference))
             return fitted.explain(table, frame)
@@ -203,8 +204,11 @@ class Estimator(SavableLearner[Fitted[Model]]):
         if isinstance(X, FileTable):
             return np.concatenate([*map(self._predictions, X.parts(self._learned.schema))])
         fitted, table = self._learned, self._table(X)
-        with using_cores(self.n_jobs):
+        with self._predicting():
             return fitted.predict(table)
+
+    def _predicting(self) -> AbstractContextManager[None]:
+        return using_cores(self.n_jobs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

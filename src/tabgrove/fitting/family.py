@@ -81,6 +81,9 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def to_onnx(model: Model, rows: RowValues) -> Value:
         """Add the raw outputs of one bag to an ONNX graph."""
 
+    def trains_on_gpu(self) -> bool:
+        return False
+
     def prepare(self, options: FitOptions) -> None:
         """Refuse settings that cannot work, and import what is slow, before the clock starts."""
         return

@@ -71,7 +71,7 @@ def train(
     with (
         _open_checkpoint(rows, options, previous) as checkpoint,
         thread_budget(threads),
-        cluster.connected(options.cluster, threads),
+        cluster.connected(options.cluster, threads, on_gpu=family.trains_on_gpu()),
     ):
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         n_outputs = len(rows.everything) * rows.task.n_outputs

@@ -8,12 +8,13 @@ from torch.nn import functional
 from tabgrove.arrays import Arrays
 from tabgrove.mlp.randomness import NOISE_STARTS, dropout_pattern
 from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import serial_torch
+from tabgrove.neural.devices import dropped, serial_torch
 from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.learners import learner_of_bag, loss_of_bag
 from tabgrove.neural.lookup import Lookups
 from tabgrove.neural.settings import Schedule
-from tabgrove.neural.torch_learner import TorchLearner, load_arrays, loss_of_bag
+from tabgrove.neural.torch_learner import NetworkLearner, load_arrays
 
 
 class PackedMLP(nn.Module):
@@ -23,6 +24,8 @@ class PackedMLP(nn.Module):
     keeps them apart where the loss of their mean would not (Gorishniy et al., 2024). A layer is
     `W x / √inputs + b`, behind a learned scale per feature (Holzmüller et al., 2024).
     """
+
+    generator: torch.Generator | None = None  # if it is set, dropout is drawn on the device
 
     def __init__(
         self,
@@ -56,6 +59,8 @@ class PackedMLP(nn.Module):
     def _dropped(self, x: Tensor) -> Tensor:
         if not (self.training and self.dropout):
             return x
+        if self.generator is not None:
+            return dropped(x, self.dropout, self.generator)
         if len(self._noise) < x.numel() + NOISE_STARTS:
             self._noise = tensor(dropout_pattern(self.dropout, x.numel())).to(x.device)
         start = int(self.rng.integers(NOISE_STARTS))
@@ -65,7 +70,7 @@ class PackedMLP(nn.Module):
 @serial_torch()
 def torch_learner(
     schedule: Schedule, rows: BagRows, lookups: Lookups, start: Arrays, dropout: float
-) -> TorchLearner:
+) -> NetworkLearner:
     network = PackedMLP(lookups, start, rows.rng, dropout=dropout, fused=schedule.fused)
     loss = loss_of_bag(schedule, rows)
 
@@ -74,4 +79,4 @@ def torch_learner(
         y = batch.y.repeat(n_members, *[1] * (batch.y.ndim - 1))
         return loss(raw, Batch((), y, batch.weight.repeat(n_members)))
 
-    return TorchLearner.of_bag(schedule, network, rows, mean_loss)
+    return learner_of_bag(schedule, network, rows, mean_loss)

@@ -43,6 +43,12 @@ class Batch:
         inputs = tuple(tensor.to(device) for tensor in self.inputs)
         return Batch(inputs, self.y.to(device), self.weight.to(device), query)
 
+    def fill_from(self, other: Batch) -> None:
+        """Copy a batch of the same size into these tensors."""
+        torch._foreach_copy_(
+            [*self.inputs, self.y, self.weight], [*other.inputs, other.y, other.weight]
+        )
+
     def take(self, rows: Tensor) -> Batch:
         return Batch(
             tuple(tensor.index_select(0, rows) for tensor in self.inputs),

@@ -4,9 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from tabgrove.errors import InputError
 
@@ -33,6 +35,40 @@ def resolve_device(name: str) -> torch.device:
     if not present[device.type]():
         raise InputError(f"device={name!r}, but torch finds no such device. Use device='cpu'.")
     return device
+
+
+def present_gpu(name: str) -> torch.device | None:
+    """A model that was fitted on a GPU may be loaded on a machine that lacks it."""
+    try:
+        return resolve_device(name) if name.startswith("cuda") else None
+    except InputError:
+        return None
+
+
+class Constants:
+    """Small arrays that go to each device once, as every copy from the host makes a GPU wait."""
+
+    def __init__(self, *arrays: ArrayLike) -> None:
+        self._arrays = arrays
+        self._tensors: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
+
+    def like(self, other: torch.Tensor) -> list[torch.Tensor]:
+        """Return them on the other's device, and any floats with its type."""
+        if (key := (other.device, other.dtype)) not in self._tensors:
+            arrays = map(np.asarray, self._arrays)
+            self._tensors[key] = [
+                torch.tensor(x, dtype=other.dtype if x.dtype.kind == "f" else None, device=key[0])
+                for x in arrays
+            ]
+        return self._tensors[key]
+
+    def __reduce__(self) -> tuple[type[Self], tuple[ArrayLike, ...]]:
+        return type(self), self._arrays
+
+
+def dropped(x: torch.Tensor, rate: float, generator: torch.Generator) -> torch.Tensor:
+    """Dropout by a generator of the bag's own, as torch's is shared by all threads."""
+    return x * (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
 
 
 def seeded_by_torch() -> np.random.Generator:

@@ -1,5 +1,6 @@
 """Learned embeddings of numbers and categories. `lookup.py` has their layout and kernels."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from tabgrove.neural.backends import Implementations
+from tabgrove.neural.devices import Constants
 from tabgrove.neural.lookup import BEND, Lookups
 
 
@@ -50,24 +52,31 @@ class Embeddings(nn.Module):
         return torch.cat([curves.view(-1), self.levels])
 
     def forward(self, inputs: Tensor) -> Tensor:
-        look_up = _LOOK_UP.choose(inputs, fused=self.fused and not inputs.requires_grad)
-        return look_up(self.table(), inputs, self.lookups)
+        forms = Implementations(plain=self._plain, cpu=self._fused)
+        return forms.choose(inputs, fused=self.fused and not inputs.requires_grad)(inputs)
+
+    def _fused(self, inputs: Tensor) -> Tensor:
+        features: Tensor = _FusedLookup.apply(self.table(), inputs, self.lookups)
+        return features
+
+    def _plain(self, inputs: Tensor) -> Tensor:
+        table = self.table()
+        sources, offsets, gains, shifts, lasts = self._places.like(inputs)
+        values = inputs.T[sources[:, 0]]
+        places = torch.minimum(values * gains + shifts, lasts).clamp(min=0)
+        below = offsets.clamp(min=0) + places.long()
+        above = (below + 1).clamp(max=len(table) - 1)
+        # The gradient of plain indexing sorts its indices on a GPU; this one only adds.
+        low, high = (table.index_select(0, at.flatten()).view_as(at) for at in (below, above))
+        return torch.where(offsets < 0, values, low.lerp(high, places.frac()))
+
+    @cached_property
+    def _places(self) -> Constants:
+        return Constants(*(part[:, None] for part in self.lookups.places))
 
 
 def tensor(array: Any) -> Tensor:
     return torch.tensor(np.ascontiguousarray(array, np.float32))
-
-
-def look_up_plain(table: Tensor, inputs: Tensor, lookups: Lookups) -> Tensor:
-    """The twin of the kernels."""
-    sources, offsets, gains, shifts, lasts = (
-        torch.as_tensor(part, device=inputs.device)[:, None] for part in lookups.places
-    )
-    values = inputs.T[sources[:, 0]]
-    places = torch.minimum(values * gains + shifts, lasts).clamp(min=0)
-    below = offsets.clamp(min=0) + places.long()
-    above = (below + 1).clamp(max=len(table) - 1)
-    return torch.where(offsets < 0, values, table[below].lerp(table[above], places.frac()))
 
 
 class _FusedLookup(torch.autograd.Function):
@@ -80,6 +89,3 @@ class _FusedLookup(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_features: Tensor) -> tuple[Tensor, None, None]:
         return torch.from_numpy(ctx.lookups.gradient(ctx.inputs, d_features.numpy())), None, None
-
-
-_LOOK_UP = Implementations(plain=look_up_plain, cpu=_FusedLookup.apply)

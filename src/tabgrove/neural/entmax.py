@@ -10,14 +10,16 @@ from torch.autograd.function import once_differentiable
 from tabgrove.neural import entmax_kernels
 from tabgrove.neural.backends import Implementations
 from tabgrove.neural.entmax_kernels import BLOCK, new_room
+from tabgrove.neural.twins import CheckedKernel
 from tabgrove.runtime.threads import split_range
 
 _CELLS_PER_THREAD = 50_000  # below this, waking a thread costs more than it saves
+_MOST_CHOICES_ON_GPU = 4096  # a program holds them all in its registers
 
 
 def entmax(logits: Tensor, alpha: float = 1.5, dim: int = -1) -> Tensor:
     """The point of the simplex that maximises `p @ logits` plus Tsallis entropy."""
-    forms = Implementations(plain=entmax_plain, cpu=_entmax_fused)
+    forms = Implementations(plain=entmax_plain, cpu=_entmax_fused, cuda=_entmax_on_gpu)
     return forms.choose(logits, fused=alpha == 1.5)(logits, alpha, dim)
 
 
@@ -25,6 +27,28 @@ def _entmax_fused(logits: Tensor, alpha: float, dim: int) -> Tensor:
     first = logits.movedim(dim, 0)
     flat: Tensor = _FusedEntmax15.apply(first.reshape(len(first), -1))
     return flat.reshape(first.shape).movedim(0, dim)
+
+
+def entmax_in_torch(logits: Tensor, alpha: float, dim: int) -> Tensor:
+    """For the plain form of a layer, which takes no kernel on a CPU."""
+    return Implementations(plain=entmax_plain, cuda=_entmax_on_gpu).choose(logits)(
+        logits, alpha, dim
+    )
+
+
+def _entmax_on_gpu(logits: Tensor, alpha: float, dim: int) -> Tensor:
+    has_kernel = alpha in (1.5, 2) and logits.ndim == 2 and len(logits) <= _MOST_CHOICES_ON_GPU
+    return ON_GPU(logits, alpha) if has_kernel and dim == 0 else entmax_plain(logits, alpha, dim)
+
+
+def _entmax_in_triton(logits: Tensor, alpha: float) -> Tensor:
+    from tabgrove.neural.entmax_triton import Entmax
+
+    result: Tensor = Entmax.apply(logits, alpha)
+    return result
+
+
+ON_GPU = CheckedKernel("entmax", _entmax_in_triton, lambda x, alpha: entmax_plain(x, alpha, 0))
 
 
 def entmax_plain(logits: Tensor, alpha: float, dim: int) -> Tensor:

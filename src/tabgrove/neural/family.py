@@ -44,11 +44,14 @@ class NeuralFamily(Family[Net]):
     def needs_torch(self) -> bool:
         return not allow_kernel_steps(self.settings)
 
+    def trains_on_gpu(self) -> bool:
+        return self.settings.device.startswith("cuda")
+
     def has_own_loss(self) -> bool:
         return self.settings.loss_fn is not None
 
     def prepare(self, options: FitOptions) -> None:
-        if self.needs_torch():
+        if self.needs_torch() and not (options.cluster and self.trains_on_gpu()):  # others have it
             from tabgrove.neural.devices import resolve_device
 
             resolve_device(self.settings.device)
@@ -63,11 +66,12 @@ class NeuralFamily(Family[Net]):
             return super().start_clock(time_limit)
         from tabgrove.neural import parallel
 
-        parallel.join()
+        parallel.join(on_gpu=self.trains_on_gpu())
         return Deadline.after(time_limit, parallel.Agreement({}))
 
     def most_threads(self) -> int | None:
-        return _MOST_TORCH_THREADS if self.needs_torch() else None
+        replays = self.settings.fused_gpu and self.trains_on_gpu()  # with few calls to a step
+        return _MOST_TORCH_THREADS if self.needs_torch() and not replays else None
 
     def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
         one_bag = replace(validation, n_bags=1, bags_are_free=False)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tabgrove.neural.batches import Batch
+from tabgrove.neural.devices import Constants
 from tabgrove.targets.tasks import Regression, Task
 
 
@@ -39,20 +40,20 @@ class Pinball(Loss):
     """At the level 0.5, half the absolute error."""
 
     def __init__(self, quantile: float | list[float]) -> None:
-        self.quantile = quantile
+        self._levels = Constants(quantile)
 
     def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
-        error, level = batch.y - raw, raw.new_tensor(self.quantile)
+        error, (level,) = batch.y - raw, self._levels.like(raw)
         return torch.maximum(level * error, (level - 1) * error).sum(1)
 
 
 class Huber(Loss):
     def __init__(self, deltas: list[float]) -> None:
-        self.deltas = deltas
+        self._deltas = Constants(deltas)
 
     def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
         size = (raw - batch.y).abs()
-        within = size.minimum(raw.new_tensor(self.deltas))
+        within = size.minimum(*self._deltas.like(raw))
         return (within * (size - within / 2)).sum(1)
 
 

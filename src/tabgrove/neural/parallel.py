@@ -14,7 +14,7 @@ from tabgrove.runtime.clock import Ledger
 STEPS_PER_LOOK = 32  # agreeing on the clock costs as much as sharing the gradients
 
 
-def join() -> None:
+def join(*, on_gpu: bool) -> None:
     if distributed.is_initialized():
         return
     if "WORLD_SIZE" not in os.environ:
@@ -22,9 +22,9 @@ def join() -> None:
             "data_parallel=True needs several processes. Start the program with torchrun, such as "
             "`torchrun --standalone --nproc-per-node 2 script.py`."
         )
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    if on_gpu:  # where there are fewer GPUs than processes, NCCL will say so
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
 
 
@@ -35,9 +35,15 @@ def place() -> tuple[int, int]:
 
 def of_first(value: float) -> float:
     """The first process's value, in all of them."""
-    shared = torch.tensor(value, dtype=torch.float64)
+    shared = torch.tensor(value, dtype=torch.float64, device=_device_of_group())
     distributed.broadcast(shared, 0)
     return shared.item()
+
+
+def _device_of_group() -> str:
+    """A group that the user made with NCCL alone cannot send a tensor of the CPU."""
+    backends = distributed.get_backend()
+    return "cuda" if "nccl" in backends and "cpu" not in backends else "cpu"
 
 
 def replicated(network: nn.Module) -> nn.Module:
@@ -58,7 +64,7 @@ class Agreement(Ledger):
         return int(of_first(drawn))
 
     def settle(self, answer: int) -> int:
-        shared = torch.tensor(int(answer))
+        shared = torch.tensor(int(answer), device=_device_of_group())
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return int(shared)
 

@@ -61,7 +61,10 @@ class TrainingSettings:
     device : str, default="auto"
         Where to train: "cpu", "cuda", "cuda:N" or "mps". "auto" is the CPU.
     fused : bool, default=True
-        Train in the compiled kernels on a CPU. False trains in plain torch, as a GPU always does.
+        Train in the compiled kernels on a CPU. False trains in plain torch.
+    fused_gpu : bool, default=False
+        On a CUDA device, replay each step as one graph, with Triton's kernels if it is installed.
+        This has been tested only without a GPU, so it is off by default.
     mixed_precision : bool, default=False
         Multiply matrices in bfloat16 in training, which pays on a GPU. NODE's cuts stay float32.
     data_parallel : bool, default=False
@@ -96,6 +99,7 @@ class TrainingSettings:
     )
     device: str = setting("auto", TEXT)
     fused: bool = setting(True, FLAG)
+    fused_gpu: bool = setting(False, FLAG)
     mixed_precision: bool = setting(False, FLAG)
     data_parallel: bool = setting(False, FLAG)
     max_columns: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)
@@ -126,6 +130,7 @@ class Schedule:
     scaling: str | None
     device: str
     fused: bool
+    fused_gpu: bool
     mixed_precision: bool
     data_parallel: bool
     max_columns: int | Literal["auto"] | None

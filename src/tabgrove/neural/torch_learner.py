@@ -1,28 +1,22 @@
 """Training through torch's autograd: for GPUs, for what no kernel does, and as their oracle."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Arrays, Floats
-from tabgrove.neural import parallel
-from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.devices import resolve_device, serial_torch
-from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.batches import Batch
+from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.loop import Learner
-from tabgrove.neural.losses import Loss, loss_for
 from tabgrove.neural.optimizers import QHAdam
-from tabgrove.neural.own_loss import OwnLoss
-from tabgrove.neural.own_optimizer import OwnOptimizer
 from tabgrove.neural.rate_curves import RateCurve, constant
-from tabgrove.neural.settings import Schedule
 from tabgrove.runtime.clock import Deadline
-from tabgrove.runtime.memory import keep_freed_memory
 from tabgrove.storage.state import State
 
 _STEPS_PER_CHECK = 32  # reading the loss makes a GPU wait, so not at every step
@@ -39,8 +33,33 @@ class Optimizer(Protocol):
     def step(self, closure: Callable[[], Tensor]) -> None: ...
 
 
+class NetworkLearner(Learner):
+    """A learner whose network is a torch module."""
+
+    network: nn.Module
+    rows_at_once = 4096  # in prediction
+    _held_out: tuple[Floats, Tensor] | None = (
+        None  # the latest inputs, and their copy on the device
+    )
+
+    @abstractmethod
+    def holding(self, weights: Arrays) -> AbstractContextManager[None]:
+        """Give the network these weights for the length of the block, in evaluation mode."""
+
+    def predict(self, weights: Arrays, inputs: Floats) -> Floats:
+        if self._held_out is None or self._held_out[0] is not inputs:
+            device = next(self.network.parameters()).device
+            self._held_out = inputs, torch.from_numpy(inputs).to(device)
+        with self.holding(weights):
+            return forward_in_chunks(self._raw_outputs, [self._held_out[1]], self.rows_at_once)
+
+    def _raw_outputs(self, inputs: Tensor) -> Tensor:
+        out = self.network(inputs.clamp(-1e6, 1e6))  # unscaled inputs could overflow
+        return out[0] if isinstance(out, tuple) else out
+
+
 @dataclass
-class TorchLearner(Learner):
+class TorchLearner(NetworkLearner):
     """Buffers such as batch-norm statistics count as weights."""
 
     network: nn.Module
@@ -51,33 +70,12 @@ class TorchLearner(Learner):
     wrapped: nn.Module | None = None  # it takes the network's place in training
     steps_per_look: int = 1  # at the deadline
     rate_curve: RateCurve = constant
-    rows_at_once: int = 4096  # in prediction
 
     def __post_init__(self) -> None:
         tensors = self.network.state_dict()
         self._latest = {name: each for name, each in tensors.items() if each.is_floating_point()}
         self._average = {k: v.clone() for k, v in self._latest.items() if self.average_decay}
         self._n_steps, self._rates = 0, [group["lr"] for group in self.optimizer.param_groups]
-
-    @classmethod
-    def by_schedule(
-        cls, schedule: Schedule, network: nn.Module, batches: Batches, loss: BatchLoss
-    ) -> Self:
-        keep_freed_memory()
-        network.to(batches.device)
-        wrapped = _InBfloat16(network) if schedule.mixed_precision else network
-        if schedule.data_parallel:
-            wrapped, batches.place = parallel.replicated(wrapped), parallel.place()
-        optimizer = _optimizer_for(schedule, network)
-        decay, curve = schedule.average_decay(len(batches)), schedule.rate_curve(len(batches))
-        steps_per_look = parallel.STEPS_PER_LOOK if schedule.data_parallel else 1
-        return cls(network, batches, loss, optimizer, decay, wrapped, steps_per_look, curve)
-
-    @classmethod
-    def of_bag(cls, schedule: Schedule, network: nn.Module, rows: BagRows, loss: BatchLoss) -> Self:
-        device = resolve_device(schedule.device)
-        everything = Batch.of((rows.train.inputs,), rows.sample, device)
-        return cls.by_schedule(schedule, network, Batches(everything, rows.shuffler, device), loss)
 
     @serial_torch()
     def run_epoch(self, deadline: Deadline) -> float:
@@ -99,14 +97,8 @@ class TorchLearner(Learner):
     def weights(self) -> Arrays:
         return _copied(self._average or self._latest)
 
-    def predict(self, weights: Arrays, inputs: Floats) -> Floats:
-        with self.holding(weights):
-            held_out = torch.from_numpy(inputs).to(next(self.network.parameters()).device)
-            return forward_in_chunks(self._raw_outputs, [held_out], self.rows_at_once)
-
     @contextmanager
     def holding(self, weights: Arrays) -> Iterator[None]:
-        """Give the network these weights for the length of the block, in evaluation mode."""
         with serial_torch():
             before = [tensor.clone() for tensor in self._latest.values()]
             _fill(self._latest, weights)
@@ -158,39 +150,6 @@ class TorchLearner(Learner):
         if decay := self.average_decay:
             share = (1 - decay) / (1 - decay**self._n_steps)  # it forgets the start at once
             torch._foreach_lerp_(list(self._average.values()), list(self._latest.values()), share)
-
-    def _raw_outputs(self, inputs: Tensor) -> Tensor:
-        out = self.network(inputs.clamp(-1e6, 1e6))  # unscaled inputs could overflow
-        return out[0] if isinstance(out, tuple) else out
-
-
-def loss_of_bag(schedule: Schedule, rows: BagRows) -> Loss:
-    if schedule.loss_fn is None:
-        return loss_for(rows.task)
-    return OwnLoss(schedule.loss_fn, rows.task, rows.sample)
-
-
-def _optimizer_for(schedule: Schedule, network: nn.Module) -> Optimizer:
-    if callable(schedule.optimizer):
-        return OwnOptimizer(schedule, network)
-    groups = [
-        dict(zip(("lr", "weight_decay"), schedule.rates(name), strict=True), params=[weights])
-        for name, weights in network.named_parameters()
-    ]
-    return QHAdam(groups, nus=schedule.nus, betas=schedule.betas, fused=schedule.fused)
-
-
-class _InBfloat16(nn.Module):
-    """bfloat16 has the range of float32, so the loss needs no scaling."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, *inputs: Tensor) -> Any:
-        with torch.autocast(inputs[0].device.type, torch.bfloat16):
-            out = self.network(*inputs)
-        return tuple(each.float() for each in out) if isinstance(out, tuple) else out.float()
 
 
 @torch.no_grad()

@@ -9,7 +9,9 @@ from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.entmax import entmax
 from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.torch_learner import TorchLearner, arrays_of, load_arrays, loss_of_bag
+from tabgrove.neural.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.loop import Learner
+from tabgrove.neural.torch_learner import NetworkLearner, arrays_of, load_arrays
 from tabgrove.node.dense import DenseLayer, DenseNODE, blank_layers, to_sparse
 from tabgrove.node.layers import ObliviousTrees, TreeStack
 from tabgrove.node.settings import Recipe
@@ -68,32 +70,33 @@ def start_at_random(layer: ObliviousTrees, inputs: Tensor, rng: np.random.Genera
     layer.log_temperatures.copy_(torch.where(widest > 1e-6, widest, 1).log())
 
 
-class TorchNODELearner(TorchLearner):
-    network: TreeStack
+@serial_torch()
+def torch_learner(recipe: Recipe, rows: BagRows, start: DenseNODE, seed: int) -> NetworkLearner:
+    stack, device = module_of(recipe, start), resolve_device(recipe.device)
+    stack.generator = torch.Generator(device).manual_seed(seed)
+    learner = learner_of_bag(recipe, stack, rows, loss_of_bag(recipe, rows))
+    fused = recipe.fused and device.type == "cpu"  # the twin needs far more memory
+    learner.rows_at_once = max(recipe.batch_size, 2048 if fused else 1)
+    return learner
 
-    @classmethod
-    @serial_torch()
-    def of(cls, recipe: Recipe, rows: BagRows, start: DenseNODE, seed: int) -> "TorchNODELearner":
-        stack, device = module_of(recipe, start), resolve_device(recipe.device)
-        stack.generator = torch.Generator(device).manual_seed(seed)
-        learner = cls.of_bag(recipe, stack, rows, loss_of_bag(recipe, rows))
-        fused = recipe.fused and device.type == "cpu"  # the twin needs far more memory
-        learner.rows_at_once = max(recipe.batch_size, 2048 if fused else 1)
-        return learner
 
-    def sparse_layers(self, weights: Arrays, some_inputs: Floats) -> list[SparseLayer]:
-        layers, n_mirrored = list[SparseLayer](), some_inputs.shape[1] * self.network.mirrored
+def sparse_layers(learner: Learner, weights: Arrays, some_inputs: Floats) -> list[SparseLayer]:
+    """Convert the weights that a `torch_learner` found."""
+    assert isinstance(learner, NetworkLearner)
+    stack = learner.network
+    assert isinstance(stack, TreeStack)
+    layers, n_mirrored = list[SparseLayer](), some_inputs.shape[1] * stack.mirrored
 
-        def convert(layer: ObliviousTrees, inputs: Tensor) -> None:
-            logits, log_temperatures = layer.choosing_weights()
-            shares = entmax(logits, layer.alpha, 0).numpy(force=True)
-            seen = np.delete(inputs.numpy(force=True), slice(n_mirrored, 2 * n_mirrored), axis=1)
-            own = DenseLayer.among(weights, len(layers))
-            own = own._replace(log_temperatures=log_temperatures.numpy(force=True))
-            if layer.hard:
-                shares = shares.round()
-            layers.append(to_sparse(own, shares, seen, n_mirrored, layer.alpha))
+    def convert(layer: ObliviousTrees, inputs: Tensor) -> None:
+        logits, log_temperatures = layer.choosing_weights()
+        shares = entmax(logits, layer.alpha, 0).numpy(force=True)
+        seen = np.delete(inputs.numpy(force=True), slice(n_mirrored, 2 * n_mirrored), axis=1)
+        own = DenseLayer.among(weights, len(layers))
+        own = own._replace(log_temperatures=log_temperatures.numpy(force=True))
+        if layer.hard:
+            shares = shares.round()
+        layers.append(to_sparse(own, shares, seen, n_mirrored, layer.alpha))
 
-        with self.holding(weights), torch.no_grad():
-            self.network(tensor(some_inputs).to(self.network.bias.device), before_layer=convert)
-        return layers
+    with learner.holding(weights), torch.no_grad():
+        stack(tensor(some_inputs).to(stack.bias.device), before_layer=convert)
+    return layers

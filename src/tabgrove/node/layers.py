@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabgrove.neural.backends import Implementations
-from tabgrove.neural.entmax import entmax, entmax_gate, entmax_plain
+from tabgrove.neural.entmax import entmax, entmax_gate, entmax_in_torch, entmax_plain
+from tabgrove.neural.twins import CheckedKernel
 from tabgrove.node.fused import fused_trees
 from tabgrove.node.gates import count_upper_levels
 
 _COLD = 20.0  # a logarithm; float32 cannot tell exp(-20) from nothing beside 1
+_DEEPEST_ON_GPU = 10  # a program holds a tree's leaves in its registers
 
 
 def trees_plain(gates: Tensor, leaves: Tensor) -> Tensor:
@@ -36,6 +38,22 @@ def trees_folded(gates: Tensor, leaves: Tensor) -> Tensor:
         low, high = out.chunk(2, dim=-1)
         out = torch.lerp(low, high, gates[..., level, None])
     return out
+
+
+def _trees_by_rows_last(z: Tensor, leaves: Tensor, alpha: float) -> Tensor:
+    """The twin of Triton's kernels: [trees * depth, rows] to [trees, outputs, rows]."""
+    gates = entmax_gate(z.T, alpha).unflatten(1, (len(leaves), -1))
+    return trees_folded(gates, leaves).permute(1, 2, 0)
+
+
+def _trees_in_triton(z: Tensor, leaves: Tensor, alpha: float) -> Tensor:
+    from tabgrove.node.triton_kernels import Trees
+
+    result: Tensor = Trees.apply(z, leaves, alpha)
+    return result
+
+
+ON_GPU = CheckedKernel("NODE's trees", _trees_in_triton, _trees_by_rows_last)
 
 
 class ObliviousTrees(nn.Module):
@@ -77,7 +95,8 @@ class ObliviousTrees(nn.Module):
         if self.gumbel and self.training:
             logits = logits - (-_uniform(logits.shape, x, generator).log()).log()
             noise = _uniform((len(x), len(self.thresholds)), x, generator).logit()
-        forms = Implementations(plain=self._plain, cpu=self._fused)
+        has_kernel = self.alpha in (1, 1.5, 2) and self.depth <= _DEEPEST_ON_GPU
+        forms = Implementations(self._plain, self._fused, self._on_gpu if has_kernel else None)
         return forms.choose(x, logits, fused=self.fused)(x, logits, log_temperatures, noise, summed)
 
     def choosing_weights(self) -> tuple[Tensor, Tensor]:
@@ -97,6 +116,22 @@ class ObliviousTrees(nn.Module):
     ) -> Tensor:
         parts = (entmax(logits, self.alpha, 0), self.thresholds, log_temperatures)
         return fused_trees(x, *parts, self.leaves, alpha=self.alpha, summed=summed, noise=noise)
+
+    def _on_gpu(
+        self,
+        x: Tensor,
+        logits: Tensor,
+        log_temperatures: Tensor,
+        noise: Tensor | None,
+        summed: bool,
+    ) -> Tensor:
+        """The thresholds and temperatures go into the matrix product, whose factors are small."""
+        with torch.autocast(x.device.type, enabled=False):
+            sharpness = (-log_temperatures).exp()
+            selectors = entmax_in_torch(logits, self.alpha, 0) * sharpness
+            z = torch.addmm((self.thresholds * sharpness)[:, None], selectors.T, x.T, beta=-1)
+            out: Tensor = ON_GPU(z if noise is None else z + noise.T, self.leaves, self.alpha)
+        return out.sum(0).T if summed else out.permute(2, 0, 1)
 
     def _plain(
         self,

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
-from tabgrove.arrays import Arrays, Floats
+from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.fitting import BagRows, train_bag
@@ -13,7 +13,7 @@ from tabgrove.neural.objective import Rows, best_constant
 from tabgrove.node.boosting import Boosting, boost, count_bins, rows_to_boost
 from tabgrove.node.dense import DenseNODE, boosted_start, warm_start
 from tabgrove.node.settings import Recipe
-from tabgrove.node.sparse import SparseLayer, SparseNODE
+from tabgrove.node.sparse import SparseNODE
 from tabgrove.node.steps import NODELearner
 
 _BOOSTING_TIME_SHARE = 0.5
@@ -21,10 +21,6 @@ _FIRST_BATCH = 1024
 _TEMPERATURES = (0.02, 0.04, 0.08, 0.16, 0.32)
 _USUAL_TEMPERATURE = 0.1
 _SOFTER = 1.5  # training wins back what softening costs, so it pays to go past the best start
-
-
-class TreeLearner(Learner, Protocol):
-    def sparse_layers(self, weights: Arrays, some_inputs: Floats) -> list[SparseLayer]: ...
 
 
 def fit_bag(recipe: Recipe, job: BagJob[SparseNODE]) -> SparseNODE:
@@ -59,15 +55,20 @@ class _Fit:
             start = self._boosted_start(some_rows, bias)
         learner = self._learner(start)
         weights, self.effort["epochs"] = train_bag(recipe, learner, self.rows, job)
-        layers = learner.sparse_layers(weights, first_batch)
+        if isinstance(learner, NODELearner):
+            layers = learner.sparse_layers(weights, first_batch)
+        else:
+            from tabgrove.node.autograd import sparse_layers
+
+            layers = sparse_layers(learner, weights, first_batch)
         return SparseNODE(self.rows.encoder, layers, start.bias, start.scale, self.effort)
 
-    def _learner(self, start: DenseNODE) -> TreeLearner:
+    def _learner(self, start: DenseNODE) -> Learner:
         if self.recipe.trains_in_kernels:
             return NODELearner(self.recipe, self.rows, start)
-        from tabgrove.node.autograd import TorchNODELearner
+        from tabgrove.node.autograd import torch_learner
 
-        return TorchNODELearner.of(self.recipe, self.rows, start, self.job.seed)
+        return torch_learner(self.recipe, self.rows, start, self.job.seed)
 
     def _boosted_start(self, rows: Rows, bias: Floats) -> DenseNODE:
         recipe, job = self.recipe, self.job

@@ -34,7 +34,7 @@ def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
         return from_arrow(table)
     except InputError:
         raise
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
         raise InputError(
             f"{path} is not a whole {kind} file ({error}). Export it again."
         ) from error

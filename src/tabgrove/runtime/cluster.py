@@ -3,6 +3,7 @@
 import contextvars
 import io
 import logging
+import math
 import os
 import pickle
 import secrets
@@ -26,16 +27,18 @@ Result = TypeVar("Result")
 
 _SHARED_BYTES = 2**18
 _RETRIES = 3
+_PARTS_OF_GPU = 10_000  # Ray counts no finer
 
 
 class Cluster:
     """A connection to Ray. Each task takes one core, and large objects are sent only once."""
 
-    def __init__(self, ray: Any) -> None:
+    def __init__(self, ray: Any, *, on_gpu: bool = False) -> None:
         self.ray, self._lock = ray, threading.Lock()
         self._doing_it_here = threading.Lock()
         self._stored: dict[int, Any] = {}
-        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run_task)
+        share = self._share_of_gpu() if on_gpu else 0
+        self._task = ray.remote(num_cpus=1, num_gpus=share, max_retries=_RETRIES)(_run_task)
 
     @property
     def n_cores(self) -> int:
@@ -57,6 +60,12 @@ class Cluster:
             with self._doing_it_here, thread_budget(1):
                 return function()
         return result
+
+    def _share_of_gpu(self) -> float:
+        """Ray spreads tasks over the GPUs, and shows each its own, only if they ask for some."""
+        if not (n_gpus := self.ray.cluster_resources().get("GPU", 0)):
+            raise InputError("device is a GPU, but the cluster has none. Use device='cpu'.")
+        return math.floor(_PARTS_OF_GPU / math.ceil(self.n_cores / n_gpus)) / _PARTS_OF_GPU
 
     def _packed(self, function: Callable[[], Any]) -> tuple[bytes, list[Any]]:
         content, references, reference_to = io.BytesIO(), list[Any](), self._reference_to
@@ -97,7 +106,7 @@ def current() -> Cluster | None:
 
 
 @contextmanager
-def connected(address: str | None, n_cores: int) -> Iterator[None]:
+def connected(address: str | None, n_cores: int, *, on_gpu: bool = False) -> Iterator[None]:
     """Connect to Ray for this block. "local" starts one, and one that is running is used."""
     if address is None or current() is not None:
         yield
@@ -119,11 +128,11 @@ def connected(address: str | None, n_cores: int) -> Iterator[None]:
                 f"cluster={address!r} cannot be joined ({error}). Give 'local', or the address "
                 "that `ray start --head` printed."
             ) from error
-    token = _cluster.set(Cluster(ray))
     try:
+        _cluster.set(Cluster(ray, on_gpu=on_gpu))
         yield
     finally:
-        _cluster.reset(token)
+        _cluster.set(None)
         if is_ours:
             ray.shutdown()
 

@@ -7,7 +7,8 @@ from tabgrove.neural.batches import Batch
 from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.torch_learner import TorchLearner, load_arrays, loss_of_bag
+from tabgrove.neural.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.torch_learner import NetworkLearner, load_arrays
 from tabgrove.tabnet.layers import Body, Encoder, TabNet, mask_entropy
 from tabgrove.tabnet.model import Network
 from tabgrove.tabnet.recipe import Recipe
@@ -28,11 +29,11 @@ def module_of(recipe: Recipe, network: Network) -> TabNet:
 @serial_torch()
 def torch_learner(
     recipe: Recipe, rows: BagRows, start: Network, lambda_sparse: float
-) -> TorchLearner:
+) -> NetworkLearner:
     loss = loss_of_bag(recipe, rows)
 
     def with_sparsity(outputs: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
         value = loss(outputs[0], batch)
         return value + lambda_sparse * mask_entropy(outputs[1]) if lambda_sparse else value
 
-    return TorchLearner.of_bag(recipe, module_of(recipe, start), rows, with_sparsity)
+    return learner_of_bag(recipe, module_of(recipe, start), rows, with_sparsity)

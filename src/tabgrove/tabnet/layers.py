@@ -14,50 +14,15 @@ from torch.nn import functional
 from tabgrove.arrays import Floats
 from tabgrove.neural.backends import Implementations
 from tabgrove.neural.embeddings import Embeddings, tensor
-from tabgrove.neural.entmax import entmax_plain
+from tabgrove.neural.entmax import entmax_in_torch
 from tabgrove.neural.torch_learner import arrays_of
-from tabgrove.tabnet.design import NO_PRIOR, Design, Stack, fold
+from tabgrove.tabnet.design import NO_PRIOR, Design, Stack
 from tabgrove.tabnet.fused import FusedEncoder, Pass, Workspace, ghost_batches
-from tabgrove.tabnet.kernels import NORM_EPSILON, Weights
+from tabgrove.tabnet.kernels import Weights
 from tabgrove.tabnet.model import Network
+from tabgrove.tabnet.norms import GhostNorms
 
 _ALPHAS = {"sparsemax": 2.0, "entmax": 1.5}
-
-
-class GhostNorms(nn.Module):
-    """Several batch norms in one set of tensors. Each takes its statistics per ghost batch."""
-
-    mean: Tensor
-    variance: Tensor
-
-    def __init__(self, shape: tuple[int, ...], ghost_size: int | None, momentum: float) -> None:
-        super().__init__()
-        self.ghost_size, self.momentum = ghost_size, momentum
-        self.scale, self.shift = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("variance", torch.ones(shape))
-
-    def forward(self, x: Tensor, which: Any = ...) -> Tensor:
-        training = self.training and x.shape[1] > 1
-        mean, variance = self.mean.data[which], self.variance.data[which]
-        scale, shift = self.scale[which], self.shift[which]
-        parts = [
-            functional.batch_norm(
-                x[None, :, a:b], mean, variance, scale, shift, training, self.momentum, NORM_EPSILON
-            )[0]
-            for a, b in ghost_batches(x.shape[1], self.ghost_size if training else None)
-        ]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-
-    def track(self, moments: Floats, n_rows: int) -> None:
-        """Take in the means and variances [..., 2] that a kernel found in one ghost batch."""
-        mean, variance = self.mean.numpy(), self.variance.numpy()
-        mean += self.momentum * (moments[..., 0] - mean)
-        variance += self.momentum * (moments[..., 1] * (n_rows / (n_rows - 1)) - variance)
-
-    def folded(self) -> tuple[Floats, Floats]:
-        parts = (self.scale, self.shift, self.mean, self.variance)
-        return fold(*(each.numpy(force=True) for each in parts))
 
 
 class FeatureTransformers(nn.Module):
@@ -116,7 +81,7 @@ class Encoder(nn.Module):
         hint = self.transformers(features, 0)[design.n_d :]
         for step in range(design.n_steps):
             logits = self.attention_norms(self.attention[step].view(-1, design.n_a) @ hint, step)
-            mask = entmax_plain(prior * logits, _ALPHAS[design.mask_type], 0)
+            mask = entmax_in_torch(prior * logits, _ALPHAS[design.mask_type], 0)
             prior = prior * (design.gamma - mask)
             out = self.transformers(mask[self.groups] * self.shares * features, step + 1)
             decision, hint = out.split([design.n_d, design.n_a])

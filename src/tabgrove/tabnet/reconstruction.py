@@ -13,9 +13,10 @@ from tabgrove.neural.batches import Batch, Batches
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.learners import learner_for
 from tabgrove.neural.loop import Scores
 from tabgrove.neural.shuffling import Shuffler
-from tabgrove.neural.torch_learner import TorchLearner, forward_in_chunks, load_arrays
+from tabgrove.neural.torch_learner import forward_in_chunks, load_arrays
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import Record
 from tabgrove.table.table import MISSING_CODE, Table
@@ -103,7 +104,7 @@ class Pretraining:
         game = _Game(network, self.ratio, torch.Generator(device).manual_seed(self.seed))
         shuffler = Shuffler(len(inputs), recipe.batch_size, rng, n_steps=recipe.steps_per_epoch)
         batches = Batches(Batch.of((inputs, known), train, device), shuffler, device)
-        learner = TorchLearner.by_schedule(recipe, game, batches, lambda errors, _: errors.mean())
+        learner = learner_for(recipe, game, batches, lambda errors, _: errors.mean())
 
         validate = None
         if valid is not None:

@@ -78,6 +78,7 @@ class Transformer(nn.Module):
     """Inputs [rows, inputs] to raw outputs [rows, outputs]."""
 
     references: Tensor
+    generator: torch.Generator | None = None  # if it is set, dropout is drawn on the device
 
     def __init__(
         self, design: Design, n_outputs: int, rng: np.random.Generator, *,
@@ -122,7 +123,7 @@ class Transformer(nn.Module):
         first, n_rows = 0 if self.training else len(self.references), len(inputs)
         if run is None:
             kind = Implementations(plain=Plain, cpu=Fused).choose(inputs, fused=self.fused)
-            run = kind(self.rng if self.training else None)
+            run = kind(self.rng if self.training else None, self.generator)
         padding = inputs.new_zeros(-(first + n_rows) % LANES if n_rows else LANES, inputs.shape[1])
         inputs = torch.cat([self.references[:first], inputs, padding])
         x = self._blocks(self.tokens(inputs), run) if len(self.attentions) else inputs.T[:0, None]

@@ -1,5 +1,7 @@
 """Tab-PET's estimators."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,7 +13,7 @@ from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import picked
 from tabgrove.storage.state import State
 from tabgrove.tabpet.family import TabPETFamily
-from tabgrove.tabpet.model import TabPETModel
+from tabgrove.tabpet.model import TabPETModel, large_batches_on
 from tabgrove.tabpet.settings import TabPETSettings
 from tabgrove.tabpet.spectral import effective_rank
 from tabgrove.tabpet.views import AttentionMaps, attention_maps
@@ -72,6 +74,11 @@ class TabPETEstimator(TabPETSettings, NeuralEstimator[TabPETModel]):
         """Return the effective rank of these rows' `embed`, as a mean over the bags."""
         bags = range(len(self._learned.bags))
         return float(np.mean([effective_rank(self.embed(X, bag=bag)) for bag in bags]))
+
+    @contextmanager
+    def _predicting(self) -> Iterator[None]:
+        with super()._predicting(), large_batches_on(self.device if self.fused_gpu else "cpu"):
+            yield
 
     def _family(self) -> TabPETFamily:
         return TabPETFamily(picked(TabPETSettings, self))

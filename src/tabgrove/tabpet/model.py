@@ -1,8 +1,10 @@
-"""One fitted transformer. It is kept as arrays, and predicts on the CPU."""
+"""One fitted transformer. It is kept as arrays, and predicts in torch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,15 +18,30 @@ from tabgrove.table.table import Layout, Table
 from tabgrove.tabpet.design import Design
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
     from tabgrove.tabpet.backbones import Transformer
 
-_BYTES_AT_ONCE = 2**25
+_BYTES_AT_ONCE, _BYTES_ON_GPU = 2**25, 2**30
+_FEWEST_ROWS_ON_GPU = 512  # with fewer, the copies and launches outweigh the work
+
+_device = ContextVar("device", default="cpu")
 
 
-def rows_at_once(design: Design, *, fused: bool) -> int:
-    return max(16, _BYTES_AT_ONCE // design.bytes_per_row(fused=fused) // 16 * 16)
+@contextmanager
+def large_batches_on(device: str) -> Iterator[None]:
+    """Within this block, predict them on that GPU, if this machine has it."""
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
+
+
+def rows_at_once(design: Design, *, fused: bool, on_gpu: bool = False) -> int:
+    room = _BYTES_ON_GPU if on_gpu else _BYTES_AT_ONCE
+    return max(16, room // design.bytes_per_row(fused=fused and not on_gpu) // 16 * 16)
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,13 @@ class TabPETModel:
 
     @cached_property
     def network(self) -> Transformer:
+        return self._new_network()
+
+    @cached_property
+    def _networks_on_gpus(self) -> dict[torch.device, Transformer]:
+        return {}
+
+    def _new_network(self) -> Transformer:
         from tabgrove.neural.devices import serial_torch
         from tabgrove.neural.torch_learner import load_arrays
         from tabgrove.tabpet.backbones import Transformer
@@ -53,7 +77,13 @@ class TabPETModel:
         return self.encoder.number_slots
 
     def predict_raw(self, table: Table) -> Floats:
-        return self._run(self.network, table)
+        from tabgrove.neural.devices import present_gpu
+
+        if len(table) < _FEWEST_ROWS_ON_GPU or (gpu := present_gpu(_device.get())) is None:
+            return self._run(self.network, table)
+        if gpu not in self._networks_on_gpus:
+            self._networks_on_gpus[gpu] = self._new_network().to(gpu)
+        return self._run(self._networks_on_gpus[gpu], table, gpu=gpu)
 
     def embed(self, table: Table) -> Floats:
         return self._run(self.network.encode, table)
@@ -69,7 +99,12 @@ class TabPETModel:
         return self._run(maps, table, fused=False)
 
     def _run(
-        self, function: Callable[[Tensor], Tensor], table: Table, *, fused: bool = True
+        self,
+        function: Callable[[Tensor], Tensor],
+        table: Table,
+        *,
+        fused: bool = True,
+        gpu: torch.device | None = None,
     ) -> Floats:
         import torch
 
@@ -77,8 +112,9 @@ class TabPETModel:
         from tabgrove.neural.torch_learner import forward_in_chunks
 
         inputs = torch.from_numpy(self.encoder.transform(table).clip(-1e6, 1e6))
+        size = rows_at_once(self.design, fused=fused, on_gpu=gpu is not None)
         with serial_torch():
-            return forward_in_chunks(function, [inputs], rows_at_once(self.design, fused=fused))
+            return forward_in_chunks(function, [inputs.to(gpu or "cpu")], size)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

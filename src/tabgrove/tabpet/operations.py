@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from tabgrove.arrays import Floats, aligned_empty
-from tabgrove.neural.devices import serial_torch
+from tabgrove.neural.devices import dropped, serial_torch
 from tabgrove.runtime.threads import map_tasks, split_range
 from tabgrove.tabpet import kernels
 from tabgrove.tabpet.kernels import LANES, NOISE_TILES, NORM_EPSILON, SPAN, Dropout
@@ -23,8 +23,10 @@ _PRODUCTS_PER_PART = 6_000_000
 class Plain:
     """The twin of the kernels, and the path on a GPU. Without `rng` nothing is dropped."""
 
-    def __init__(self, rng: np.random.Generator | None = None) -> None:
-        self.rng = rng
+    def __init__(
+        self, rng: np.random.Generator | None = None, generator: torch.Generator | None = None
+    ) -> None:
+        self.rng, self.generator = rng, generator  # the second, if given, draws in its place
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return torch.addmm(bias[:, None], weight, x.flatten(1)).unflatten(1, x.shape[1:])
@@ -50,8 +52,8 @@ class Plain:
     def drop(self, x: Tensor, rate: float) -> Tensor:
         if self.rng is None or rate == 0:
             return x
-        generator = torch.Generator(x.device).manual_seed(int(self.rng.integers(2**62)))
-        return x * (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
+        own = self.generator or torch.Generator(x.device).manual_seed(int(self.rng.integers(2**62)))
+        return dropped(x, rate, own)
 
 
 class Watching(Plain):

@@ -12,8 +12,9 @@ from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.devices import resolve_device, serial_torch
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.fitting import BagRows, train_bag
+from tabgrove.neural.learners import learner_of_bag, loss_of_bag
 from tabgrove.neural.settings import Rates, Schedule
-from tabgrove.neural.torch_learner import TorchLearner, load_arrays, loss_of_bag
+from tabgrove.neural.torch_learner import load_arrays
 from tabgrove.runtime.memory import require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
@@ -93,8 +94,10 @@ class Recipe(Schedule):
             chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
             network.references.copy_(torch.from_numpy(inputs[chosen]))
 
-        learner = TorchLearner.of_bag(self, network, rows, loss_of_bag(self, rows))
-        learner.rows_at_once = rows_at_once(design, fused=fused)
+        learner = learner_of_bag(self, network, rows, loss_of_bag(self, rows))
+        learner.rows_at_once = rows_at_once(
+            design, fused=fused, on_gpu=self.fused_gpu and device.type == "cuda"
+        )
         weights, epochs = train_bag(self, learner, rows, job)
         return TabPETModel(encoder, design, weights, {"epochs": epochs})
 

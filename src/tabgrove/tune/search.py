@@ -102,7 +102,11 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         name = joblib.hash([described, folds.whole.everything.arrays(), folds.splits])
         study = Study(self.study, name, space, check_random_state(self.random_state).randint(2**31))
         searching = deadline.share(1 - _REFIT_SHARE * self.refit)
-        with cluster.connected(self.cluster, count_threads(self.estimator.n_jobs)):
+        n_cores, on_gpu = (
+            count_threads(self.estimator.n_jobs),
+            family_of(self.estimator).trains_on_gpu(),
+        )
+        with cluster.connected(self.cluster, n_cores, on_gpu=on_gpu):
             score = partial(_score_fold, self.estimator, folds)
             self.study_ = study.run(score, len(folds.splits), self.n_trials, searching, self._tell)
             self.best_score_ = self.study_.best_value
