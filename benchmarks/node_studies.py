@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from harness import Options, Row, in_new_process, median_seconds, seconds
 from memory import peak_growth_mb
+from paper_form import as_in_the_paper
 from peers import catboost_frame, default_catboost
 from protocol import geometric_mean, loss_of
-from torch import Tensor
 
-from tabgrove.neural.entmax import entmax, entmax_gate
+from tabgrove.neural.entmax import entmax
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.node.layers import ObliviousTrees
 from tabgrove.runtime.threads import thread_budget
@@ -22,16 +22,6 @@ VARIANTS = {
     "boosted, 1 layer": {},
     "boosted, 2 layers": {"n_layers": 2},
 }
-
-
-def as_in_the_paper(layer: ObliviousTrees, x: Tensor) -> Tensor:
-    """The mean over trees, through a [rows, trees, depth, leaves] tensor multiplied along depth."""
-    z = (x @ entmax(layer.logits, 1.5, 0) - layer.thresholds) / layer.log_temperatures.exp()
-    gates = entmax_gate(z, 1.5).unflatten(1, (-1, layer.depth))
-    bits = (torch.arange(2**layer.depth) >> torch.arange(layer.depth)[:, None]) & 1
-    sides = torch.stack([1 - bits, bits], dim=-1).float()
-    matches = torch.einsum("rtds,dls->rtdl", torch.stack([1 - gates, gates], dim=-1), sides)
-    return torch.einsum("rtl,tlo->rto", matches.prod(dim=2), layer.leaves).mean(1)
 
 
 def training_step(options: Options) -> Iterator[Row]:

@@ -13,11 +13,14 @@ from tabgrove import (
     NODERanker,
     NODERegressor,
     TabNetPretrainer,
+    TabNetRegressor,
     TabPETRegressor,
     load,
 )
 from tabgrove.compat.pytorch_tabnet.tab_model import TabNetRegressor as TheirTabNet
 from tabgrove.neural import devices, losses, resuming
+from tabgrove.node import layers as trees
+from tabgrove.tabnet import norms
 
 X, SIGNAL = mixed_table()
 SHORT = {"n_bags": 1, "max_epochs": 5, "batch_size": 64, "validation": None}
@@ -156,3 +159,30 @@ def test_the_layer_for_pytorch_tabnet_learns_as_on_the_cpu(device):
         losses_by_device.append(model.history["loss"])
     assert_allclose(*losses_by_device, rtol=0.05)
     assert losses_by_device[1][-1] < losses_by_device[1][0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "kernel"),
+    [
+        (NODERegressor, {"n_trees": 2, "depth": 2, "n_layers": 2}, trees.ON_GPU),
+        (TabNetRegressor, {"n_d": 1, "n_a": 1, "n_steps": 1, "n_shared": 0}, norms.ON_GPU),
+    ],
+)
+def test_a_fit_in_tritons_kernels_takes_the_same_steps(
+    kind, settings, kernel, device, replays, monkeypatch
+):
+    if device == "cpu":  # an imitated graph cannot hold what the interpreter does
+        monkeypatch.setattr("tabgrove.neural.captured_learner._STEPS_BEFORE_CAPTURE", -1)
+    monkeypatch.setattr(kernel, "_checked", set())
+    own = {"max_epochs": 2, "batch_size": 200, "random_state": 0, "verbose": 0}
+    assert_trains_alike(kind, {"device": device, "fused_gpu": True}, **settings, **own)
+    assert kernel._checked
+
+
+def test_the_benchmark_runs(device, capsys, monkeypatch):
+    import gpu
+
+    quick = ["node_step", "tabnet_epoch", "transformer_epoch", "paper_epoch"]
+    monkeypatch.setattr("sys.argv", ["", "--device", device, "--scale", "1e-4", "--only", *quick])
+    gpu.main()
+    assert {line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]} == set(quick)

@@ -14,6 +14,7 @@ from tabgrove import (
     AutoRegressor,
     DeepForestRegressor,
     InputError,
+    InputWarning,
     NODERegressor,
     OptunaSearch,
     load,
@@ -50,7 +51,7 @@ def two_nodes(watched, monkeypatch):
     with cluster.without_usage_reporter():
         nodes = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
     try:
-        nodes.add_node(**sizes)
+        nodes.add_node(**sizes, num_gpus=1)  # Ray only counts it
         joined = NODERegressor(**QUICK, cluster=nodes.address).fit(X, SIGNAL)
         assert_array_equal(joined.predict(X), NODERegressor(**QUICK).fit(X, SIGNAL).predict(X))
         assert not ray.is_initialized()
@@ -101,6 +102,18 @@ def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run
     assert stored.count(Table) == 1
     with pytest.raises(InputError, match="cannot score"):
         NODERegressor(**QUICK, scoring="roc_auc").fit(X, SIGNAL)
+
+    def granted():
+        return ray.get_runtime_context().get_assigned_resources()
+
+    assert cluster.Cluster(ray, on_gpu=True).call(granted, None) == {"CPU": 1, "GPU": 0.5}
+
+    def deadly_to_workers(driver=os.getpid()):  # noqa: B008
+        return "done" if os.getpid() == driver else os._exit(1)
+
+    monkeypatch.setattr(cluster, "_RETRIES", 0)
+    with pytest.warns(InputWarning, match="WorkerCrashedError.*done here"):
+        assert cluster.Cluster(ray).call(deadly_to_workers, None) == "done"
 
 
 def test_a_local_ray_asks_no_other_host_and_leaves_the_home_folder_alone(run, watched):

@@ -7,7 +7,8 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.export.graph import ML, Graph, Value
-from tabgrove.table.columns import LIMIT, CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.columns import LIMIT, DateColumn, NumberColumn
 from tabgrove.table.crosses import Cross, place_values
 from tabgrove.table.frames import raw_column
 from tabgrove.table.schema import Schema

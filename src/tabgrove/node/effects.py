@@ -14,7 +14,8 @@ from tabgrove.model.fitted import Fitted
 from tabgrove.node.sparse import SparseNODE
 from tabgrove.node.terms import Terms
 from tabgrove.table.bands import as_intervals, show_band
-from tabgrove.table.columns import LIMIT, CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.columns import LIMIT, DateColumn, NumberColumn
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table
 from tabgrove.targets.tasks import Classification, Regression

@@ -9,7 +9,8 @@ from tabgrove.errors import InputError
 from tabgrove.model.fitted import Fitted
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node.sparse import SparseLayer, SparseNODE
-from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.columns import DateColumn, NumberColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell
 from tabgrove.table.table import FIRST_LEVEL_CODE

@@ -11,7 +11,8 @@ from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.explanation import Explanation, of_output
 from tabgrove.runtime.threads import using_cores
-from tabgrove.table.columns import CategoryColumn, DateColumn, NumberColumn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.columns import DateColumn, NumberColumn
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.showing import show_cell, show_change, show_number
 from tabgrove.table.table import Table

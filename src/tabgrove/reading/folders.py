@@ -43,7 +43,7 @@ def parquet_files(path: str, options: ReadOptions) -> list[tuple[Path, Partition
 
 
 def _listed_files(root: Path) -> list[Path]:
-    files, others = [], []
+    files, others = list[Path](), list[Path]()
     for file in (each.relative_to(root) for each in root.rglob("*") if each.is_file()):
         is_hidden = any(part.startswith((".", "_")) and "=" not in part for part in file.parts)
         if not is_hidden and not is_side_file(file.name):

@@ -92,8 +92,9 @@ class _Typer:
 
         fits = pc.match_substring_regex(cells, _PLAIN_NUMBER)
         values = by_column(pc.if_else(fits, cells, None).cast(pa.float64()))
-        is_plain = by_column(fits.fill_null(True)).all(axis=1)
-        is_whole = ~by_column(pc.match_substring(cells, ".").fill_null(True)).any(axis=1)
+        is_plain = np.asarray(by_column(fits.fill_null(True)).all(axis=1))
+        has_point = by_column(pc.match_substring(cells, ".").fill_null(True))  # or a gap
+        is_whole = ~np.asarray(has_point.any(axis=1))
         return {
             name: values[i].astype(np.int64) if is_whole[i] else values[i]
             for i, name in enumerate(columns)

@@ -103,7 +103,7 @@ def _unpacked(raw: IO[bytes], path: str, stack: ExitStack) -> IO[bytes]:
     stream = raw
     if opener := next((own for magic, own in _OPENERS.items() if start.startswith(magic)), None):
         stream = stack.enter_context(opener(raw))
-        start = stream.peek(512)  # type: ignore[attr-defined]
+        start = stream.peek(512)
     if start[_TAR_MARK] not in (b"ustar\0", b"ustar ") or b"\0" not in start[:100]:
         return stream
     if not stream.seekable():  # a tar's names are scattered over it

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.model.drift import Profile
-from tabgrove.table.columns import CategoryColumn, Column, DateColumn, NumberColumn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.columns import Column, DateColumn, NumberColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tabgrove.errors import InputError, warn
 from tabgrove.table import notation
+from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import (
     is_missing_word,
     look_like_codes,
@@ -15,7 +16,7 @@ from tabgrove.table.cells import (
     to_number,
     to_seconds,
 )
-from tabgrove.table.columns import CategoryColumn, Column, DateColumn, IgnoredColumn, NumberColumn
+from tabgrove.table.columns import Column, DateColumn, IgnoredColumn, NumberColumn
 from tabgrove.table.frames import Cells, Frame, RawColumn
 from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
 from tabgrove.table.text import TextColumn

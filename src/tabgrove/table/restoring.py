@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
+from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import CategoryColumn, Column, DateColumn, NumberColumn
+from tabgrove.table.columns import Column, DateColumn, NumberColumn
 from tabgrove.table.frames import as_frame, to_pandas
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, Table

@@ -15,10 +15,10 @@ from tabgrove import limits
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, warn
 from tabgrove.storage.state import State, require
+from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import level_key
 from tabgrove.table.columns import (
     KINDS,
-    CategoryColumn,
     Column,
     DateColumn,
     NumberColumn,

@@ -13,7 +13,8 @@ from scipy.stats import rankdata
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.runtime.memory import require_memory
-from tabgrove.table.columns import CategoryColumn, DateColumn
+from tabgrove.table.categories import CategoryColumn
+from tabgrove.table.columns import DateColumn
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema, listing
 from tabgrove.table.table import Table
