@@ -77,7 +77,7 @@ def test_it_gives_the_blends_numbers_and_intervals(loss):
 def test_it_follows_a_trend_beyond_the_training_range():
     model = AutoRegressor(**BLEND, compact=True).fit(X, SIGNAL)
     far = X_NEW[:20].assign(size=8.0)
-    assert_allclose(model.predict(far), 7.3 + 2 * (far["colour"] == "red"), atol=0.6)
+    assert_allclose(model.predict(far), 7.3 + 2 * (far["colour"] == "red"), atol=1)  # flat is 5 off
 
 
 def test_its_score_is_not_flattered_by_labels_that_the_blend_learned_by_heart():

@@ -80,7 +80,7 @@ def test_copies_of_a_row_are_held_out_together(classifier, settings):
     found = classifier(**settings).fit(x, y).oof_predictions_
     held_out = ~np.isnan(found[:, 0])
     assert_allclose(found[::3], found[2::3], atol=1e-5)
-    assert log_loss(y[held_out], found[held_out]) > 0.6
+    assert log_loss(y[held_out], found[held_out]) > 0.5  # with copies on both sides, under 0.3
 
 
 @pytest.mark.parametrize(

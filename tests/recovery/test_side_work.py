@@ -71,6 +71,7 @@ def test_sigterm_during_the_save_keeps_the_model(run, monkeypatch):
     write = modelfile.write_model_file
 
     def stopped(*arguments, **keywords):
+        monkeypatch.setattr(modelfile, "write_model_file", write)  # a second signal ends at once
         os.kill(os.getpid(), signal.SIGTERM)
         write(*arguments, **keywords)
 
