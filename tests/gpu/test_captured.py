@@ -1,5 +1,8 @@
 """Captured training, against plain training on the CPU."""
 
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -18,7 +21,7 @@ from tabgrove import (
     load,
 )
 from tabgrove.compat.pytorch_tabnet.tab_model import TabNetRegressor as TheirTabNet
-from tabgrove.neural import devices, losses, resuming
+from tabgrove.neural import devices, graphs, losses, resuming
 from tabgrove.node import layers as trees
 from tabgrove.tabnet import norms
 
@@ -186,3 +189,15 @@ def test_the_benchmark_runs(device, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["", "--device", device, "--scale", "1e-4", "--only", *quick])
     gpu.main()
     assert {line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]} == set(quick)
+
+
+def test_no_two_lanes_share_a_stream(monkeypatch):
+    pool = itertools.cycle([SimpleNamespace(cuda_stream=-1 - number) for number in range(3)])
+    monkeypatch.setattr(torch.cuda, "Stream", lambda _: next(pool))
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda _: None)
+    lanes = [graphs.Lane(None) for _ in range(4)]
+    assert len({lane._stream.cuda_stream for lane in lanes[:3]}) == 3
+    with pytest.raises(RuntimeError, match="training at once"):
+        lanes[3].captured(None, None)
+    freed = lanes.pop(1)._stream
+    assert graphs.Lane(None)._stream is freed

@@ -89,6 +89,13 @@ def test_further_header_rows_are_no_data(read, below):
         ("".join(f'"{x}"\n' for x in (HEADER + BODY).splitlines()), "one column.*--quote none"),
         (HEADER + BODY + "#7,12\n" + BODY, "start with # are skipped"),
         (HEADER + BODY + '"big" shop,1,2\n', "in row 10, a cell goes on.*--quote none"),
+        ("k,n\na,'1'\nb,'2'\n", "keep their quotes"),
+        (HEADER + BODY + "Razem,3184,32.5\nŚrednia,398,4.06\n", "row 9 .* the sum.*--footer 2"),
+        (HEADER + "Kaikki,3184,32.5\n" + BODY, "row 1 of the data is the sum"),
+        (
+            "at,n\n2024-01-01 10:00+01:00,1\n2024-01-01 10:00,2\n",
+            "Only some moments of column 'at'",
+        ),
         ("n,shop\n1,'a'\n2,'b'\n", "keep their quotes.*--quote single"),
         ("shop,n\na,410\nb,980\nc,1.250\nd,77\n", "'1.250' is read as 1.25.*--decimal ,"),
     ],
@@ -127,6 +134,8 @@ def test_a_backslash_in_an_ordinary_file_stays(read):
 def test_notes_may_outnumber_the_rows(read):
     notes = [f"Note {i}: for information only" for i in range(30)]
     assert_frame_equal(read("\n".join(notes) + "\n\n" + HEADER + BODY), TABLE)
+    with_commas = "".join(f"Hinweis {i}, bitte lesen\n" for i in range(30))
+    assert_frame_equal(read(with_commas + (HEADER + BODY).replace(",", ";")), TABLE)
     rows = [*([each] for each in notes), [], list(TABLE), *SALES]
     assert_frame_equal(read(sheet_of(rows), "t.xlsx"), TABLE)
 

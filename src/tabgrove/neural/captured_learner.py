@@ -79,7 +79,7 @@ class CapturedLearner(NetworkLearner):
 
     @contextmanager
     def holding(self, weights: Arrays) -> Iterator[None]:
-        with serial_torch(), using_gpu_kernels():
+        with serial_torch(), self._lane.entered(), using_gpu_kernels():
             latest = self._optimizer.latest
             before = latest.clone()
             latest.copy_(self._optimizer.as_flat(weights))

@@ -98,12 +98,13 @@ def typed_reading(
     zones = {
         name: zone
         for name, values in typed.items()
-        if values.dtype.kind == "M" and (zone := zone_of(_spread_over(columns[name].drop_null())))
+        if values.dtype.kind == "M" and (zone := zone_of(name, _spread_over(columns[name])))
     }
     return Reading(pd.DataFrame(typed, copy=False), notations, as_written, zones)
 
 
 def _spread_over(cells: pa.ChunkedArray) -> list[str]:
+    cells = cells.drop_null()
     return [cells[row].as_py() for row in range(0, len(cells), 1 + len(cells) // SAMPLED_CELLS)]
 
 

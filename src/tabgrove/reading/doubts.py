@@ -8,7 +8,7 @@ import pandas as pd
 
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.separators import SEPARATORS
-from tabgrove.reading.totals import SUMMED_COLUMNS, subtotal_rows
+from tabgrove.reading.totals import SUMMED_COLUMNS, SUMMED_ROWS, subtotal_rows, total_near_an_end
 from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word, level_key
 
@@ -31,7 +31,10 @@ def notify_of_doubts(frame: pd.DataFrame, options: ReadOptions, path: str) -> No
     any(_notify_of_stray_edge(name, cells, path) for name, cells in texts)
     if options.quote is None:
         any(_notify_of_quotes(name, cells, path) for name, cells in texts)
-    _notify_of_subtotals([cells for _, cells in columns if cells.dtype.kind in "if"], path)
+    numbers = [(name, cells) for name, cells in columns if cells.dtype.kind in "if"]
+    _notify_of_subtotals([cells for _, cells in numbers], path)
+    if options.footer is None and len(frame) <= SUMMED_ROWS:
+        any(_notify_of_total(name, cells, path) for name, cells in numbers[:SUMMED_COLUMNS])
 
 
 def _sample(cells: pd.Series) -> list[str]:
@@ -91,6 +94,18 @@ def _notify_of_quotes(name: str, cells: pd.Series, path: str) -> bool:
             )
             return True
     return False
+
+
+def _notify_of_total(name: str, cells: pd.Series, path: str) -> bool:
+    if (row := total_near_an_end(cells.to_numpy(float))) is None:
+        return False
+    remedy = f"give {option('footer', len(cells) - row)}" if row > len(cells) / 2 else "delete it"
+    notify(
+        path,
+        f"in column {name!r}, row {row + 1} of the data is the sum of the others, but is read as "
+        f"data. If it is a total, {remedy}.",
+    )
+    return True
 
 
 def _notify_of_subtotals(numbers: list[pd.Series], path: str) -> None:

@@ -13,7 +13,7 @@ from tabgrove.reading.delimited import as_text, typed_reading
 from tabgrove.reading.options import ReadOptions, notify
 from tabgrove.reading.result import Reading
 
-JSON = re.compile(rb'\s*((\[\s*)?\{\s*"|\[\s*\[)')
+JSON = re.compile(rb'\s*((\[\s*)?\{\s*"|\[\s*\[\s*[-\d"nft])')
 _FILLED = re.compile(r"\S")
 
 

@@ -29,7 +29,7 @@ from tabgrove.reading.totals import (
 from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 
-_MOST_NOTES, _MOST_GAPS = 30, 1000
+_MOST_NOTES, _MOST_GAPS = 100, 1000
 
 
 @dataclass(frozen=True)
@@ -280,8 +280,8 @@ class _Rows:
                     f"{self.path}: row {self.n_above + row + 1} has {len(cells)} cell(s), but the "
                     f"table has {self.width} columns: {separator.join(cells)[:80]!r}. "
                     f"Correct the row, quote any cell that holds {separator!r}, or "
-                    f"give {option('separator', ';')} or {option('header', 2)} if those were "
-                    "misjudged."
+                    f"give {option('separator', ';')}, {option('header', 2)} or "
+                    f"{option('footer', 1)} if those were misjudged."
                 )
         if comments:
             notify(

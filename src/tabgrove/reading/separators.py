@@ -50,7 +50,8 @@ def find_separator(text: str) -> str:
     head, last = "".join(lines), [line for line in lines if line.strip()][-_LAST_LINES:]
     rows = first_rows(text, Dialect(separator := _detected(lines)))
     agreement = _agreement(rows)
-    if agreement < 0.5 and len(lines) > len(last):  # most lines may be notes above the table
+    ends_otherwise = bool(rows) and len(rows[-1].cells) != usual_width(rows)
+    if (agreement < 0.5 or ends_otherwise) and len(lines) > len(last):  # most may be notes
         below = first_rows(text, Dialect(other := _detected(last)))
         has_header = any(
             len(row.cells) == len(below[-1].cells) and not any(map(is_value, row.cells))

@@ -19,6 +19,7 @@ SUMMED_ROWS, SUMMED_COLUMNS = 100_000, 8
 SURE_ADDENDS = 5  # fewer may add up by chance
 _FEWEST_ADDENDS, _LONGEST_GROUP = 3, 2000
 _LAST_ROWS, _TOLERANCE = 20, 1e-4
+_END_ROWS = 4
 _SMALL = 12  # whole numbers up to here often add up by chance
 
 
@@ -80,3 +81,17 @@ def _numbers(column: pa.ChunkedArray, mark: str) -> Floats:
     distinct = pc.unique(column)
     values = np.array([number_or_nan(cell, mark) for cell in distinct.to_pylist()])
     return np.nan_to_num(values, posinf=0, neginf=0)[pc.index_in(column, distinct).to_numpy()]
+
+
+def total_near_an_end(values: Floats) -> int | None:
+    """Find one of the first or last rows that adds up all those after it, or all those before."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    splits = [(row, values[:row]) for row in range(len(values))[-_END_ROWS:]]
+    splits += [(row, values[row + 1 :]) for row in range(len(values))[:_END_ROWS]]
+    for row, others in splits:
+        is_telling = np.count_nonzero(others) >= max(SURE_ADDENDS, len(values) / 2)
+        if is_telling and abs(values[row]) > max(_SMALL, 1.1 * np.abs(others).max()):
+            with np.errstate(over="ignore", invalid="ignore"):
+                if np.isclose(others.sum(), values[row], _TOLERANCE):
+                    return row
+    return None

@@ -27,7 +27,7 @@ _PEEKED_ROWS = 200
 _MANY_COLUMNS, _FEW_ROWS = 500, 300  # in such a table, a call per column costs more than its cells
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d\d?)?)?$"
 _PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
-_OUR_APOSTROPHE = r"^'([=+\-@\d])"
+_OUR_APOSTROPHE = r"(?s)^'([=+\-@\d](.*[^'])?)$"
 
 
 def is_value(cell: str) -> bool:

@@ -63,7 +63,9 @@ class Frame:
             found = None if np.isnat(np.asarray(values)).all() else ABSENT
         else:
             known = np.flatnonzero(pd.notna(values))
-            found = zone_of(values.take(known[:: 1 + len(known) // SAMPLED_CELLS]))
+            found = zone_of(
+                self.name(position), values.take(known[:: 1 + len(known) // SAMPLED_CELLS])
+            )
         return self.zones.get(self.name(position), found) if found == ABSENT else found
 
     def take(self, rows: Ints) -> Self:

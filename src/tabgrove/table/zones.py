@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from tabgrove.errors import warn
+
 LOCAL, UNIVERSAL, ABSENT = ZONES = ("local", "universal", "absent")
 SAMPLED_CELLS = 50
 
@@ -13,9 +15,14 @@ _OFFSET = re.compile(
 )
 
 
-def zone_of(cells: Iterable[Any]) -> str | None:
+def zone_of(name: str, cells: Iterable[Any]) -> str | None:
     """Return the first of `ZONES` that a cell shows, or None if none holds a moment."""
     found = set(map(_zone_of_cell, cells))
+    if {LOCAL, ABSENT} <= found:
+        warn(
+            f"Only some moments of column {name!r} have a time zone. Those are moved to UTC, and "
+            "the others are taken to be in it. If they are not, write them all alike."
+        )
     return next((zone for zone in ZONES if zone in found), None)
 
 
