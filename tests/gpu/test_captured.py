@@ -178,7 +178,8 @@ def test_a_fit_in_tritons_kernels_takes_the_same_steps(
         monkeypatch.setattr("tabgrove.neural.captured_learner._STEPS_BEFORE_CAPTURE", -1)
     monkeypatch.setattr(kernel, "_checked", set())
     own = {"max_epochs": 2, "batch_size": 200, "random_state": 0, "verbose": 0}
-    assert_trains_alike(kind, {"device": device, "fused_gpu": True}, **settings, **own)
+    in_triton = {"device": device, "fused": False, "fused_gpu": True}
+    assert_trains_alike(kind, in_triton, **settings, **own)
     assert kernel._checked
 
 
