@@ -63,7 +63,7 @@ def _draw_pair(ax: Axes, table: pd.DataFrame, words: str) -> None:
     ax.figure.colorbar(cells, ax=ax).set_label(words, size="x-small")
     for axis, levels, name in zip((ax.xaxis, ax.yaxis), index.levels, index.names, strict=True):
         shown = np.arange(0, len(levels), 1 + len(levels) // 9)
-        names = [f"≤ {x.right:.4g}" if isinstance(x, pd.Interval) else x for x in levels[shown]]
+        names = [_band_name(x) if isinstance(x, pd.Interval) else x for x in levels[shown]]
         axis.set_ticks(shown + 0.5, [label(each, 12) for each in names], size="x-small")
         axis.set_label_text(label(name, 30))
     ax.tick_params(axis="x", labelrotation=90)
@@ -104,3 +104,7 @@ def draw_tree(rules: TreeRules, ax: Axes | None) -> Axes:
         ax.text(leaf + 0.5, level + 0.5, answer, ha="center", va="center", size="x-small")
     ax.set_xlabel(f"adds to the raw\noutput for {label(output, 16)}")
     return ax
+
+
+def _band_name(band: pd.Interval) -> str:
+    return f"> {band.left:.4g}" if band.right == float("inf") else f"≤ {band.right:.4g}"
