@@ -211,3 +211,10 @@ def test_an_edited_file_of_any_format_gives_a_table_or_a_clear_error(
             assert read_table(path).columns.is_unique
     except InputError as error:
         assert "edited" in str(error)  # noqa: PT017
+
+
+def test_damage_inside_a_workbook_is_named(read):
+    book = bytearray(sheet_of([list(TABLE), *SALES]))
+    book[book.index(b"sheet1.xml") + 10] = 0xFF  # no kind of block that deflate has
+    with pytest.raises(InputError, match=r"table\.csv is damaged"):
+        read(bytes(book))

@@ -8,6 +8,8 @@ import pyarrow.parquet
 from tabgrove.errors import InputError
 from tabgrove.runtime.memory import require_memory
 
+# pandas' description of the columns is JSON inside the file, and can be wrong in any way.
+DAMAGE = (pa.ArrowException, ValueError, LookupError, TypeError, AttributeError, AssertionError)
 _TO_MEMORY = "Read it in parts, with scan_table or --stream."
 
 
@@ -34,7 +36,7 @@ def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
         return from_arrow(table)
     except InputError:
         raise
-    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+    except (*DAMAGE, OSError) as error:
         raise InputError(
             f"{path} is not a whole {kind} file ({error}). Export it again."
         ) from error

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tabgrove import limits
 from tabgrove.errors import InputError
-from tabgrove.reading.columnar import from_arrow, open_parquet
+from tabgrove.reading.columnar import DAMAGE, from_arrow, open_parquet
 from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import find_body, with_separator
 from tabgrove.reading.folders import parquet_files
@@ -36,7 +36,9 @@ def parquet_parts(path: str, options: ReadOptions) -> Iterator[pd.DataFrame]:
                 batches = file.iter_batches(1 + PART_CELLS // len(own), use_threads=False)
                 for batch in batches if file.metadata.num_rows else [file.read()]:
                     yield from_arrow(batch).assign(**keys)
-    except pa.ArrowException as error:
+    except InputError:
+        raise
+    except DAMAGE as error:
         raise InputError(
             f"{path} is not a whole Parquet file or folder ({error}). Export it again."
         ) from error

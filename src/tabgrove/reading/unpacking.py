@@ -31,7 +31,8 @@ _OPENERS |= dict.fromkeys(
 )
 _OPENERS |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
 _TAR_MARK = slice(257, 263)
-_DAMAGE = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_FORMAT_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+DAMAGE = (*_FORMAT_ERRORS, EOFError, OSError, RuntimeError, ValueError)
 _SIDE_FILE = re.compile(r"(?i)(readme[^.]*|licen[cs]e|copying)(\.(txt|md|rst|pdf|html))?")
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
@@ -82,7 +83,9 @@ def check_swelling(path: str, packed: int, unpacked: int) -> None:
 def _blaming_damage(path: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, EOFError, OSError, RuntimeError) as error:
+    except InputError:
+        raise
+    except DAMAGE as error:
         raise InputError(
             f"{path} is damaged, locked or cut short ({error}). Get it again."
         ) from error

@@ -12,7 +12,7 @@ from tabgrove.errors import InputError, needing
 from tabgrove.reading.delimited import as_text, read_delimited
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.result import Reading
-from tabgrove.reading.unpacking import check_swelling
+from tabgrove.reading.unpacking import DAMAGE, check_swelling
 from tabgrove.table.cells import level_key
 from tabgrove.table.schema import listing
 
@@ -34,7 +34,9 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
         sheet = book.get_sheet_by_name(name)
         rows, merged = sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
         _notify_of_formulas(content, book.sheet_names.index(name), path)
-    except (calamine.CalamineError, zipfile.BadZipFile, EOFError) as error:
+    except InputError:
+        raise
+    except (calamine.CalamineError, *DAMAGE) as error:
         raise InputError(
             f"{path} is damaged, or locked by a password ({error}). Save it again without one."
         ) from error

@@ -230,6 +230,7 @@ class Schema:
             words += getattr(column, "levels", [])
             are_numbers = math.isfinite(centre) and math.isfinite(scale) and scale
             require(are_numbers and all(type(x) is str for x in words), "a column is wrong")
+            require(type(getattr(column, "was_empty", False)) is bool, "a column is wrong")
         return cls(columns, bool(state["named"]), bool(state.get("sparse", False)))
 
 

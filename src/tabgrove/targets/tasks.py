@@ -25,6 +25,7 @@ from tabgrove.targets.samples import Sample
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None}  # of the losses with a log link
 _USUAL_DELTA = 0.5
+_LARGEST_LOGARITHM = 700  # of a float
 _BYTES_PER_CHANCE = 20  # the least that a fit holds for each row and class
 ROBUST_LOSSES = ("absolute_error", "quantile", "huber")
 WILD = 20  # typical deviations of a target, for those losses
@@ -233,6 +234,7 @@ class Classification(Task):
         require(self.loss == ("logistic" if is_logistic else "softmax"), "the loss is wrong")
         is_class = type(self.positive) is int and 0 <= self.positive < n_classes
         require(self.positive is None or is_class, "the positive class is unknown")
+        require(isinstance(self.asked, str | None), "the threshold's setting is no text")
         if self.thresholds is not None:
             _require_numbers(self.thresholds, n_classes if self.multilabel else 1)
 
@@ -367,6 +369,8 @@ class Regression(Task):
         for own in (self.deltas, self.shifts, self.has_several_quantiles and self.quantile):
             if own is not None and own is not False:
                 _require_numbers(own, self.n_outputs)
+        if self.has_log_link:
+            checked_number(max(self.shifts or [0]), high=_LARGEST_LOGARITHM)
 
     @property
     def _units(self) -> Floats:
