@@ -68,10 +68,11 @@ def train(
     threads = count_threads(options.n_jobs)
     if options.cluster is None:
         threads = min(threads, family.most_threads() or threads)
+    on_gpu = options.cluster is not None and family.trains_on_gpu()
     with (
         _open_checkpoint(rows, options, previous) as checkpoint,
         thread_budget(threads),
-        cluster.connected(options.cluster, threads, on_gpu=family.trains_on_gpu()),
+        cluster.connected(options.cluster, threads, on_gpu=on_gpu),
     ):
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         n_outputs = len(rows.everything) * rows.task.n_outputs

@@ -14,7 +14,7 @@ from tabgrove.neural.losses import Loss, loss_for
 from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.own_loss import OwnLoss
 from tabgrove.neural.own_optimizer import OwnOptimizer
-from tabgrove.neural.settings import Schedule
+from tabgrove.neural.settings import Schedule, has_built_in_steps
 from tabgrove.neural.torch_learner import BatchLoss, NetworkLearner, Optimizer, TorchLearner
 from tabgrove.runtime.memory import keep_freed_memory
 
@@ -51,10 +51,9 @@ def loss_of_bag(schedule: Schedule, rows: BagRows) -> Loss:
 
 def _can_be_captured(schedule: Schedule, batches: Batches) -> bool:
     """A user's Python would run only once, and batches of whole queries differ in size."""
-    is_built_in = schedule.loss_fn is None and isinstance(schedule.optimizer, str)
     is_regular = batches.shuffler.query is None and not schedule.data_parallel
     is_asked = schedule.fused_gpu and graphs.Lane.exists_on(batches.device)
-    return is_asked and is_built_in and is_regular
+    return is_asked and is_regular and has_built_in_steps(schedule)
 
 
 def _optimizer_for(schedule: Schedule, network: nn.Module) -> Optimizer:

@@ -183,5 +183,10 @@ class Schedule:
 def allow_kernel_steps(settings: TrainingSettings | Schedule) -> bool:
     """Tell whether these settings let whole training steps run in kernels, without torch."""
     is_plain = not (settings.mixed_precision or settings.data_parallel)
-    is_built_in = settings.loss_fn is None and isinstance(settings.optimizer, str)
-    return settings.fused and is_plain and is_built_in and settings.device in ("auto", "cpu")
+    is_on_cpu = settings.device in ("auto", "cpu")
+    return settings.fused and is_plain and is_on_cpu and has_built_in_steps(settings)
+
+
+def has_built_in_steps(settings: TrainingSettings | Schedule) -> bool:
+    """Tell whether a step runs none of the user's Python, as a loss or an optimiser."""
+    return settings.loss_fn is None and isinstance(settings.optimizer, str)

@@ -38,9 +38,7 @@ class NetworkLearner(Learner):
 
     network: nn.Module
     rows_at_once = 4096  # in prediction
-    _held_out: tuple[Floats, Tensor] | None = (
-        None  # the latest inputs, and their copy on the device
-    )
+    _held_out: tuple[Floats, Tensor] | None = None  # the latest inputs, here and on the device
 
     @abstractmethod
     def holding(self, weights: Arrays) -> AbstractContextManager[None]:

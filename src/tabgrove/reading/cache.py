@@ -25,7 +25,7 @@ def cache_rows(
         GrowingArray(len(layout.code_sources), np.int32) as codes,
     ):
         numbers.require_room(source.n_rows)
-        for part in (each.to_pandas() for each in source.readings(schema)):
+        for part in source.parts(schema):
             labelled = part if (kept := has_target(part, target)).all() else part[kept]
             try:
                 table = schema.encode(as_frame(labelled))

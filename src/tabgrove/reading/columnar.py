@@ -8,6 +8,7 @@ import pyarrow.parquet
 from tabgrove.errors import InputError
 from tabgrove.runtime.memory import require_memory
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
 # pandas' description of the columns is JSON inside the file, and can be wrong in any way.
 DAMAGE = (pa.ArrowException, ValueError, LookupError, TypeError, AttributeError, AssertionError)
 _TO_MEMORY = "Read it in parts, with scan_table or --stream."

@@ -10,7 +10,7 @@ import pandas as pd
 from tabgrove.errors import InputError
 from tabgrove.reading.arff import ARFF, read_arff
 from tabgrove.reading.codes import notify_of_codes, without_codes
-from tabgrove.reading.columnar import read_columnar
+from tabgrove.reading.columnar import PARQUET_SUFFIXES, read_columnar
 from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import read_delimited
 from tabgrove.reading.libsvm import LIBSVM, read_libsvm
@@ -21,7 +21,6 @@ from tabgrove.reading.result import Reading
 from tabgrove.reading.unpacking import read_whole
 from tabgrove.reading.workbooks import read_workbook
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
 _DOCUMENT_STARTS = (b"<!doctype", b"<html", b"<?xml", b"<table", b"%pdf")
 
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pyarrow.parquet
 
 from tabgrove.errors import InputError
+from tabgrove.reading.columnar import PARQUET_SUFFIXES
 from tabgrove.reading.options import ReadOptions, notify
 from tabgrove.reading.unpacking import is_side_file
 from tabgrove.table.cells import level_key
@@ -48,7 +49,7 @@ def _listed_files(root: Path) -> list[Path]:
         is_hidden = any(part.startswith((".", "_")) and "=" not in part for part in file.parts)
         if not is_hidden and not is_side_file(file.name):
             with (root / file).open("rb") as stream:
-                is_parquet = stream.read(4) == b"PAR1" or file.suffix in (".parquet", ".pq")
+                is_parquet = stream.read(4) == b"PAR1" or file.suffix in PARQUET_SUFFIXES
             (files if is_parquet else others).append(file)
     if files and others:
         notify(str(root), f"left out {len(others)} file(s), such as {others[0]}: not Parquet.")

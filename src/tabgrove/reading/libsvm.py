@@ -12,6 +12,7 @@ from tabgrove.errors import InputError
 from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.result import Reading
 from tabgrove.runtime.memory import require_memory
+from tabgrove.table.frames import EXACT_INTEGERS
 
 _NUMBER = rb"(?:[-+]?(?:nan|inf(?:inity)?)|[-+\d.e]++)"
 _LABELS = rb"%s(?:,%s)*+" % (_NUMBER, _NUMBER)
@@ -57,7 +58,7 @@ def read_libsvm(content: bytes, path: str, options: ReadOptions) -> Reading:
 
 
 def _whole_if_possible(labels: Array) -> Array:
-    is_whole = (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all()
+    is_whole = (np.abs(labels) < EXACT_INTEGERS).all() and (labels % 1 == 0).all()
     return labels.astype(np.int64) if is_whole else labels
 
 

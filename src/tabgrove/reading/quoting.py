@@ -83,8 +83,9 @@ class Dialect:
 
     def count_quotes(self, content: bytes, start: int, end: int) -> int:
         """Count those that open or close a cell. A doubled one does both."""
-        part = re.sub(rb"\\.", b"", content[start:end]) if self.is_escaped else content[start:end]
-        return part.count(self.quote.encode())
+        if not self.is_escaped:
+            return content.count(self.quote.encode(), start, end)
+        return re.sub(rb"\\.", b"", content[start:end]).count(self.quote.encode())
 
     @property
     def _escaped_cells(self) -> re.Pattern[bytes]:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -39,20 +40,28 @@ def read_json(content: bytes, path: str, options: ReadOptions) -> Reading:
     return typed_reading(arrays, options, path)
 
 
-def _records(content: bytes, path: str, options: ReadOptions) -> list[Any]:
-    text, at, decoder, values = content.decode(), 0, json.JSONDecoder(), []
+def _records(content: bytes, path: str, options: ReadOptions) -> Iterable[Any]:
+    """Lines of objects are decoded one at a time, as all at once would take far more memory."""
+    values = _values(content, path)
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(first[0], dict):
+        return _rows_of_object(first[0], path, options)
+    every = (row for x in chain(first, values) for row in (x if isinstance(x, list) else [x]))
+    if first and isinstance(first[0], dict):
+        return every
+    if _are_all(rows := list(every), list):
+        return _named(rows, [f"column_{i}" for i in range(len(rows[0]))], path)
+    return rows
+
+
+def _values(content: bytes, path: str) -> Iterator[Any]:
+    text, at, decoder = content.decode(), 0, json.JSONDecoder()
     try:
         while start := _FILLED.search(text, at):
             value, at = decoder.raw_decode(text, start.start())
-            values.append(value)
+            yield value
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Correct that line.") from error
-    if len(values) == 1 and isinstance(values[0], dict):
-        return _rows_of_object(values[0], path, options)
-    rows = [row for value in values for row in (value if isinstance(value, list) else [value])]
-    if rows and all(isinstance(row, list) for row in rows):
-        return _named(rows, [f"column_{i}" for i in range(len(rows[0]))], path)
-    return rows
 
 
 def _rows_of_object(whole: dict[str, Any], path: str, options: ReadOptions) -> list[Any]:
@@ -60,7 +69,7 @@ def _rows_of_object(whole: dict[str, Any], path: str, options: ReadOptions) -> l
     parts, expected = list(whole.values()), set(options.expected)
     if all(isinstance(whole.get(key), list) for key in ("columns", "data")):
         return _named(whole["data"], list(map(str, whole["columns"])), path)
-    tables = [key for key, part in whole.items() if _are_all(part, dict) and isinstance(part, list)]
+    tables = [key for key, part in whole.items() if _are_all(part, dict)]
     if len(tables) == 1 and not expected & set(whole):
         if others := [key for key in whole if key not in (*tables, "schema")]:
             notify(path, f"the rows under {tables[0]!r} are read, and {others[0]!r} is left out.")

@@ -72,9 +72,10 @@ class _Rows:
         self._drop_repeated_headers()
         if (next_table := self._find_next_table()) is not None:
             self.kept[next_table:] = False
-        if (is_end or next_table is not None) and footer is None:
+        ends_here = is_end or next_table is not None
+        if ends_here and footer is None:
             self._drop_tail()
-        elif (is_end or next_table is not None) and footer:
+        elif ends_here and footer:
             self.kept[np.flatnonzero(self.kept)[-footer:]] = False
         self._check_ragged()
         table = self.table if self.kept.all() else self.table.filter(self.kept)

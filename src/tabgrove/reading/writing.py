@@ -13,7 +13,7 @@ import pyarrow.ipc
 import pyarrow.parquet
 
 from tabgrove.errors import InputError
-from tabgrove.reading.files import PARQUET_SUFFIXES
+from tabgrove.reading.columnar import PARQUET_SUFFIXES
 from tabgrove.runtime.messages import inert
 from tabgrove.storage.atomic import write_atomically
 

@@ -20,6 +20,10 @@ _MOST_PARTS = 4  # of a batch, each with its own gradients; fixed, so that sums 
 def ghost_batches(n_rows: int, most: int | None) -> list[tuple[int, int]]:
     """Of nearly equal sizes, and of two rows or more where there are two."""
     count = max(1, min(-(-n_rows // (most or n_rows)), n_rows // 2))
+    return even_parts(n_rows, count)
+
+
+def even_parts(n_rows: int, count: int) -> list[tuple[int, int]]:
     return list(pairwise(n_rows * i // count for i in range(count + 1)))
 
 

@@ -1,6 +1,5 @@
 """Ghost batch norm in torch, on [features, rows]."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from tabgrove.arrays import Floats
 from tabgrove.neural.backends import Implementations
 from tabgrove.neural.twins import CheckedKernel
 from tabgrove.tabnet.design import fold
-from tabgrove.tabnet.fused import ghost_batches
+from tabgrove.tabnet.fused import even_parts, ghost_batches
 from tabgrove.tabnet.kernels import NORM_EPSILON
 
 _LARGEST_GHOST_ON_GPU = 16_384  # a program holds one in its registers
@@ -56,7 +55,7 @@ def normed_plain(
     momentum: float,
 ) -> Tensor:  # fmt: skip
     """Norm each ghost batch in turn, and move `mean` and `variance` towards its own."""
-    cuts = pairwise(x.shape[1] * number // n_ghosts for number in range(n_ghosts + 1))
+    cuts = even_parts(x.shape[1], n_ghosts)
     given = (mean, variance, scale, shift, True, momentum, NORM_EPSILON)
     parts = [functional.batch_norm(x[None, :, start:stop], *given)[0] for start, stop in cuts]
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
