@@ -85,11 +85,17 @@ def test_further_header_rows_are_no_data(read, below):
         (HEADER + BODY + "north,12,about right\n", "'about right' at its end.*--footer 1"),
         (HEADER + BODY.replace("\n", ",0\n"), "one cell more.*last cell"),
         ("a,b\nw,x,y,z\n" + "v,u,t,s\n" * 3, r"row 1 \('a', 'b'\) is skipped.*--header 1"),
-        ((HEADER + BODY).replace(",", "^"), r"one column.*--separator \^"),
+        ((HEADER + BODY).replace(",", "^"), r"one column.*--separator '\^'"),
         ("".join(f'"{x}"\n' for x in (HEADER + BODY).splitlines()), "one column.*--quote none"),
         (HEADER + BODY + "#7,12\n" + BODY, "start with # are skipped"),
         (HEADER + BODY + '"big" shop,1,2\n', "in row 10, a cell goes on.*--quote none"),
         ("k,n\na,'1'\nb,'2'\n", "keep their quotes"),
+        ("k,n\n\u201ca\u201d,1\n\u201cb\u201d,2\n", "keep their quotes.*text, remove them"),
+        (HEADER + BODY + "Second half,,\n" + BODY, "1 row.s. hold only.*'Second half'"),
+        (HEADER + BODY + "west,7,open\n" + BODY, "'price'.* 1 cell.*--missing open"),
+        (HEADER + (BODY * 2 + "west,<5,1\n") * 2 + BODY, "'units'.* 2 cell.s. such as '<5'.* '<5'"),
+        (HEADER + BODY + "west,7,-x\n" + BODY, "--missing=-x"),
+        (HEADER + BODY + "Keskiarvo,398,4.06\n", "the means of those above.*--footer 1"),
         (HEADER + BODY + "Razem,3184,32.5\nŚrednia,398,4.06\n", "row 9 .* the sum.*--footer 2"),
         (HEADER + "Kaikki,3184,32.5\n" + BODY, "row 1 of the data is the sum"),
         (
@@ -103,6 +109,42 @@ def test_further_header_rows_are_no_data(read, below):
 def test_a_doubt_is_told(read, content, notice):
     with noticing(notice):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "header", ["\ufeff" + HEADER, '\ufeff"shop","units","price"\n', "Shop, Units, PRICE\n"]
+)
+def test_files_joined_end_to_end_are_one_table(read, header):
+    with noticing("header comes again in row 10"):
+        frame = read(HEADER + BODY + header + BODY)
+    assert_frame_equal(frame, pd.concat([TABLE] * 2, ignore_index=True))
+
+
+def test_a_joined_file_with_its_columns_in_another_order_is_not_mixed_in(read):
+    swapped = TABLE[["shop", "price", "units"]].to_csv(index=False)
+    with pytest.raises(InputError, match="row 10 has the header's names in another order"):
+        read(HEADER + BODY + swapped)
+    with noticing("another table starts"):
+        assert_frame_equal(read(f"{HEADER}{BODY}\n{swapped}"), TABLE)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b,c\nb,a,c\nA,B,C\nc,b,a\n",  # ballots
+        "k,size\n" + "a,1\nb,2\nc,3\nd,4+\n" * 9,
+        "k,diagnosis\n" + "a,428\nb,250.8\n" * 15 + "c,V57\n" + "a,414\n" * 9,
+        "k,x,y\n" + "a,1,\nb,,2\nc,3,4\nd,,\n" * 9,
+        "x,y\n" + "-1,-1\n1,1\n0,0\n-1,1\n1,-1\n" * 2 + "0,0\n",  # an experiment's centre
+    ],
+)
+def test_data_that_only_resembles_a_heading_a_stray_or_a_mean_is_read_quietly(read, content):
+    assert len(read(content, header=1)) == content.count("\n") - 1
+
+
+def test_the_zero_date_of_mysql_is_missing(read):
+    dates = read("k,day\na,2021-03-01\nb,0000-00-00\n")["day"]
+    assert dates.tolist() == [pd.Timestamp("2021-03-01"), pd.NaT]
 
 
 def test_the_quote_option_settles_what_a_quote_is(read):

@@ -1,6 +1,7 @@
 """What settles an ambiguous file, and the notes on how a file was understood."""
 
 import codecs
+import shlex
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -86,7 +87,8 @@ class Notes(dict[str, Any]):
 def option(name: str, value: Any) -> str:
     """Show how to give an option, in Python and on the command line."""
     word = "none" if value is False else value[0] if isinstance(value, list) else value
-    return f"{name}={value!r} (--{name} {word})"
+    joint = "=" if isinstance(word, str) and word.startswith("-") else " "  # or it is a flag
+    return f"{name}={value!r} (--{name}{joint}{shlex.quote(str(word))})"
 
 
 def notify(path: str, message: str) -> None:

@@ -30,6 +30,9 @@ from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 
 _MOST_NOTES, _MOST_GAPS = 100, 1000
+_SEARCHED_COLUMNS = 8
+# Files joined end to end each bring a byte order mark, which also hides the quote after it.
+_AROUND_A_NAME = ' \t"\N{ZERO WIDTH NO-BREAK SPACE}'
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,16 @@ class _Rows:
             self.kept[row] &= bool("".join(self._cells(row)).strip("-=_:+ "))  # a ruled line
 
     def tidied(self, footer: int | None, *, is_end: bool) -> DataRows:
-        self._drop_repeated_headers()
+        same, reordered = self._find_headers()
+        self._drop_repeated_headers(same)
         if (next_table := self._find_next_table()) is not None:
             self.kept[next_table:] = False
+        if reordered and self.kept[reordered[0]]:
+            raise InputError(
+                f"{self.path}: row {self.n_above + reordered[0] + 1} has the header's names in "
+                "another order, so the cells below it would land in the wrong columns. Put all "
+                "the rows' columns in one order."
+            )
         ends_here = is_end or next_table is not None
         if ends_here and footer is None:
             self._drop_tail()
@@ -187,14 +197,30 @@ class _Rows:
         is_sparse = len(filled) <= max(1, self.width // 3) < self.width
         return (is_short or is_sparse) and bool(stands_out)
 
-    def _drop_repeated_headers(self) -> None:
-        """Pages, or stacked tables with the same columns, each perhaps under a title."""
+    def _find_headers(self) -> tuple[list[int], list[int]]:
+        """Find the rows that repeat the header's names in their order, and in another."""
         if (header := self.layout.header) is None or self.width < 2:
-            return
-        at = next((i for i, name in enumerate(header) if name), 0)
-        same = pc.equal(pc.utf8_trim_whitespace(self.columns[at]), header[at]).fill_null(False)
-        alike = np.flatnonzero(same.to_numpy(zero_copy_only=False)).tolist()
-        rows = [row for row in alike if self._cells(row) == header]
+            return [], []
+        # In a table of words alone, the same words in another case or order may well be data.
+        is_loose = any(
+            i < len(header) and header[i] and not is_value(header[i]) for i in self.layout.valued
+        )
+
+        def as_names(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+            bare = pc.utf8_trim(cells, _AROUND_A_NAME)
+            return pc.utf8_lower(bare) if is_loose else bare
+
+        names, rows = as_names(pa.array(header)), np.arange(len(self.table))
+        for at in islice((i for i, name in enumerate(header) if name), _SEARCHED_COLUMNS):
+            cells = self.columns[at].take(rows) if len(rows) < len(self.table) else self.columns[at]
+            rows = rows[pc.is_in(as_names(cells), names).to_numpy(zero_copy_only=False)]
+        found = {row: as_names(pa.array(self._cells(row))) for row in rows.tolist()}
+        same = [row for row, cells in found.items() if cells == names]
+        others = [row for row, cells in found.items() if is_loose and cells != names]
+        return same, [row for row in others if found[row].sort() == names.sort()]
+
+    def _drop_repeated_headers(self, rows: list[int]) -> None:
+        """Pages, or stacked tables with the same columns, each perhaps under a title."""
         for start, row in pairwise([0, *rows]):
             self.kept[row] = False
             self._drop_tail(start, row)

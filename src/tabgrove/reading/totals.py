@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from warnings import catch_warnings
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ SURE_ADDENDS = 5  # fewer may add up by chance
 _FEWEST_ADDENDS, _LONGEST_GROUP = 3, 2000
 _LAST_ROWS, _TOLERANCE = 20, 1e-4
 _END_ROWS = 4
+_NEAR_MEAN = 0.005  # of a typical cell's distance from the mean
 _SMALL = 12  # whole numbers up to here often add up by chance
 
 
@@ -81,6 +83,18 @@ def _numbers(column: pa.ChunkedArray, mark: str) -> Floats:
     distinct = pc.unique(column)
     values = np.array([number_or_nan(cell, mark) for cell in distinct.to_pylist()])
     return np.nan_to_num(values, posinf=0, neginf=0)[pc.index_in(column, distinct).to_numpy()]
+
+
+def ends_in_means(values: Floats) -> bool:
+    """Tell whether the last of [rows, columns] has the means of those above, however rounded."""
+    above, last = values[:-1], values[-1]
+    is_telling = np.isfinite(last) & (np.isfinite(above).sum(axis=0) >= SURE_ADDENDS)
+    above, last = above[:, is_telling], last[is_telling]
+    with np.errstate(over="ignore", invalid="ignore"), catch_warnings(action="ignore"):
+        means = np.nanmean(above, axis=0)
+        is_mean = np.abs(last - means) < _NEAR_MEAN * np.nanmedian(np.abs(above - means), axis=0)
+    is_new = ~(above == last).any(axis=0)  # the centre of a designed experiment is a mean too
+    return bool(np.count_nonzero(is_mean & is_new) >= max(2, len(last) / 2))
 
 
 def total_near_an_end(values: Floats) -> int | None:
