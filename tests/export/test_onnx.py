@@ -6,13 +6,14 @@ import onnxruntime
 import pandas as pd
 import pytest
 from exporting import ODD, assert_exports, feed
-from helpers import FOREST, MEMBERS, MLP, QUICK, TABNET, TABPET, mixed_table
+from helpers import FOREST, LINEAR, MEMBERS, MLP, QUICK, TABNET, TABPET, mixed_table
 from numpy.testing import assert_allclose
 
 from tabgrove import (
     DeepForestClassifier,
     DeepForestRegressor,
     InputError,
+    LinearRegressor,
     MLPClassifier,
     NODERanker,
     NODERegressor,
@@ -27,6 +28,16 @@ CLASSES = pd.qcut(SIGNAL, 3, labels=list("abc")).astype(str)
 
 def test_every_classifier(classifier, tmp_path):
     assert_exports(classifier().fit(X, CLASSES), tmp_path)
+
+
+def test_a_linear_model_of_close_columns_with_one_missing(tmp_path):
+    rng = np.random.default_rng(0)
+    before, used = rng.normal(size=(2, 400))
+    x = pd.DataFrame({"before": before, "after": before + used / 100})
+    model = LinearRegressor(**LINEAR).fit(x, used + before + 0.1 * rng.normal(size=400))
+    x.iloc[::2, 1] = np.nan
+    assert np.abs(model.predict(x)).max() < 10
+    assert_exports(model, tmp_path, x)
 
 
 def test_every_regressor_with_two_targets(regressor, tmp_path):

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.runtime.kernels import bare_kernel, kernel
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.columns import LIMIT
@@ -20,7 +20,7 @@ from tabgrove.table.table import Layout, Table
 
 KNOTS = 24
 _HEAVY_TAIL = 6  # a column with a value this many deviations out cannot be trusted to go on
-_SPANS_BEYOND = {False: 10, True: 0.5}  # how far a slope goes past the range, by the tail
+_SPANS_BEYOND, _SPANS_IF_HEAVY, _SPANS_IF_TRUSTED = 10, 0.5, 100  # a slope goes past the range
 
 
 class Terms(NamedTuple):
@@ -57,8 +57,7 @@ class Basis:
             each[lows < highs] for each in (slots, lows, highs, means, spreads)
         )
         is_heavy = np.maximum(highs - means, means - lows) > _HEAVY_TAIL * spreads
-        reach = (highs - lows) * np.where(is_heavy, _SPANS_BEYOND[True], _SPANS_BEYOND[False])
-        limits = np.array([lows - reach, highs + reach]).clip(-LIMIT, LIMIT)
+        limits = _limits(lows, highs, np.where(is_heavy, _SPANS_IF_HEAVY, _SPANS_BEYOND))
         ordered = np.sort(numbers[rows[:, None], curved].T, axis=1)
         n_known = np.count_nonzero(~np.isnan(ordered), axis=1)
         ranks = np.linspace(0, np.maximum(n_known - 1, 0), KNOTS, axis=1).round().astype(int)
@@ -96,6 +95,21 @@ class Basis:
     def level_starts(self) -> Ints:
         first = 1 + self.sizes["slopes"] + self.sizes["curves"]
         return first + np.cumsum(self.n_codes) - self.n_codes
+
+    @property
+    def is_heavy(self) -> Array:
+        """Mark the slopes that stop soon after the range, and are no trend."""
+        return np.asarray((self.trends == self.limits).all(axis=0))
+
+    def trusting(self, slopes: Ints, table: Table, rows: Ints) -> Self:
+        """Return the basis in which those slopes go on far past these rows' range."""
+        lows, highs = _summaries(np.asarray(table.numbers), rows, self.slots[slopes])[:2]
+        limits, trends = self.limits.copy(), self.trends.copy()
+        limits[:, slopes], trends[:, slopes] = (
+            _limits(lows, highs, _SPANS_IF_TRUSTED),
+            (lows, highs),
+        )
+        return replace(self, limits=limits, trends=trends)
 
     def beyond_range(self) -> Self:
         """Return the basis of the slopes alone, with terms of zero inside the training range."""
@@ -139,6 +153,11 @@ class Basis:
         n_codes = [*layout.n_codes[basis.code_slots], *(each.n_codes for each in crosses)]
         require(checked(basis.n_codes, np.int64, None).tolist() == n_codes, "levels are absent")
         return basis
+
+
+def _limits(lows: Floats, highs: Floats, spans: Floats | float) -> Floats:
+    reach = (highs - lows) * spans
+    return np.array([lows - reach, highs + reach]).clip(-LIMIT, LIMIT)
 
 
 @kernel

@@ -9,6 +9,15 @@ from tabgrove.linear.model import LinearModel
 
 
 def raw_outputs(model: LinearModel, rows: RowValues) -> Value:
+    total = _weighted_terms(model, rows)
+    if not len(model.fragile_slots):
+        return total
+    n_missing = rows.numbers.take(model.fragile_slots).is_nan().to(np.int64)
+    lacks_one = n_missing.reduce("Sum", 1, keep=True) > 0
+    return total.unless(lacks_one, _weighted_terms(model.cautious_form, rows))
+
+
+def _weighted_terms(model: LinearModel, rows: RowValues) -> Value:
     basis, weights = model.basis, model.weights
     total = rows.zeros + weights[0]
     if len(basis.slots):
@@ -27,8 +36,7 @@ def raw_outputs(model: LinearModel, rows: RowValues) -> Value:
 
 
 def _curves(model: LinearModel, x: Value) -> Value:
-    n_curves, first = len(model.basis.curved), 1 + len(model.basis.slots)
-    heights = model.weights[first : first + n_curves * (KNOTS + 1)]
+    n_curves, heights = len(model.basis.curved), np.concatenate(model.heights)
     knots = np.pad(model.basis.knots, [(0, 0), (0, 1)], mode="edge")
     gaps = np.diff(knots, axis=1, append=knots[:, -1:])
     below = (x.reshape(n_curves, 1) > knots[:, 1 : KNOTS - 1]).to(np.int64).reduce("Sum", 2)

@@ -1,7 +1,8 @@
-"""Minimising a penalised loss by L-BFGS (Liu and Nocedal, 1989), with a diagonal preconditioner."""
+"""Minimising a penalised loss by L-BFGS (Liu and Nocedal, 1989), with a preconditioner."""
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.linear.basis import KNOTS, Basis, Terms
 from tabgrove.linear.products import backward, forward, padded_outputs
+from tabgrove.linear.whitening import products_of, root_of, whiten
 from tabgrove.neural.objective import Objective, Outputs, Rows, best_constant, weighted_loss
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.kernels import bare_kernel
@@ -16,6 +18,8 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
 Penalties = Mapping[str, float]  # by the kind of weight
+USUAL_PENALTIES = {"curves": 100.0, "levels": 5.0, "crosses": 20.0, "slopes": 1.0}
+WEAK_PENALTY = 0.01  # from here down, close columns' slopes can grow far apart
 
 _PAIRS = 6
 _MOST_STEPS, _MOST_HALVINGS = 300, 20
@@ -48,6 +52,8 @@ class Search(NamedTuple):
     changes: Floats  # [pairs], of the gradient
     factors: Floats  # [2, pairs] float64
     state: Floats  # float64
+    root: Floats  # [dense terms, dense terms] float64: of their correlations, or empty
+    room: Floats  # [dense terms] float64
 
 
 class Solver:
@@ -90,24 +96,45 @@ class Solver:
         )
         problem.ridges[self.is_pinned.ravel()], self._padded[self.is_pinned] = _PINNING_RIDGE, 0
         vectors = np.empty((3 + 2 * _PAIRS, self._padded.size), np.float32)
+        gradient, inverse_diagonal, direction = vectors[:3]
         moves, changes = vectors[3 : 3 + _PAIRS], vectors[3 + _PAIRS :]
-        state = np.array([_evaluate(problem, self._padded.ravel(), vectors[0]), 0.2, 0, 0])
+        state = np.array([_evaluate(problem, self._padded.ravel(), gradient), 0.2, 0, 0])
         curvatures = problem.outputs.curvatures[:, : len(problem.numbers)].mean(axis=1)
         curvatures = np.resize(curvatures, self._padded.shape[1])
         diagonal = (
             np.outer(self._squares, np.maximum(curvatures, 1e-4)) + (ridges + 2 * links)[:, None]
         )
         diagonal[self.is_pinned] = _PINNING_RIDGE
-        vectors[1] = 1 / np.maximum(diagonal, 1e-6).ravel()
-        factors = np.zeros((2, _PAIRS))
+        inverse_diagonal[:] = 1 / np.maximum(diagonal, 1e-6).ravel()
+        root = self._root(penalties, float(curvatures.mean()), ridges)
         search = Search(
-            self._padded.ravel(), vectors[0], vectors[1], vectors[2], moves, changes, factors, state
+            self._padded.ravel(),
+            gradient,
+            inverse_diagonal,
+            direction,
+            moves,
+            changes,
+            np.zeros((2, _PAIRS)),
+            state,
+            root,
+            np.empty(len(root)),
         )
         for _ in range(0, _MOST_STEPS, self._steps_per_call):
             n_steps = min(_MOST_STEPS, self._steps_per_call)
             if _take_steps(problem, search, n_steps, tolerance) or deadline.passed:
                 break
         self._padded[self.is_pinned] = 0
+
+    @cached_property
+    def products(self) -> Floats:
+        """The dense terms' sums of products."""
+        return products_of(self._problem.terms.dense, self._problem.rows.weight)
+
+    def _root(self, penalties: Penalties, curvature: float, ridges: Floats) -> Floats:
+        if penalties["slopes"] > WEAK_PENALTY:
+            return np.zeros((0, 0))
+        ridges = np.where(self.is_pinned[:, 0], _PINNING_RIDGE, ridges)
+        return root_of(self.products * max(curvature, 1e-4), ridges)
 
     def _by_weight(self, penalties: Penalties) -> tuple[Floats, Floats]:
         sizes = self.basis.sizes
@@ -154,8 +181,9 @@ def _take_steps(problem: Problem, search: Search, n_steps: int, tolerance: float
         search.direction,
         search.state,
     )
+    n_outputs = problem.by_row.shape[1]
     for _ in range(n_steps):
-        _choose_direction(search)
+        _choose_direction(search, n_outputs)
         pair, slope = int(state[_N_PAIRS]) % _PAIRS, _dot(gradient, direction)
         move, change = search.moves[pair], search.changes[pair]
         if not slope < 0:
@@ -177,7 +205,8 @@ def _take_steps(problem: Problem, search: Search, n_steps: int, tolerance: float
             return True
         for i in range(len(weights)):
             move[i], change[i] = weights[i] - move[i], gradient[i] - change[i]
-            direction[i] = change[i] * search.inverse_diagonal[i]
+            direction[i] = change[i]
+        _precondition(search, n_outputs, 1.0)
         curvature = _dot(move, change)
         search.factors[0, pair] = 1 / curvature if curvature > 1e-30 else 0  # 0 skips the pair
         if curvature > 1e-30:
@@ -191,7 +220,7 @@ def _take_steps(problem: Problem, search: Search, n_steps: int, tolerance: float
 
 
 @bare_kernel
-def _choose_direction(search: Search) -> None:
+def _choose_direction(search: Search, n_outputs: int) -> None:
     direction, n_pairs = search.direction, int(search.state[_N_PAIRS])
     inverse_curvatures, shares = search.factors[0], search.factors[1]
     for i in range(len(direction)):
@@ -200,12 +229,27 @@ def _choose_direction(search: Search) -> None:
         pair = number % _PAIRS
         shares[pair] = inverse_curvatures[pair] * _dot(search.moves[pair], direction)
         _add(-shares[pair], search.changes[pair], direction)
-    for i in range(len(direction)):
-        direction[i] *= search.inverse_diagonal[i] * np.float32(search.state[_SCALE])
+    _precondition(search, n_outputs, search.state[_SCALE])
     for number in range(max(0, n_pairs - _PAIRS), n_pairs):
         pair = number % _PAIRS
         back = inverse_curvatures[pair] * _dot(search.changes[pair], direction)
         _add(shares[pair] - back, search.moves[pair], direction)
+
+
+@bare_kernel
+def _precondition(search: Search, n_outputs: int, factor: float) -> None:
+    """Divide the direction by an estimate of the loss's curvature."""
+    direction, inverses, room = search.direction, search.inverse_diagonal, search.room
+    for output in range(n_outputs):
+        for term in range(len(room)):
+            i = term * n_outputs + output
+            room[term] = direction[i] * np.sqrt(inverses[i])
+        whiten(search.root, room)
+        for term in range(len(room)):
+            i = term * n_outputs + output
+            direction[i] = room[term] / np.sqrt(inverses[i])
+    for i in range(len(direction)):
+        direction[i] *= inverses[i] * np.float32(factor)
 
 
 @bare_kernel

@@ -1,19 +1,21 @@
 """Fitting one bag, once the penalties and the number of columns are settled."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tabgrove.arrays import Ints
+from tabgrove.arrays import Floats, Ints
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.linear.basis import Basis
 from tabgrove.linear.lasso import entry_order
 from tabgrove.linear.model import LinearModel
 from tabgrove.linear.monotone import solve_monotone
 from tabgrove.linear.settings import LinearSettings
-from tabgrove.linear.solver import Penalties, Solver
+from tabgrove.linear.solver import USUAL_PENALTIES, WEAK_PENALTY, Penalties, Solver
+from tabgrove.linear.tails import trusting_tails
 from tabgrove.model.bags import predict_raw
+from tabgrove.runtime.clock import Deadline
 from tabgrove.table.crosses import Cross, slots_to_cross
 from tabgrove.targets.samples import Sample
 
@@ -68,13 +70,24 @@ class Recipe:
                 self.crosses(sample, job.task.n_outputs),
             )
             solver = Solver(job.task, sample, self.basis(sample, slots[:most], crosses))
-        if self.directions is None:
-            solver.solve(penalties, _TOLERANCE, job.deadline)
-        else:
-            solve_monotone(solver, self.directions, penalties, _TOLERANCE, job.deadline)
-        model = LinearModel(solver.basis, solver.weights.copy())
+        cautious = None
+        if penalties["slopes"] <= WEAK_PENALTY:
+            usual = {**penalties, "slopes": USUAL_PENALTIES["slopes"]}
+            cautious = self._solved(solver, usual, job.deadline)
+        model = LinearModel(solver.basis, self._solved(solver, penalties, job.deadline), cautious)
+        if not len(model.fragile_slots):
+            model = replace(model, cautious=None)
+        if job.task.kind == "regression" and not job.task.has_log_link:
+            model = trusting_tails(model, sample)
         score = math.nan
         if job.valid is not None:
             score = job.score(predict_raw([model], job.valid.table, job.valid.rows))
         job.record("solved", 1, math.nan, score)
         return model
+
+    def _solved(self, solver: Solver, penalties: Penalties, deadline: Deadline) -> Floats:
+        if self.directions is None:
+            solver.solve(penalties, _TOLERANCE, deadline)
+        else:
+            solve_monotone(solver, self.directions, penalties, _TOLERANCE, deadline)
+        return solver.weights.copy()

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,15 +12,16 @@ from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.linear.lasso import MOST_ENTERED
 from tabgrove.linear.model import LinearModel
-from tabgrove.linear.solver import Penalties, Solver
+from tabgrove.linear.solver import USUAL_PENALTIES, WEAK_PENALTY, Penalties, Solver
 from tabgrove.linear.training import Recipe
+from tabgrove.linear.whitening import leftovers
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import map_tasks
 from tabgrove.targets.scoring import make_score
 from tabgrove.targets.splits import random_splits
 
-USUAL_PENALTIES = {"curves": 100.0, "levels": 5.0, "crosses": 20.0, "slopes": 1.0}
 _LOWEST, _HIGHEST = 1e-3, 1e7
+_LEAPS, _LEAP_GAIN = (WEAK_PENALTY, 1e-5, 1e-8), 0.02
 _FACTORS = (6.0, 2.5)  # one for each round
 _LEAST_GAIN = 2e-4  # a share of the score
 _HOPELESS = 0.25  # a start that is this share behind is not worth tuning
@@ -26,6 +29,11 @@ _TOLERANCE = 1e-4
 _ENOUGH_HELD_OUT, _MOST_WORK, _MOST_CELLS = 1500, 2e6, 5e7  # over all the trials
 _ROWS_PER_COLUMN = 20  # with fewer, some columns may be better left out
 _PATIENCE, _QUICK_COUNT = 3, 16  # so few numbers are tried however late it is
+
+
+class Scored(NamedTuple):
+    score: float
+    penalties: Penalties
 
 
 def tune(recipe: Recipe, plan: FitPlan[LinearModel]) -> tuple[Penalties, int | None]:
@@ -46,7 +54,7 @@ def tune(recipe: Recipe, plan: FitPlan[LinearModel]) -> tuple[Penalties, int | N
         count = trials.best_count(usual)
         options.append((*trials.best_penalties(usual, count), count))
         if settings.penalty == "auto":
-            usual |= {"slopes": n_numbers / 5, "curves": 1000.0}
+            usual = usual | {"slopes": n_numbers / 5, "curves": 1000.0}
     if not (options and deadline.passed):
         to_beat = options[0][0] if options else -math.inf
         options.append((*trials.best_penalties(usual, most, to_beat), most))
@@ -87,29 +95,56 @@ class _Trials:
         return best
 
     def best_penalties(
-        self, best: Penalties, count: int | None, to_beat: float = -math.inf
-    ) -> tuple[float, Penalties]:
+        self, start: Penalties, count: int | None, to_beat: float = -math.inf
+    ) -> Scored:
+        self._keep(count)
+        best = Scored(self._score(start), start)
+        if self._recipe.settings.penalty != "auto":
+            return best
+        if best.score + _HOPELESS * abs(best.score) >= to_beat:
+            best = self._stepped(best)
+        leapt = self._leapt(best)
+        return best if leapt is best else self._stepped(leapt)
+
+    def _stepped(self, best: Scored) -> Scored:
         """Move each penalty in turn, up or else down, for as long as that helps.
 
         A weaker penalty must gain more than the held-out rows' noise would give it.
         """
-        self._keep(count)
-        best_score, sizes = self._score(best), self._trials[0].solver.basis.sizes
-        if best_score + _HOPELESS * abs(best_score) < to_beat:
-            return best_score, best
-        kinds = [kind for kind in best if sizes[kind] and self._recipe.settings.penalty == "auto"]
-        for factor, kind in ((factor, kind) for factor in _FACTORS for kind in kinds):
-            start = best[kind]
+        sizes = self._trials[0].solver.basis.sizes
+        for factor, kind in product(_FACTORS, filter(sizes.get, best.penalties)):
+            start = best.penalties[kind]
+            lowest = _LOWEST * (start if start <= WEAK_PENALTY else 1)
             for step in (factor, 1 / factor):
                 least_gain = _LEAST_GAIN + (step < 1) / self._n_held_out
-                while _LOWEST <= best[kind] * step <= _HIGHEST and not self._deadline.passed:
-                    score = self._score(tried := {**best, kind: best[kind] * step})
-                    if not score > best_score + least_gain * abs(best_score):
+                while lowest <= (penalty := best.penalties[kind] * step) <= _HIGHEST:
+                    if (better := self._gaining(best, {kind: penalty}, least_gain)) is best:
                         break
-                    best, best_score = tried, score
-                if best[kind] != start:
+                    best = better
+                if best.penalties[kind] != start:
                     break
-        return best_score, best
+        return best
+
+    def _leapt(self, best: Scored) -> Scored:
+        """Try far weaker penalties for the slopes, if they would free close columns' difference.
+
+        Steps would not get there, as the first of them gain nothing.
+        """
+        if self._deadline.passed or self._trials[0].could_separate:
+            return best
+        sizes = leftovers(self._trials[0].solver.products)
+        for penalty in _LEAPS:
+            if np.any((sizes > penalty / 10) & (sizes < 1000 * penalty)):
+                best = self._gaining(best, {"slopes": penalty}, _LEAP_GAIN + 3 / self._n_held_out)
+        return best
+
+    def _gaining(self, best: Scored, change: Penalties, least_gain: float) -> Scored:
+        """Return the changed penalties if they gain that share of the score, and else `best`."""
+        if self._deadline.passed:
+            return best
+        score = self._score(tried := {**best.penalties, **change})
+        gains = score > best.score + least_gain * abs(best.score)
+        return Scored(score, tried) if gains else best
 
     def _keep(self, count: int | None) -> None:
         map_tasks(lambda trial: trial.keep(count), self._trials)
@@ -126,6 +161,12 @@ class _Trial:
         self._sample = recipe.rows_of(job.train)
         self._slots = recipe.ranked_slots(self._sample, most)
         self._crosses = recipe.crosses(self._sample, job.task.n_outputs)
+
+    @property
+    def could_separate(self) -> bool:
+        """Whether there are so many slopes that free ones would only learn the labels by heart."""
+        is_few = _ROWS_PER_COLUMN * len(self.solver.basis.slots) < len(self._sample)
+        return self._job.task.kind == "classification" and not is_few
 
     def keep(self, count: int | None) -> None:
         """Start afresh, with that many numbers."""
