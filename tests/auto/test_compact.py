@@ -166,3 +166,11 @@ def test_the_command_makes_one_and_shows_its_cost(run):
     assert first.split()[0] == "compact"
     assert "of the blend's loss" in found.err
     assert "compact" in run("fit train.csv --target answer --compact --model node", 2).err
+
+
+def test_it_is_not_taught_the_wild_outputs_of_rows_that_part_two_close_columns():
+    before, used, other = np.random.default_rng(0).normal(size=(3, 1000))
+    x, y = np.c_[before, before + used / 1000, other], used + 3 * other
+    with pytest.warns(CompactWarning):  # trees cannot see so small a difference
+        model = AutoRegressor(**AUTO | {"members": ["linear"]}, compact=True).fit(x[:700], y[:700])
+    assert np.std(model.predict(x[700:]) - y[700:]) < 1.4

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, Ints
 from tabgrove.auto.blend import TREND, Blend, BlendRecord, Part, Trending
 from tabgrove.auto.entries import Entry, leaderboard
 from tabgrove.auto.likeness import Likeness, recombined_rows
@@ -42,6 +42,7 @@ _SWAPPED_SHARE = 0.15
 _MOST_RECOMBINED, _FEWEST_RECOMBINED, _MOST_REAL = 40_000, 1000, 60_000
 _RECOMBINED_PER_ROW, _RECOMBINED_PER_SECOND, _MOST_CELLS = 100, 4000, 4_000_000
 _CHECKED_SHARE = 0.05  # of the recombined rows, to stop on
+_FEWEST_PLAUSIBLE = 200
 _ENOUGH_SCORED, _MOST_TWINS = 500, 3
 _NOTABLE_LOSS = 1.02
 
@@ -135,8 +136,9 @@ class Distiller:
         raw = predict_raw(teacher, table) / fitted.temperature
         weight = np.r_[np.ones(count, np.float32), real.weight]
         rows = Sample(table, np.arange(len(table)), _soft_targets(task, raw), weight)
-        checked = rows.rows < _CHECKED_SHARE * count
-        likeness = Likeness(task, raw[checked])
+        rows = rows.take(np.r_[_plausible(raw[:count], raw[count:]), count : len(table)])
+        checked = np.arange(len(rows)) < _CHECKED_SHARE * (len(rows) - len(real))
+        likeness = Likeness(task, raw[rows.rows[checked]])
         if isinstance(task, Regression) and not task.has_log_link:
             task = replace(task, loss="squared_error")  # the targets are quantiles already
         return BagJob(task, rows.take(~checked), rows.take(checked), likeness.score, seed, number)
@@ -162,6 +164,16 @@ class Distiller:
                 stacklevel=2,
             )
         return self.score_on(sample)(own), ratio
+
+
+def _plausible(made: Floats, real: Floats) -> Ints:
+    """Choose the recombined rows whose outputs are not far beyond those of any real row.
+
+    A row that parts two close columns can get a wild output, which would drown the lesson.
+    """
+    excess = np.abs(made - made.clip(real.min(), real.max())).max(axis=1)
+    count = max(_FEWEST_PLAUSIBLE, np.count_nonzero(excess <= np.ptp(real)))
+    return np.sort(np.argsort(excess, kind="stable")[:count])
 
 
 def _soft_targets(task: Task, raw: Floats) -> Floats:
