@@ -1,6 +1,7 @@
 """Ordinary shapes of table on which a simple model is hard to beat."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from scipy import sparse
 from scipy.stats import kstest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.metrics import log_loss, r2_score, root_mean_squared_error
+from sklearn.metrics import adjusted_rand_score, log_loss, r2_score, root_mean_squared_error
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import normalize
@@ -94,6 +95,33 @@ def test_rows_that_meet_by_chance_or_disagree_are_no_copies(n_values, n_columns,
     assert (copies is not None) == are_copies
     if are_copies:
         assert_array_equal(copies, np.arange(300).repeat(2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("change", ["noise", "stamp", "missing"])
+def test_copies_that_differ_a_little_are_found(seed, change):
+    rng = np.random.default_rng(seed)
+    source = rng.permutation(np.arange(200).repeat(rng.integers(1, 5, 200)))
+    X = pd.DataFrame(rng.normal(size=(200, 8))).assign(town=rng.choice(list("abc"), 200))
+    X = X.rename(columns=str).mask(rng.random(X.shape) < 0.1 * (change == "missing")).iloc[source]
+    if change == "stamp":
+        X = X.assign(stamp=pd.to_datetime(rng.integers(10**9, size=len(X)), unit="s"))
+    else:
+        X.iloc[:, :8] += 0.003 * rng.normal(size=(len(X), 8))
+    copies = with_copies(rows_of(X, rng.normal(size=200)[source])).copies
+    assert adjusted_rand_score(source, copies) == 1
+
+
+@pytest.mark.parametrize("shape", ["curve", "grid", "own targets"])
+def test_neighbours_in_a_dense_table_are_no_near_copies(shape):
+    rng = np.random.default_rng(0)
+    x = {
+        "curve": np.sin(np.outer(rng.random(600), np.arange(1, 9))),
+        "grid": np.array(list(product(range(3), repeat=6))),
+        "own targets": rng.normal(size=(200, 8)).repeat(3, axis=0) + rng.random((600, 8)) / 100,
+    }[shape]
+    y = x[:, 0] + (shape == "own targets") * rng.normal(size=len(x))
+    assert with_copies(rows_of(x, y)).copies is None
 
 
 def test_a_users_splitter_is_not_told_of_copies():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.fitting.near_copies import disagreement, find_near_copies
 from tabgrove.table.hashing import row_hashes
 from tabgrove.table.table import SparseTable
 from tabgrove.targets.samples import Sample
@@ -14,12 +15,24 @@ _MOST_COLUMNS_WEIGHED = 64
 
 
 def find_copies(everything: Sample) -> Ints | None:
-    """Number the rows so that copies share a number. Return None if there are hardly any.
+    """Number the rows so that copies share a number. Return None if there are hardly any."""
+    sample = everything.weighted_rows()
+    strangers = np.random.default_rng(0).integers(len(sample), size=(2, 20_000))
+    by_chance = disagreement(sample.y[strangers[0]], sample.y[strangers[1]])
+    own = find_near_copies(sample, by_chance)
+    if own is None and (own := _equal_rows(sample, by_chance)) is None:
+        return None
+    copies = np.zeros(len(everything), np.int64)
+    copies[everything.weight > 0] = np.unique(own, return_inverse=True)[1]
+    return copies
+
+
+def _equal_rows(sample: Sample, by_chance: float) -> Ints | None:
+    """Return each row's first copy.
 
     Equal rows are no copies if their cells are common enough to meet by chance, or if their targets
     differ as those of strangers do. New rows will repeat such rows too, so held-out ones should.
     """
-    sample = everything.weighted_rows()
     hashes = _row_hashes(sample)
     ordered = np.sort(hashes)  # far lighter than what follows, which few tables need
     if np.count_nonzero(ordered[1:] == ordered[:-1]) <= _FEWEST_COPIES * len(sample):
@@ -32,17 +45,9 @@ def find_copies(everything: Sample) -> Ints | None:
     later = np.flatnonzero(is_copied & (first[numbers] != np.arange(len(sample))))
     if len(later) <= _FEWEST_COPIES * len(sample):
         return None
-    strangers = np.random.default_rng(0).integers(len(sample), size=(2, 20_000))
-    by_chance = _disagreement(sample.y[strangers[0]], sample.y[strangers[1]])
-    if (
-        _disagreement(sample.y[later], sample.y[first[numbers[later]]])
-        > _MOST_DISAGREEMENT * by_chance
-    ):
-        return None
-    copies = np.zeros(len(everything), np.int64)
     own = np.where(is_copied, first[numbers], np.arange(len(sample)))
-    copies[everything.weight > 0] = np.unique(own, return_inverse=True)[1]
-    return copies
+    agree = disagreement(sample.y[later], sample.y[own[later]]) <= _MOST_DISAGREEMENT * by_chance
+    return own if agree else None
 
 
 def _row_hashes(sample: Sample) -> Array:
@@ -63,7 +68,3 @@ def _log_chances(sample: Sample, rows: Ints) -> Floats:
         _, index, counts = np.unique(cells[sample.rows], return_inverse=True, return_counts=True)
         total += np.log(counts[index[rows]] / len(sample))
     return total
-
-
-def _disagreement(some: Array, others: Array) -> float:
-    return float(np.mean(some != others if some.ndim == 1 else np.abs(some - others)))
