@@ -22,6 +22,7 @@ from tabgrove.reading.unpacking import read_whole
 from tabgrove.reading.workbooks import read_workbook
 
 _DOCUMENT_STARTS = (b"<!doctype", b"<html", b"<?xml", b"<table", b"%pdf")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def read_table(
@@ -87,6 +88,8 @@ def read_with(path: str, options: ReadOptions) -> Reading:
 
 
 def binary_format(start: bytes, path: str) -> str | None:
+    if start.startswith(_LFS_POINTER):
+        raise InputError(f"{path} only points to a file in Git LFS. Fetch that with git lfs pull.")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return "workbook"
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
