@@ -29,7 +29,7 @@ from tabgrove.runtime.threads import count_threads, thread_budget
 from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.scoring import held_out_score, make_score
+from tabgrove.targets.scoring import held_out_score, make_stopping_score
 
 PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
 _ROWS_AT_ONCE = 100_000
@@ -148,7 +148,7 @@ def _plan_jobs(
     folds = validation.folds(rows, seed)
     jobs: list[BagJob[Model]] = []
     for number, (part, held_out) in enumerate(folds):
-        score = make_score(options.scoring, task, held_out or part)
+        score = make_stopping_score(options.scoring, task, held_out or part)
         jobs.append(BagJob(task, part, held_out, score, seed_of(seed, number), number))
     if previous is None:
         return jobs

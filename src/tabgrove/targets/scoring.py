@@ -3,9 +3,11 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import log_expit, log_softmax
 from sklearn.metrics import get_scorer_names
 
 from tabgrove.arrays import Floats
@@ -19,6 +21,7 @@ from tabgrove.targets.scorers import with_scorer
 from tabgrove.targets.tasks import Classification, Ranking, Task
 
 _LEAST_SKILL = 0.002  # the share by which a model must beat its baseline
+_FEW_HELD_OUT, _DOUBTED_ROWS = 60, 0.25
 _CONSTANT = "a constant"
 
 
@@ -49,6 +52,23 @@ def make_score(
             f"{setting}={scoring!r} is unknown. sklearn.metrics.get_scorer_names() lists the names."
         )
     return with_scorer(scoring, task, sample, setting)
+
+
+def make_stopping_score(scoring: Any, task: Task, sample: Sample) -> Callable[[Floats], float]:
+    """Return `make_score`'s function, but with smoothed labels if there are only a few.
+
+    A few easy rows would reward a model for growing ever more certain, and new rows would not.
+    """
+    score = make_score(scoring, task, sample)
+    if scoring is None and isinstance(task, Classification) and len(sample) < _FEW_HELD_OUT:
+        return partial(_smoothed, score, task.loss, _DOUBTED_ROWS / (len(sample) + _DOUBTED_ROWS))
+    return score
+
+
+def _smoothed(score: Callable[[Floats], float], loss: str, doubt: float, raw: Floats) -> float:
+    """Mix in the score that labels drawn at random would give."""
+    chances = log_softmax(raw, axis=1) if loss == "softmax" else log_expit([raw, -raw])
+    return (1 - doubt) * score(raw) + doubt * float(chances.mean(dtype=np.float64))
 
 
 def loss_name(task: Task) -> str:
