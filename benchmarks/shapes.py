@@ -1,4 +1,4 @@
-"""Generated tables of five ordinary shapes, each with the simple model that suits it."""
+"""Generated tables of ordinary shapes, each with the simple model that suits it."""
 
 from typing import Any
 
@@ -24,6 +24,13 @@ def repeated_rows(rng: np.random.Generator) -> Shape:
     return _split("binary", X[rows], y[rows], 900), LogisticRegression()
 
 
+def near_copies(rng: np.random.Generator) -> Shape:
+    X = rng.normal(size=(3300, 10))
+    y = X[:, 0] + 1.5 * rng.normal(size=len(X)) > 0
+    rows = np.r_[np.arange(300).repeat(4), 300 : len(X)]
+    return _split("binary", rng.normal(X[rows], 0.01), y[rows], 1200), LogisticRegression()
+
+
 def wide(rng: np.random.Generator) -> Shape:
     X = rng.standard_normal((1500, 20_000), np.float32)
     y = X[:, :5].sum(axis=1) + 0.5 * rng.normal(size=len(X)) > 0
@@ -34,6 +41,24 @@ def linear(rng: np.random.Generator) -> Shape:
     X = rng.normal(size=(3300, 30))
     y = X @ rng.normal(size=30) + 0.5 * rng.normal(size=len(X))
     return _split("regression", X, y, 300), LinearRegression()
+
+
+def close_columns(rng: np.random.Generator) -> Shape:
+    """A meter is read before and after, and the target follows what was used between."""
+    before, (used, *others) = rng.normal(5000, 1000, 5000), rng.normal(size=(5, 5000))
+    X, y = np.column_stack([before, before + used, *others]), used + others[0] / 2
+    return _split("regression", X, rng.normal(y, 0.2), 2000), LinearRegression()
+
+
+def heavy_tails(rng: np.random.Generator) -> Shape:
+    X = rng.lognormal(sigma=1.5, size=(6000, 8))
+    return _split("regression", X, rng.normal(X @ rng.normal(size=8), 3), 1000), LinearRegression()
+
+
+def few_rows(rng: np.random.Generator) -> Shape:
+    X = rng.normal(size=(3050, 5))
+    y = X @ rng.normal(size=5) + rng.logistic(size=len(X)) > 0
+    return _split("binary", X, y, 50), LogisticRegression()
 
 
 def trend(rng: np.random.Generator) -> Shape:
@@ -60,6 +85,5 @@ def _split(task: str, X: Any, y: Any, n_train: int) -> Problem:
     return Problem("", task, [], X[:n_train], y[:n_train], X[n_train:], y[n_train:])
 
 
-SHAPES = {
-    each.__name__.replace("_", "-"): each for each in (repeated_rows, wide, linear, trend, text)
-}
+_ALL = (repeated_rows, near_copies, wide, linear, close_columns, heavy_tails, few_rows, trend, text)
+SHAPES = {each.__name__.replace("_", "-"): each for each in _ALL}
