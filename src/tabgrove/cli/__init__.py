@@ -1,5 +1,7 @@
 """The command line. Commands import inside their bodies, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -65,6 +67,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 2 if the user's input was at fault, 130 if stopped, and 1 for any other failure."""
+    if arguments is None:  # the process is ours
+        atexit.register(gc.freeze)  # collecting the libraries' objects delays the exit by 0.5 s
     if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack the table's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
