@@ -18,17 +18,11 @@ Shape = tuple[Problem, BaseEstimator]
 
 
 def repeated_rows(rng: np.random.Generator) -> Shape:
-    X = rng.normal(size=(3300, 10))
-    y = X[:, 0] + 1.5 * rng.normal(size=len(X)) > 0
-    rows = np.r_[np.arange(300).repeat(3), 300 : len(X)]
-    return _split("binary", X[rows], y[rows], 900), LogisticRegression()
+    return _copied_rows(rng, copies=3, noise=0.0)
 
 
 def near_copies(rng: np.random.Generator) -> Shape:
-    X = rng.normal(size=(3300, 10))
-    y = X[:, 0] + 1.5 * rng.normal(size=len(X)) > 0
-    rows = np.r_[np.arange(300).repeat(4), 300 : len(X)]
-    return _split("binary", rng.normal(X[rows], 0.01), y[rows], 1200), LogisticRegression()
+    return _copied_rows(rng, copies=4, noise=0.01)
 
 
 def wide(rng: np.random.Generator) -> Shape:
@@ -78,6 +72,13 @@ def text(rng: np.random.Generator) -> Shape:
     tuned = GridSearchCV(LogisticRegression(), {"C": [1, 3, 10, 30]}, scoring="neg_log_loss")
     simple = make_pipeline(make_column_transformer((TfidfVectorizer(), "review")), tuned)
     return _split("binary", X, y > np.median(y), 5000), simple
+
+
+def _copied_rows(rng: np.random.Generator, copies: int, noise: float) -> Shape:
+    X = rng.normal(size=(3300, 10))
+    y = X[:, 0] + 1.5 * rng.normal(size=len(X)) > 0
+    rows = np.r_[np.arange(300).repeat(copies), 300 : len(X)]
+    return _split("binary", rng.normal(X[rows], noise), y[rows], 300 * copies), LogisticRegression()
 
 
 def _split(task: str, X: Any, y: Any, n_train: int) -> Problem:
