@@ -141,6 +141,7 @@ def results():
         X[:2].to_csv("few.csv", index=False)
         for line in JSON_COMMANDS:
             yield from keys_of(json.loads(run(f"{line} --json")[1]), f"{line} --json gives ")
+        Path("t.tabgrove").unlink()  # a model of another target would not be replaced
         diverging = "fit t.csv --target size --model mlp --set learning_rate=1e30"
         for line in ("--version", "fit absent.csv --target y", "fit", diverging):
             yield f"{line} exits with {run(line)[0]}"

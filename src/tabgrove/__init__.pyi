@@ -4,6 +4,7 @@ from .deepforest.estimators import DeepForestClassifier as DeepForestClassifier
 from .deepforest.estimators import DeepForestRegressor as DeepForestRegressor
 from .deepforest.transformer import MultiGrainedScanner as MultiGrainedScanner
 from .errors import CompactWarning as CompactWarning
+from .errors import DependenceWarning as DependenceWarning
 from .errors import DriftWarning as DriftWarning
 from .errors import InputError as InputError
 from .errors import InputWarning as InputWarning

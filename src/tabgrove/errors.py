@@ -29,6 +29,10 @@ class LeakWarning(InputWarning):
     """One column all but gives the target away."""
 
 
+class DependenceWarning(InputWarning):
+    """Rows belong together by a key or over time, and the fit has allowed for that."""
+
+
 class NoSkillWarning(InputWarning):
     """On held-out rows, the model is no better than a constant or a naive forecast."""
 

@@ -74,16 +74,15 @@ def test_the_blend_is_its_members_by_the_leaderboards_weights(tmp_path):
         model.member("tabnet")
 
 
-def test_the_leaderboard_has_out_of_fold_scores_and_the_blend_is_no_worse():
+def test_the_leaderboard_has_out_of_fold_scores_and_the_blend_beats_their_mean():
     alone = AutoRegressor(**AUTO | {"members": MEMBERS[:1]}).fit(X, SIGNAL)
     score = -root_mean_squared_error(SIGNAL, alone.oof_predictions_)
     assert alone.leaderboard_["score"].item() == pytest.approx(score)
 
     model = AutoClassifier(**AUTO).fit(X, labels_of(SIGNAL))
-    assert (
-        -log_loss(labels_of(SIGNAL), model.oof_predictions_)
-        >= model.leaderboard_["score"].max() - 1e-3
-    )
+    # The log loss is convex in the logits. The pull to equal weights may cost more than that gains.
+    weighted = model.leaderboard_["score"] @ model.leaderboard_["weight"]
+    assert -log_loss(labels_of(SIGNAL), model.oof_predictions_) >= weighted
 
 
 def test_a_member_that_fails_is_reported_and_left_out():

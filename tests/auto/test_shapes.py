@@ -39,7 +39,7 @@ from tabgrove.fitting.sparse_regression import FoldedRegression
 from tabgrove.linear.family import LinearFamily
 from tabgrove.linear.settings import LinearSettings
 from tabgrove.targets.screening import chances_of_no_relation
-from tabgrove.targets.splits import random_splits
+from tabgrove.targets.splits import CrossFolds, random_splits
 
 WITH_LINEAR = AUTO | {"members": ["linear", *MEMBERS]}
 
@@ -59,7 +59,7 @@ def test_a_linear_signal_is_learned_as_well_as_by_least_squares():
     assert ours < 1.1 * plain
 
 
-@pytest.mark.parametrize("settings", [{}, {"time_column": "day"}])
+@pytest.mark.parametrize("settings", [{"validation": "random"}, {"time_column": "day"}])
 def test_a_trend_goes_on_although_trees_have_most_of_the_weight(settings, tmp_path):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"day": pd.date_range("2015", periods=2200), "a": rng.normal(size=2200)})
@@ -266,8 +266,12 @@ def test_typed_answers_are_text_once_many_are_unique():
 @pytest.mark.parametrize("is_logistic", [False, True])
 def test_the_texts_solver_agrees_with_scikit_learn(is_logistic):
     x = normalize(sparse.random_array((300, 80), density=0.1, rng=0, dtype=np.float32).tocsr())
-    y, folds = (np.arange(300) % 2)[:, None] * 1.0, np.arange(300) // 30
-    found = FoldedRegression(x, y, np.ones(300), folds, is_logistic).fit(3.0)[1][:30, 0]
+    y, folds = (
+        (np.arange(300) % 2)[:, None] * 1.0,
+        CrossFolds(np.arange(300) // 30, np.zeros(300, int)),
+    )
+    weights = FoldedRegression(x, y, np.ones(300), folds, is_logistic).fit(3.0, folds)[1][0]
+    found = x[:30] @ weights[:, 0]
     if is_logistic:
         peer = LogisticRegression(C=1 / 3, fit_intercept=False).fit(x[30:], y[30:, 0])
         assert_allclose(found, peer.decision_function(x[:30]), atol=0.01)

@@ -62,12 +62,9 @@ def test_a_threshold_is_stored_scored_and_used(run):
     assert "needs a regressor" in run("predict train.tabgrove new.parquet --interval 0.9", 2).err
 
 
-def test_intervals_and_the_notice_about_dates(run):
+def test_intervals_are_those_of_the_estimator(run):
     X.assign(signal=SIGNAL).to_csv("train.csv", index=False)
-    assert (
-        "--time joined" not in run(f"fit train.csv --target signal --time joined {SMALL_NODE}").err
-    )
-    assert "--time joined" in run(f"fit train.csv --target signal {SMALL_NODE}").err
+    run(f"fit train.csv --target signal {SMALL_NODE}")
     found = pd.read_csv(io.StringIO(run("predict train.tabgrove new.parquet --interval 0.8").out))
     assert list(found) == ["prediction", "lower", "upper"]
     assert_allclose(found.iloc[:, 1:], load("train.tabgrove").predict_interval(X_NEW, 0.8))
@@ -129,11 +126,11 @@ def test_ranking_time_order_and_several_targets(run):
 
     assert (
         "the latest rows"
-        in run(f"fit t.csv --target y --time joined --drop joined {SMALL_NODE}").out
+        in run(f"fit t.csv --target y --time joined --drop joined --overwrite {SMALL_NODE}").out
     )
     assert load("t.tabgrove").column_kinds_["joined"] == "ignore"
 
-    run(f"fit t.csv --target y --target size {SMALL_NODE}")
+    run(f"fit t.csv --target y --target size --overwrite {SMALL_NODE}")
     assert run("predict t.tabgrove t.csv").out.splitlines()[0] == "prediction_y,prediction_size"
 
 
@@ -250,7 +247,7 @@ def test_inspect_describes_a_file_and_a_model(run):
     assert (
         model["about"]["held-out score"]["value"] < model["about"]["held-out score"]["baseline"] / 2
     )
-    assert model["columns"][0]["range"] == pytest.approx([X["size"].min(), X["size"].max()])
+    assert model["columns"][0]["range"] == pytest.approx(np.sort(X["size"])[[2, -3]], abs=0.01)
     assert "3 level(s): blue, green, red" in run("inspect train.tabgrove").out
 
 
@@ -424,11 +421,10 @@ def test_outputs_are_checked_before_any_work(run):
 
 
 @pytest.mark.filterwarnings("default::tabgrove.NoSkillWarning")
-def test_a_fit_on_few_rows_says_that_its_score_flatters_and_one_on_noise_that_it_is_useless(run):
+def test_a_fit_on_noise_says_that_it_is_useless(run):
     rng = np.random.default_rng(0)
     pd.DataFrame({"x": np.arange(80) % 2, "y": rng.normal(size=80)}).to_csv(
         "noise.csv", index=False
     )
     said = run(f"fit noise.csv --target y {SMALL_NODE} --out m").err
-    assert "Expect its RMSE to be about 2% higher on new rows" in " ".join(said.split())
     assert "no better than a constant" in " ".join(said.split())

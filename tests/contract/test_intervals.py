@@ -38,7 +38,7 @@ def test_easy_and_hard_rows_are_both_covered_and_each_side_misses_alike(regresso
 def test_bounds_are_the_conformal_order_statistics(n, percent):
     frame = as_frame(np.zeros((n, 1)))
     rows = Sample(Schema.learn(frame).encode(frame), np.arange(n), np.zeros(n), np.ones(n))
-    found = Intervals.fit(rows, np.zeros(n), np.arange(n) - 9.5, np.ones(1), 0)
+    found = Intervals.fit(rows, np.zeros(n), np.arange(n) - 9.5, np.arange(1), 0)
     rank = (n + 1) * (100 - percent) // 200
     size = found.sizes[found.roots].mean()
     expected = size * found.ratios[[rank - 1, -rank]]

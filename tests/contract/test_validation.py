@@ -91,7 +91,7 @@ def test_validation_rows_do_not_reach_the_scalers(regressor):
 
 def test_a_refit_learns_from_the_rows_that_were_held_out(regressor):
     table = pd.DataFrame({"t": np.arange(400.0)})
-    options = {"time_column": "t", "validation": 0.3}
+    options = {"time_column": "t", "validation": 0.3, "nested": False}
     stale = regressor(refit=False, **options).fit(table, table["t"] ** 2 / 400)
     refitted = regressor(**options).fit(table, table["t"] ** 2 / 400)
     assert refitted.predict(table[-1:]) > max(250, stale.predict(table[-1:]) + 10)  # from 196 on

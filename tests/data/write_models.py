@@ -36,6 +36,7 @@ X, SIGNAL = mixed_table(200)
 GRADES, CLASSES = pd.qcut(SIGNAL, 3, labels=False), pd.qcut(SIGNAL, 3, labels=list("abc"))
 NODE = {"n_trees": 4, "depth": 3, "max_epochs": 3, "n_bags": 2, "random_state": 0, "verbose": 0}
 FOREST = {"n_trees": 1, "n_folds": 2, "max_depth": 4, "random_state": 0, "verbose": 0}
+DAILY = X.assign(joined=pd.date_range("2019-10-01", periods=len(X)))
 NOT_SCANNED = dict.fromkeys(["colour", "town", "joined"], "ignore")
 TABNET = {"n_d": 3, "n_a": 2, "number_width": 1, "max_epochs": 3, "random_state": 0, "verbose": 0}
 TABPET = {"width": 4, "n_heads": 2, "max_epochs": 3, "n_bags": 1, "random_state": 0, "verbose": 0}
@@ -75,6 +76,10 @@ MODELS = {
     "linear-forecast": lambda: LinearRegressor(n_bags=1, time_column="joined").fit(
         X.dropna(subset="joined"), SIGNAL[X["joined"].notna()]
     ),
+    "linear-wandering": lambda: LinearRegressor(n_bags=1, time_column="joined").fit(
+        DAILY, SIGNAL + SIGNAL.cumsum()
+    ),
+    "linear-refitted": lambda: LinearClassifier(n_bags=1, time_column="joined").fit(X, CLASSES),
     "linear-bands": lambda: LinearClassifier(n_bags=1).fit(X, pd.qcut(SIGNAL, 3)),
     "linear-classifier": lambda: LinearClassifier(n_bags=1, category_crosses=3).fit(X, CLASSES),
     "mlp-text": lambda: MLPRegressor(**MLP, n_bags=1, column_kinds={"town": "text"}).fit(X, SIGNAL),

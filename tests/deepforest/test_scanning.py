@@ -124,7 +124,9 @@ def test_grains_take_turns_as_in_the_paper():
 
 def test_a_warm_start_keeps_the_scan():
     x, y = pulses(60)
-    model = DeepForestClassifier(**CASCADE, input_shape=(48,), max_levels=1, warm_start=True)
+    model = DeepForestClassifier(
+        **CASCADE, input_shape=(48,), max_levels=1, warm_start=True, nested=False
+    )
     before = model.fit(x, y).oof_predictions_
     assert_array_equal(model.fit(x, y).oof_predictions_, before)
 
@@ -132,9 +134,9 @@ def test_a_warm_start_keeps_the_scan():
 @pytest.mark.parametrize(
     ("settings", "n_rows", "windows", "leaf"),
     [
-        ({}, 300, 50_000, 1),
+        ({}, 300, 50_000, 3),
         ({}, 60_000, 1_920_000, 16),
-        ({"scan_trees": 500, "n_folds": 3}, 60_000, 66_666, 1),
+        ({"scan_trees": 500, "n_folds": 3}, 60_000, 66_666, 3),
         ({"max_windows": None}, 1000, None, 4),  # each image has 484 windows of 7 by 7
     ],
 )

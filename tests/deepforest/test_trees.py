@@ -148,15 +148,19 @@ def test_folds_share_each_class_evenly():
 cells = st.floats(-(2.0**99), 2.0**99, width=32) | st.just(np.nan)
 
 
-@given(st.lists(cells, min_size=2, max_size=300), st.sampled_from(["quantile", "uniform"]))
-def test_bins_keep_the_order_and_few_values_exactly(values, spacing):
-    values = np.array(values, np.float32)[:, None]
+@given(
+    st.lists(cells, min_size=2, max_size=300),
+    st.sampled_from(["quantile", "uniform"]),
+    st.sampled_from([1, 3]),
+)
+def test_bins_keep_the_order_and_few_shared_values_exactly(values, spacing, repeats):
+    values = np.array(values * repeats, np.float32)[:, None]
     binner = Binner.fit(values, Binning(16, spacing))
     bins, known = binner.transform(values).astype(int), ~np.isnan(values[:, 0])
     for own in bins:
         assert (np.diff(own[known][np.argsort(values[known, 0])]) >= 0).all()
         assert not set(own[known]) & set(own[~known])
-    if len(bins) and len(np.unique(values[known])) <= 16:
+    if len(bins) and repeats == 3 and len(np.unique(values[known])) <= 16:
         assert_array_equal(binner.values_of(bins)[known, 0], values[known, 0])
 
 
@@ -166,7 +170,7 @@ def test_a_spike_leaves_the_other_values_their_bins():
 
 
 def test_sparse_bins_tell_signs_sizes_and_missing_cells_apart():
-    values = np.array([[0, 1, 2, 40, -3, -900, np.nan]], np.float32).T
+    values = np.array([[0, 1, 2, 40, -3, -900, np.nan] * 3], np.float32).T
     binner = SparseBinner.fit(sparse.csr_array(values), Binning())
     bins = binner.transform(sparse.csr_array(values))
     assert len(np.unique(bins.toarray(), axis=0)) == 7

@@ -104,7 +104,9 @@ def test_dates_in_each_iso_form_and_names_that_the_graph_uses(tmp_path):
     days = pd.DataFrame(
         {"t0": pd.date_range("1899-12-01", periods=400, freq="3001h"), "prediction": 1.0}
     )
-    model = NODERegressor(**QUICK).fit(days, days["t0"].dt.day_of_year + days["t0"].dt.hour * 9.5)
+    model = NODERegressor(**QUICK, validation="random").fit(
+        days, days["t0"].dt.day_of_year + days["t0"].dt.hour * 9.5
+    )
     model.to_onnx(tmp_path / "m.onnx")
     texts = np.array(["2000-02-29", "1900-03-01T05:30", "2024-12-31 23:59:59", ""], object)
     found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(

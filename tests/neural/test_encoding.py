@@ -23,16 +23,20 @@ def test_numbers_become_normal_scores_of_their_ranks():
     rng = np.random.default_rng(0)
     X = np.c_[rng.lognormal(0, 3, 5000), rng.poisson(2, 5000)]
     inputs, transform = fitted(X)
-    assert_allclose(inputs, norm.ppf((rankdata(X, axis=0) - 0.5) / 5000), atol=0.05)
-    assert_allclose(transform([[-1, 0.5], [1e99, 99]])[:, 0], norm.ppf([1e-4, 1 - 1e-4]), atol=1e-4)
+    shares = (rankdata(X, axis=0) - 0.5) / 5000
+    # Values that are not shared are pooled in threes, which moves a rank by one or two.
+    is_inner = np.abs(shares - 0.5) < 0.497
+    assert_allclose(inputs[is_inner], norm.ppf(shares)[is_inner], atol=0.05)
+    assert_allclose(norm.cdf(inputs[~is_inner]), shares[~is_inner], atol=3 / 5000)
+    assert_array_equal(transform([[-1, 0.5], [1e99, 99]])[:, 0], np.sort(inputs[:, 0])[[0, -1]])
     assert_allclose(
         transform([[0, 0.5]])[0, 1], transform([[0, 0], [0, 1]])[:, 1].mean(), atol=1e-6
     )
 
 
 def test_scaling_can_be_turned_off_and_gaps_get_a_flag():
-    inputs, _ = fitted(np.array([[5.0, 1], [np.nan, 1], [-2, 1]]), scaling=None)
-    assert_array_equal(inputs, [[5, 0], [0, 1], [-2, 0]])
+    inputs, _ = fitted(np.array([[5.0, 1], [np.nan, 1], [-2, 1]] * 3), scaling=None)
+    assert_array_equal(inputs, [[5, 0], [0, 1], [-2, 0]] * 3)
 
 
 def test_an_unseen_category_is_no_seen_one():
@@ -50,7 +54,7 @@ def test_level_means_are_shrunk_and_no_row_sees_its_own_target():
     changed = np.r_[[[99.0]], y[1:]]
     before, after = (
         cross_fitted_means(
-            codes, 3, each, Sample(None, None, each, np.ones(40)), np.random.default_rng(0)
+            codes, 3, each, Sample(None, None, each, np.ones(40)), np.random.default_rng(0), 10
         )
         for each in (y, changed)
     )

@@ -39,9 +39,10 @@ def page():
         ("--target answer --drop y --model tab-pet --set max_epochs=9 --set n_bags=1", "Attention"),
     ],
 )
+@pytest.mark.filterwarnings("default:Left out")
 def test_a_report_fits_a_phone_needs_no_network_and_keeps_names_as_text(run, page, flags, heading):
     labels = labels_of(SIGNAL).replace("yes", "<b>yes</b>")
-    X.rename(columns=NAMES).assign(answer=labels, y=SIGNAL).to_csv("t.csv", index=False)
+    X.rename(columns=NAMES).assign(answer=labels, y=SIGNAL, id=X.index).to_csv("t.csv", index=False)
     run(f"fit t.csv {flags} --report r.html")
     requests, address = [], Path("r.html").resolve().as_uri()
     page.on("request", lambda request: requests.append(request.url))

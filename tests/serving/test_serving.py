@@ -90,7 +90,7 @@ from tabgrove.cli import app
 
 assert importlib.util.find_spec("torch") is None
 for line in ("warm-up blend", "predict blend rows.csv --out out.csv", "inspect blend",
-             "explain blend rows.csv --out out.csv", "export blend",
+             "explain blend rows.csv --out why.csv", "export blend",
              "fit rows.csv --target member --compact --time-limit 3 --out compact"):
     assert not app(line.split(), standalone_mode=False)
 row = json.loads(sys.argv[1])

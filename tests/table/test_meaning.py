@@ -93,7 +93,7 @@ def test_levels_are_the_same_in_either_precision(then, now):
 
 
 def test_case_counts_in_declared_levels_and_its_loss_is_told_in_others():
-    genes = ["AA", "AA", "Aa", "aa"]
+    genes = ["AA", "AA", "Aa", "aa"] * 3
     for schema in (learned(pd.Categorical(genes)), learned(genes, "exact")):
         assert len(set(encoded(schema, genes).ravel())) == 3
         assert encoded(schema, ["aA"]).item() == UNKNOWN_CODE

@@ -223,7 +223,7 @@ def test_case_spaces_and_spellings_of_yes_do_not_split_a_level_or_hide_a_column(
         {"Home town": ["Oslo", "Oslo", " OSLO", "St  Ives"], "paid": ["Yes", "no", "Y", "Yes"]}
     )
     with pytest.warns(InputWarning, match="'OSLO' as 'Oslo'"):
-        schema = learn(X)
+        schema = learn(pd.concat([X] * 3))
     assert [column.levels for column in schema.columns] == [["Oslo", "St  Ives"], ["Yes", "no"]]
     later = pd.DataFrame(
         {"PAID ": [True, 0, "true", "yes"], "home_town": ["oslo"] * 3 + ["st ives"]}

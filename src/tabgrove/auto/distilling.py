@@ -178,7 +178,7 @@ def _plausible(made: Floats, real: Floats) -> Ints:
 
 def _soft_targets(task: Task, raw: Floats) -> Floats:
     if task.loss == "softmax":
-        return task.respond(raw)
+        return task.unshifted().respond(raw)
     return expit(raw) if task.loss == "logistic" else np.exp(raw) if task.has_log_link else raw
 
 

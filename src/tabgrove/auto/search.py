@@ -18,9 +18,8 @@ from tabgrove.auto.turns import Turns
 from tabgrove.auto.weighing import Scales
 from tabgrove.errors import TrainingError, warn
 from tabgrove.fitting import bagging
-from tabgrove.fitting.family import Family, FitPlan, Fitter
+from tabgrove.fitting.family import PILOT_SHARE, Family, FitPlan, Fitter
 from tabgrove.fitting.jobs import BagResult, Resources
-from tabgrove.fitting.training import PILOT_SHARE
 from tabgrove.model.bags import nanoseconds_per_row
 from tabgrove.runtime.clock import now
 from tabgrove.runtime.threads import thread_budget

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import JsonFlag, Report, asks_question
+from tabgrove.cli.options import JsonFlag, Overwrite, Report, asks_question
 from tabgrove.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def compare(
         float, Option(metavar="SECONDS", help="For each fit of one of ours.")
     ] = 60,
     report: Report = None,
+    overwrite: Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Cross-validate our families beside CatBoost, XGBoost and LightGBM, if installed."""
@@ -29,7 +30,7 @@ def compare(
     from tabgrove.report import tables
 
     question = replace(question, settings={"time_limit": time_limit} | question.settings)
-    found = compare_file(question, model or [], folds, report)
+    found = compare_file(question, model or [], folds, report, overwrite=overwrite)
     if as_json:
         print_json(found)
     else:

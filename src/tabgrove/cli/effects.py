@@ -1,8 +1,9 @@
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import JsonFlag, ModelFile, TableOut
+from tabgrove.cli.options import JsonFlag, ModelFile, Overwrite, TableOut
 from tabgrove.cli.output import write_results
 
 
@@ -13,9 +14,11 @@ def effects(
         Option("--class", metavar="LABEL", help="Or a target. Default: the positive class."),
     ] = None,
     out: TableOut = None,
+    overwrite: Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write an additive NODE as one table of effects, or of rating factors."""
     from tabgrove.commands.effects import effects_in
 
-    write_results(effects_in(model, label), out, [model], as_json, "lines")
+    prepare = partial(effects_in, model, label)
+    write_results(prepare, out, [model], "lines", as_json=as_json, overwrite=overwrite)

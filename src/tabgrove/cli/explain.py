@@ -1,9 +1,10 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import JsonFlag, Keep, ModelFile, TableOut, reads_data
+from tabgrove.cli.options import JsonFlag, Keep, ModelFile, Overwrite, TableOut, reads_data
 from tabgrove.cli.output import write_results
 
 if TYPE_CHECKING:
@@ -31,13 +32,13 @@ def explain(
         Option(metavar="FILE", help="The rows to compare with. Default: typical training rows."),
     ] = None,
     out: TableOut = None,
+    overwrite: Overwrite = False,
     keep: Keep = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Give the main reasons for every row's prediction."""
     from tabgrove.commands.explain import Wanted, explain_file
 
-    parts = explain_file(model, data, keep or [], Wanted(top, label, adverse, reference))
-    write_results(
-        parts, out, [model, data.path, *filter(None, [reference])], as_json, "explanations"
-    )
+    prepare = partial(explain_file, model, data, keep or [], Wanted(top, label, adverse, reference))
+    inputs = [model, data.path, *filter(None, [reference])]
+    write_results(prepare, out, inputs, "explanations", as_json=as_json, overwrite=overwrite)

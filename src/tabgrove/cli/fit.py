@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tabgrove.cli import options
-from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, Report, asks_question
+from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, Overwrite, Report, asks_question
 from tabgrove.cli.output import print_json, print_scores, print_table
 from tabgrove.estimator.registry import FAMILIES
 
@@ -24,6 +24,7 @@ def fit(
         ),
     ] = None,
     out: ModelOut = None,
+    overwrite: Overwrite = False,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For training.")] = None,
     compact: Annotated[
         bool, Option("--compact", help="Distil the blend into one small, quick model.")
@@ -63,7 +64,7 @@ def fit(
     settings |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
     question = replace(question, settings=settings | question.settings)
     out = out or options.default_model_path(question)
-    trained = train_file(Request(question, out, model, test, unlabelled, preset, report))
+    trained = train_file(Request(question, out, model, test, unlabelled, preset, report, overwrite))
     if trained is None:
         return
     if as_json:

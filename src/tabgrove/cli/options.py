@@ -23,6 +23,10 @@ TableOut = Annotated[
     Path | None,
     Option(metavar="FILE", help="CSV, or Parquet or JSON by its suffix. Default: standard output."),
 ]
+Overwrite = Annotated[
+    bool,
+    Option("--overwrite", help="Replace a file even if it is no earlier output of the same kind."),
+]
 Keep = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Copy a column, such as an id, to the output.")
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,14 @@ from tabgrove.runtime.messages import inert, tell
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tabgrove.report.results import Evaluation
+    from tabgrove.report.results import Evaluation, ResultTable
+
+# A file may hold some of the training rows, and the model cannot know which.
+_HEADINGS = {
+    "held out": "Held-out score",
+    "training": "Score on the training rows, which flatters the model",
+    "unknown": "Score",
+}
 
 
 def say(text: str) -> None:
@@ -48,7 +55,7 @@ def print_scores(evaluation: Evaluation) -> None:
     if not evaluation.scores:
         say("No held-out score: no usable rows were held out. Give a file with --test.")
         return
-    say(f"Held-out score ({evaluation.source}, n = {evaluation.rows:,})")
+    say(f"{_HEADINGS[evaluation.origin]} ({evaluation.source}, n = {evaluation.rows:,})")
     print_table(tables.scores(evaluation))
     say(f"The baseline predicts {evaluation.baseline}.")
     if len(evaluation.baselines) > 1:
@@ -59,16 +66,26 @@ def print_scores(evaluation: Evaluation) -> None:
 
 
 def write_results(
-    parts: Iterable[pd.DataFrame], out: Path | None, inputs: list[Path], as_json: bool, what: str
+    prepare: Callable[[], ResultTable],
+    out: Path | None,
+    inputs: list[Path],
+    what: str,
+    *,
+    as_json: bool,
+    overwrite: bool,
 ) -> None:
-    """Check the path, and only then ask the lazy `parts` for their rows and write them."""
+    """Check the path and any file that is there, and only then compute the rows and write them."""
+    from tabgrove.commands.replacing import table_with
     from tabgrove.reading.writing import check_suffix, write_table
 
-    check_outputs({"--out": out}, inputs)
     if out is None:
-        write_table(parts, None, as_json=as_json)
+        write_table(prepare().parts, None, as_json=as_json)
         return
+    check_outputs({"--out": out}, inputs)
     check_suffix(out)
+    results = prepare()
+    table_with(results.columns).check("--out", out, overwrite=overwrite)
+    parts = results.parts
     if as_json:
         write_table(parts := list(parts), None, as_json=True)
     tell(f"Wrote {write_table(parts, out):,} {what} to {out}.")

@@ -1,8 +1,9 @@
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import Cluster, JsonFlag, Keep, ModelFile, TableOut, reads_data
+from tabgrove.cli.options import Cluster, JsonFlag, Keep, ModelFile, Overwrite, TableOut, reads_data
 from tabgrove.cli.output import write_results
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ def predict(
     model: ModelFile,
     data: "Data",
     out: TableOut = None,
+    overwrite: Overwrite = False,
     keep: Keep = None,
     interval: Annotated[
         float | None,
@@ -27,5 +29,6 @@ def predict(
     """Predict every row of a file, in its order."""
     from tabgrove.commands.predict import predict_file
 
-    parts = predict_file(model, data, keep or [], interval, cluster)
-    write_results(parts, out, [model, data.path], as_json, "predictions")
+    prepare = partial(predict_file, model, data, keep or [], interval, cluster)
+    inputs = [model, data.path]
+    write_results(prepare, out, inputs, "predictions", as_json=as_json, overwrite=overwrite)

@@ -4,7 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, asks_question, default_model_path
+from tabgrove.cli.options import (
+    Cluster,
+    JsonFlag,
+    ModelOut,
+    Overwrite,
+    asks_question,
+    default_model_path,
+)
 from tabgrove.cli.output import print_json, say
 
 if TYPE_CHECKING:
@@ -16,6 +23,7 @@ def tune(
     question: "Question",
     model: Annotated[str, Option(metavar="FAMILY", help="Any but auto.")] = "node",
     out: ModelOut = None,
+    overwrite: Overwrite = False,
     trials: Annotated[
         int | None,
         Option(metavar="N", help="In all. Default: 30, or as many as a time limit allows."),
@@ -38,6 +46,7 @@ def tune(
         question,
         model,
         out or default_model_path(question),
+        overwrite=overwrite,
         cv=folds,
         study=study,
         cluster=cluster,

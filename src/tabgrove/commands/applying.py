@@ -4,13 +4,14 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.commands.data import column_named
+from tabgrove.commands.data import Data, blaming, column_named
 from tabgrove.errors import DriftWarning, InputError
 from tabgrove.estimator.internals import fitted_of, table_of
 from tabgrove.estimator.loading import load
@@ -38,12 +39,12 @@ def predicted(
     others: Sequence[str],
     address: str | None,
     compute: Callable[[Fitted[BagModel], Table], Floats] = Fitted.predict,
-) -> Iterator[tuple[Reading, Floats]]:
-    """Yield each part with its predictions. `others` are its columns that are no inputs."""
+) -> Iterator[tuple[Reading, Table, Floats]]:
+    """Yield each part with its table and predictions. `others` are columns that are no inputs."""
 
-    def work(pair: tuple[Reading, Table]) -> tuple[Reading, Floats]:
+    def work(pair: tuple[Reading, Table]) -> tuple[Reading, Table, Floats]:
         with using_cores(model.n_jobs):
-            return pair[0], cluster.call(partial(compute, fitted_of(model), pair[1]))
+            return *pair, cluster.call(partial(compute, fitted_of(model), pair[1]))
 
     with cluster.connected(address, count_threads(None)):
         yield from cluster.in_order(work, encoded(model, parts, others))
@@ -73,6 +74,15 @@ def encoded(
                 warnings.warn(each.message, stacklevel=1)
         n_rows += len(part.frame)
         yield part, table
+
+
+def parts_and_kept_names(
+    data: Data, fitted: Fitted[BagModel], keep: Sequence[str]
+) -> tuple[Iterator[Reading], list[str]]:
+    """Start to read a file. Its first part tells how it spells the columns that --keep names."""
+    with blaming(data):
+        first = next(parts := data.parts_for(fitted, copied=keep))
+        return chain([first], parts), list(kept_columns(first, keep))
 
 
 def kept_columns(part: Reading, keep: Sequence[str]) -> pd.DataFrame:

@@ -14,11 +14,12 @@ from tabgrove.commands import boosters
 from tabgrove.commands.data import blaming
 from tabgrove.commands.outputs import check_outputs, notes_for
 from tabgrove.commands.problems import Problem, Question
+from tabgrove.commands.replacing import REPORT
 from tabgrove.errors import InputError, TrainingError
 from tabgrove.estimator import registry
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.supervised import AnyEstimator
-from tabgrove.fitting.rows import RowArguments, TrainingRows
+from tabgrove.fitting.rows import TrainingRows
 from tabgrove.report.results import Comparison, ModelScores
 from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import count_threads, using_cores
@@ -33,9 +34,10 @@ Fit = Callable[[TrainingRows], Callable[[Table], Floats]]  # returns what predic
 
 
 def compare_file(
-    question: Question, names: Sequence[str], n_folds: int, report: Path | None
+    question: Question, names: Sequence[str], n_folds: int, report: Path | None, *, overwrite: bool
 ) -> Comparison:
     check_outputs({"--report": report}, [question.data.path])
+    REPORT.check("--report", report, overwrite=overwrite)
     if n_folds < 2:
         raise InputError(f"--folds must be 2 or more; got {n_folds}.")
     with notes_for(report) as notes:
@@ -58,9 +60,8 @@ def compare_file(
         if report is not None:
             from tabgrove.report.sections import write_comparison
 
-            write_comparison(
-                report, problem.subject(), notes, comparison, contest.folds.whole.schema
-            )
+            rows = contest.folds.whole
+            write_comparison(report, problem.subject(), notes, comparison, rows.schema, rows.task)
             tell(f"Wrote the report to {report}.")
     return comparison
 
@@ -70,12 +71,8 @@ class _Contest:
 
     def __init__(self, problem: Problem, n_folds: int, family: str | None) -> None:
         self.problem, self.reader = problem, problem.estimator(family)
-        named = problem.arguments().get
-        given = RowArguments(
-            named("X"), named("y"), named("sample_weight"), named("qid"), named("groups")
-        )
         self.seed = problem.settings.get("random_state") or 0
-        self.folds = Folds.of(self.reader, given, n_folds, self.seed)
+        self.folds = Folds.of(self.reader, problem.row_arguments(), n_folds, self.seed)
 
     def entrants(self, asked: Sequence[str]) -> list[str]:
         known = [k for k, entry in registry.FAMILIES.items() if self.problem.task in entry.tasks]

@@ -16,6 +16,7 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.bags import BagModel
+from tabgrove.model.drift import rows_checksum
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.result import Reading
 from tabgrove.reading.targets import has_target, with_labels_merged
@@ -31,6 +32,7 @@ def evaluate_file(
     model = load_predictor(model_path)
     fitted = fitted_of(model)
     roles = Roles(**{"target": fitted.task.names or [], **fitted.roles})
+    roles = replace(roles, group=roles.group or fitted.group_column)
     return evaluate_on(
         model, data, roles, {k: name for k, name in named.items() if name}, by, cluster
     )
@@ -64,11 +66,17 @@ def evaluate_on(
                 wanted = replace(wanted, **{role: None})  # type: ignore[arg-type]
         wanted, by = wanted.found_in(frame), by and column_named(frame, by, "--by")
         rows = labelled_parts(chain([first], parts), wanted, fitted, data)
-        parts_scored = (
-            Predicted(part.frame, found, _forecasts(model, part.frame, wanted))
-            for part, found in predicted(model, rows, wanted.names(), cluster)
-        )
-        return tallied(fitted, parts_scored, wanted, str(data), by)
+        checksum = 0
+
+        def scored() -> Iterator[Predicted]:
+            nonlocal checksum
+            for part, table, found in predicted(model, rows, wanted.names(), cluster):
+                checksum += rows_checksum(fitted.schema, table, fitted.task.exposure)
+                yield Predicted(part.frame, found, _forecasts(model, part.frame, wanted))
+
+        evaluation = tallied(fitted, scored(), wanted, str(data), by)
+    is_training = checksum and fitted.profile and fitted.profile.checksum == checksum
+    return replace(evaluation, origin="training") if is_training else evaluation
 
 
 def _forecasts(model: AnyEstimator, frame: pd.DataFrame, roles: Roles) -> Forecasts:

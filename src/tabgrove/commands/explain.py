@@ -1,6 +1,6 @@
 """The `explain` command: the main reasons for each row's prediction."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from tabgrove.estimator.internals import family_of, fitted_of, table_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
+from tabgrove.reading.result import Reading
+from tabgrove.report.results import ResultTable
 from tabgrove.runtime.threads import using_cores
 from tabgrove.table.cells import level_key, to_level
 from tabgrove.table.schema import listing
@@ -31,18 +33,26 @@ class Wanted(NamedTuple):
     reference: Path | None = None
 
 
-def explain_file(
-    model_path: Path, data: Data, keep: Sequence[str], wanted: Wanted
+def explain_file(model_path: Path, data: Data, keep: Sequence[str], wanted: Wanted) -> ResultTable:
+    """List each row's output and its scale, the base, the value, and the main reasons."""
+    model = load_predictor(model_path)
+    parts, kept_names = applying.parts_and_kept_names(data, fitted_of(model), keep)
+    wanted = wanted._replace(n=min(wanted.n, model.n_features_in_))
+    reasons = [f"reason_{rank}" for rank in range(1, 1 + wanted.n)]
+    columns = [*kept_names, "row", "output", "scale", "base", "value", *reasons]
+    return ResultTable(columns, _lines(model, data, parts, keep, wanted))
+
+
+def _lines(
+    model: AnyEstimator, data: Data, parts: Iterable[Reading], keep: Sequence[str], wanted: Wanted
 ) -> Iterator[pd.DataFrame]:
-    """Yield each row's output and its scale, the base, the value, and the main reasons."""
-    model, n_done = load_predictor(model_path), 0
-    fitted = fitted_of(model)
+    fitted, n_done = fitted_of(model), 0
     output = output_named(fitted, wanted.label)
     if wanted.reference is not None:
         reference = replace(data, path=wanted.reference).with_options(sheet=None, table=None)
         fitted = _compared_with(model, reference)
     with blaming(data):
-        for part, table in encoded(model, data.parts_for(fitted, copied=keep), keep):
+        for part, table in encoded(model, parts, keep):
             X, kept = applying.inputs_of(model, part.frame, keep), kept_columns(part, keep)
             for start in range(0, max(1, len(X)), _EXPLAINED_AT_ONCE):
                 rows = slice(start, start + _EXPLAINED_AT_ONCE)
@@ -52,7 +62,7 @@ def explain_file(
                 results = {"row": n_done + first["row"], **first[["output", "scale", "base"]]}
                 results["value"] = first["base"] + explained.to_frame(output).sum(axis=1)
                 top = explained.top(wanted.n, output, adverse=wanted.adverse)
-                for rank in range(1, 1 + min(wanted.n, len(fitted.schema.names))):
+                for rank in range(1, 1 + wanted.n):
                     reasons = top[top["rank"] == rank].set_index("row")["reason"]
                     results[f"reason_{rank}"] = (
                         reasons.astype(str).reindex(first["row"], fill_value="").to_numpy()

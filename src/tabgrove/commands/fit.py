@@ -1,7 +1,6 @@
 """The `fit` command: from a file to a saved model and its held-out score."""
 
 import os
-import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from tabgrove.commands.data import Data, blaming, column_named
 from tabgrove.commands.evaluate import evaluate_on, labelled_parts
 from tabgrove.commands.outputs import check_outputs, notes_for
 from tabgrove.commands.problems import Problem, Question
+from tabgrove.commands.replacing import REPORT, model_of, unused_beside
 from tabgrove.commands.tallying import Predicted, tallied
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of, options_of
@@ -27,8 +27,6 @@ from tabgrove.runtime.messages import tell
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.pretraining import TabNetPretrainer
 
-_NOTABLE_LUCK = 0.015
-
 
 @dataclass(frozen=True)
 class Request:
@@ -39,6 +37,7 @@ class Request:
     unlabelled: Path | None = None
     preset: str | None = None
     report: Path | None = None
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,19 +59,21 @@ def train_file(request: Request) -> Trained | None:
     """
     inputs = [request.question.data.path, request.test, request.unlabelled]
     check_outputs({"--out": request.out, "--report": request.report}, inputs)
+    REPORT.check("--report", request.report, overwrite=request.overwrite)
     with notes_for(request.report) as notes:
         problem = Problem.read(request.question, may_stream=True)
+        model_of(problem.roles.target).check("--out", request.out, overwrite=request.overwrite)
         test = request.test and _checked_test(request.test, problem)
         model = problem.estimator(request.family, request.preset)
         if getattr(model, "data_parallel", False) and os.environ.get("RANK", "0") != "0":
             model.set_params(verbose=0).fit(**problem.arguments())
             return None
         tell(problem.describe())
-        seconds = _fit_and_save(model, problem, request)
-        for note in _notes(model, has_test=test is not None):
-            tell(note)
-            notes.append(note)
-        tell(f"Saved the model as {request.out}.")
+        path, seconds = _fit_and_save(model, problem, request)
+        if getattr(model, "threshold_", None) is not None:
+            notes.append(f"Threshold: {np.round(model.threshold_, 4)}.")
+            tell(notes[-1])
+        tell(f"Saved the model as {path}.")
         held_out = (
             evaluate_on(model, test, problem.roles, {}) if test else _out_of_fold(model, problem)
         )
@@ -83,11 +84,15 @@ def train_file(request: Request) -> Trained | None:
             tell(f"Wrote the report to {request.report}.")
     board = getattr(model, "leaderboard_", pd.DataFrame()).reset_index().to_dict("records")
     name, n_rows, kinds = type(model).__name__, len(model.oof_predictions_), model.column_kinds_
-    return Trained(name, str(request.out), problem.task, n_rows, kinds, seconds, held_out, board)
+    return Trained(name, str(path), problem.task, n_rows, kinds, seconds, held_out, board)
 
 
-def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> float:
-    """Return the seconds of the fit. One that is stopped, even while saving, saves what it has."""
+def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> tuple[Path, float]:
+    """Return where the model is, and the seconds of the fit.
+
+    A fit that is stopped, even while saving, saves what it has. That never replaces a file, as
+    the model that is there may be the better one.
+    """
     with announcing_compilation(verbose=model.verbose):
         begin(family_of(model), options_of(model))  # imports and compilation are not the fit's time
     started = time.monotonic()
@@ -97,15 +102,15 @@ def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> fl
         with blaming(problem.data):
             model.fit(**problem.arguments())
         seconds = time.monotonic() - started
-        problem.save(model, request.out)
+        return problem.save(model, request.out, overwrite=request.overwrite), seconds
     except KeyboardInterrupt:
         if model.__sklearn_is_fitted__():
-            problem.save(model, request.out)
-            tell(f"Stopped. Saved the best model so far as {request.out}.")
+            is_taken = request.out.is_file() and request.out.stat().st_size > 0
+            path = unused_beside(request.out, "stopped") if is_taken else request.out
+            tell(f"Stopped. Saved the best model so far as {problem.save(model, path)}.")
         else:
             tell("Stopped before there was a model to save.")
         raise
-    return seconds
 
 
 def _pretrain(model: AnyEstimator, problem: Problem, data: Data) -> None:
@@ -147,29 +152,6 @@ def _checked_test(path: Path, problem: Problem) -> Data:
     return test
 
 
-def _notes(model: AnyEstimator, *, has_test: bool) -> Iterator[str]:
-    dates = [name for name, kind in model.column_kinds_.items() if kind == "date"]
-    if dates and model.time_column is None and not has_test:
-        yield (
-            f"Note: rows were held out at random, but {dates[0]!r} is a date. If the model is for "
-            f"later rows, the held-out score flatters it: add --time {shlex.quote(dates[0])}."
-        )
-    score, stopped = fitted_of(model).score, "epoch" in set(model.history_["stage"])
-    if stopped and not has_test and score.get("metric") in ("log loss", "RMSE") and score["value"]:
-        # Each bag's stop gains about one nat by luck, in the held-out rows' summed log likelihood.
-        luck = (
-            model.n_bags_ / score["rows"] / (score["value"] if score["metric"] == "log loss" else 1)
-        )
-        if luck >= _NOTABLE_LUCK:
-            yield (
-                f"Note: training stopped on the same {score['rows']:,} rows that the score comes "
-                f"from. Expect its {score['metric']} to be about {min(luck, 0.5):.0%} higher "
-                "on new rows."
-            )
-    if getattr(model, "threshold_", None) is not None:
-        yield f"Threshold: {np.round(model.threshold_, 4)}."
-
-
 def _out_of_fold(model: AnyEstimator, problem: Problem) -> Evaluation:
     fitted = fitted_of(model)
 
@@ -181,5 +163,8 @@ def _out_of_fold(model: AnyEstimator, problem: Problem) -> Evaluation:
             forecasts = {k: each[rows] for k, each in getattr(model, "oof_baselines_", {}).items()}
             yield Predicted(part.frame, model.oof_predictions_[rows], forecasts)
 
-    source = "the latest rows" if model.time_column is not None else "out-of-fold rows"
-    return tallied(fitted, predicted(), problem.roles, source)
+    source = "out-of-fold rows" if fitted.time_column is None else "the latest rows"
+    if fitted.group_column is not None:
+        source += f" of other {fitted.group_column!r}"
+    roles = replace(problem.roles, group=problem.roles.group or fitted.group_column)
+    return replace(tallied(fitted, predicted(), roles, source), origin="held out")

@@ -9,6 +9,7 @@ from tabgrove.commands.data import Data, blaming
 from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.loading import estimator_from
 from tabgrove.estimator.supervised import Estimator
+from tabgrove.fitting.keys import possible_keys, without_keys
 from tabgrove.model.drift import Profile
 from tabgrove.report.columns import describe_columns
 from tabgrove.storage.modelfile import read_model_file
@@ -35,8 +36,10 @@ def describe_data(data: Data) -> Description:
     frame = reading.inputs()
     size = {"rows": frame.n_rows if source is None else source.n_rows, "columns": frame.n_columns}
     with blaming(data):
-        schema = Schema.learn(frame, needs_inputs=False)
-        columns = describe_columns(schema, Profile.of(schema.encode(frame)))
+        schema = Schema.learn(frame, is_for_model=False)
+        schema = without_keys(schema, possible_keys(schema, frame, None, size["rows"], ()))
+        profile = Profile.of(table := schema.encode(frame))
+        columns = describe_columns(schema, profile and profile.with_whole_ranges(table))
     return Description({"file": str(data), **reading.about(), **size}, columns)
 
 
@@ -54,6 +57,7 @@ def describe_model(path: Path) -> Description:
             "threshold": getattr(model, "threshold_", None),
             "rows": fitted.profile and fitted.profile.n_rows,
             "held-out score": fitted.score,
+            "held out by": fitted.time_column or fitted.group_column,
             "cannot be exported": fitted.export_obstacles,
         }
     if hasattr(model, "leaderboard_"):

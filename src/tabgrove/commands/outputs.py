@@ -1,9 +1,10 @@
 """What a command arranges for its outputs before any long work."""
 
+import os
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,10 @@ def notes_for(report: Path | None) -> Iterator[list[str]]:
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse outputs, given by their flags, that cannot be written or would overwrite a file."""
+    """Refuse outputs, given by their flags, that cannot be written or are in use by the command.
+
+    `replacing` decides about any other file that is already there.
+    """
     taken = [path for path in inputs if path is not None]
     for flag, path in outputs.items():
         if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
@@ -57,5 +61,9 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | No
 
 def _clashes(path: Path, other: Path) -> bool:
     """Tell whether they are one file, or the output would become part of an input folder."""
+    if str(other) == "-":  # the shell may have opened the same file as standard input
+        with suppress(OSError):
+            return os.path.samestat(path.stat(), os.fstat(0))
+        return False
     is_same = path.exists() and other.exists() and path.samefile(other)
     return is_same or path.resolve().is_relative_to(other.resolve())

@@ -9,12 +9,19 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
-from tabgrove.commands.applying import kept_columns, load_predictor, predicted, side_by_side
+from tabgrove.commands.applying import (
+    kept_columns,
+    load_predictor,
+    parts_and_kept_names,
+    predicted,
+    side_by_side,
+)
 from tabgrove.commands.data import Data, blaming
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
+from tabgrove.report.results import ResultTable
 from tabgrove.table.cells import to_level
 from tabgrove.table.table import Table
 from tabgrove.targets.tasks import Classification, Task
@@ -22,7 +29,7 @@ from tabgrove.targets.tasks import Classification, Task
 
 def predict_file(
     model_path: Path, data: Data, keep: Sequence[str], coverage: float | None, address: str | None
-) -> Iterator[pd.DataFrame]:
+) -> ResultTable:
     model = load_predictor(model_path)
     fitted, compute = fitted_of(model), partial(_with_bounds, coverage)
     if coverage is not None:
@@ -31,14 +38,15 @@ def predict_file(
                 f"--interval needs a regressor, but {model_path} holds a {type(model).__name__}."
             )
         fitted.bounds(fitted.background, coverage)  # so that its errors come first
-    with blaming(data):
-        parts = data.parts_for(fitted, copied=keep)
-        for part, found in predicted(model, parts, keep, address, compute):
-            results = _result_columns(fitted.task, found[..., 0])
-            for target, name in enumerate(list(results) if coverage is not None else []):
-                for side, word in enumerate(("lower", "upper"), 1):
-                    results[name.replace("prediction", word, 1)] = found[:, target, side]
-            yield side_by_side(kept_columns(part, keep), results)
+    parts, kept_names = parts_and_kept_names(data, fitted, keep)
+
+    def lines() -> Iterator[pd.DataFrame]:
+        with blaming(data):
+            for part, _, found in predicted(model, parts, keep, address, compute):
+                yield side_by_side(kept_columns(part, keep), _result_columns(fitted.task, found))
+
+    no_rows = np.empty((0, len(fitted.task.output_names), 1 if coverage is None else 3))
+    return ResultTable([*kept_names, *_result_columns(fitted.task, no_rows)], lines())
 
 
 def _with_bounds(coverage: float | None, fitted: Fitted[BagModel], table: Table) -> Floats:
@@ -47,7 +55,8 @@ def _with_bounds(coverage: float | None, fitted: Fitted[BagModel], table: Table)
     return np.dstack([fitted.predict(table), *bounds])
 
 
-def _result_columns(task: Task, predictions: Floats) -> dict[str, Any]:
+def _result_columns(task: Task, with_bounds: Floats) -> dict[str, Any]:
+    predictions, has_bounds = with_bounds[..., 0], with_bounds.shape[2] > 1
     names = [to_level(name) for name in task.output_names]
     if len(set(names)) < len(names):  # labels that differ only in spaces
         names = [str(name) for name in task.output_names]
@@ -59,4 +68,7 @@ def _result_columns(task: Task, predictions: Floats) -> dict[str, Any]:
         columns = {f"prediction_{name}": decided[:, i] for i, name in enumerate(names)}
     if is_classifier:
         columns |= {f"probability_{name}": predictions[:, i] for i, name in enumerate(names)}
+    for target, name in enumerate(list(columns) if has_bounds else []):
+        for side, word in enumerate(("lower", "upper"), 1):
+            columns[name.replace("prediction", word, 1)] = with_bounds[:, target, side]
     return columns

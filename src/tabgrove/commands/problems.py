@@ -11,11 +11,13 @@ import pandas as pd
 from sklearn.base import clone
 
 from tabgrove.commands.data import Data, Roles, blaming, column_named, labelled
+from tabgrove.commands.replacing import model_of, unused_beside
 from tabgrove.errors import InputError
 from tabgrove.estimator import registry
 from tabgrove.estimator.internals import adopt, fitted_of
 from tabgrove.estimator.loading import estimator_for
 from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.fitting.rows import RowArguments
 from tabgrove.reading.result import Reading
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target
@@ -126,7 +128,9 @@ class Problem:
         facts = "; ".join(f"{name} {value}" for name, value in self.reading.about().items())
         name = f"{', '.join(self.roles.target)} in {Path(str(self.data)).name}"
         words = f"The task is {self.task} ({self.reason}). About the file: {facts}."
-        return Subject(name, self.reading.frame[self.inputs], self.n_rows, words)
+        return Subject(
+            name, self.reading.frame[self.inputs], self.n_rows, words, list(self.reading.frame)
+        )
 
     def arguments(self) -> dict[str, Any]:
         """Return the arguments that `fit` takes for these rows."""
@@ -138,11 +142,23 @@ class Problem:
         X = self.reading.inputs(without=set(frame) - set(self.inputs))
         return {"X": X, "y": roles.y(frame)} | {key: frame[name] for key, name in named.items()}
 
-    def save(self, model: AnyEstimator, out: Path) -> None:
-        """Save a model with the roles of the columns, so that `evaluate` needs no flags."""
+    def row_arguments(self) -> RowArguments:
+        named = self.arguments().get
+        return RowArguments(
+            named("X"), named("y"), named("sample_weight"), named("qid"), named("groups")
+        )
+
+    def save(self, model: AnyEstimator, out: Path, *, overwrite: bool = False) -> Path:
+        """Save a model with the roles of the columns, so that `evaluate` needs no flags.
+
+        Return where it went: beside `out`, if another file has come there during the fit.
+        """
+        if not (overwrite or model_of(self.roles.target).may_replace(out)):
+            out = unused_beside(out, "new")
         saved = clone(model)
         adopt(saved, replace(fitted_of(model), roles=asdict(self.roles)))
         saved.save(out)
+        return out
 
     def estimator(self, family: str | None, preset: str | None = None) -> AnyEstimator:
         """Make an estimator of that family. Without one it is the blend, or NODE for ranking."""

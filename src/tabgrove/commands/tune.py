@@ -7,6 +7,7 @@ from typing import Any
 from tabgrove.commands.data import blaming
 from tabgrove.commands.outputs import check_outputs
 from tabgrove.commands.problems import Problem, Question
+from tabgrove.commands.replacing import model_of
 from tabgrove.runtime.messages import tell
 from tabgrove.tune.search import OptunaSearch
 
@@ -20,16 +21,19 @@ class Tuned:
     best_settings: dict[str, Any]
 
 
-def tune_file(question: Question, family: str, out: Path, **search: Any) -> Tuned:
+def tune_file(
+    question: Question, family: str, out: Path, *, overwrite: bool, **search: Any
+) -> Tuned:
     """Search and save. `search` holds the settings of `OptunaSearch`."""
     check_outputs({"--out": out, "--study": search["study"]}, [question.data.path])
     problem = Problem.read(question, may_stream=False)
+    model_of(problem.roles.target).check("--out", out, overwrite=overwrite)
     model = problem.estimator(family)
     tell(problem.describe())
     with blaming(problem.data):
         found = OptunaSearch(model, random_state=model.random_state, **search)
         found.fit(**problem.arguments())
-    problem.save(found.best_estimator_, out)
+    out = problem.save(found.best_estimator_, out, overwrite=overwrite)
     tell(f"Saved the model as {out}.")
     untuned = (
         each.value for each in found.study_.trials if not each.params and each.value is not None

@@ -11,6 +11,7 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import map_tasks, split_range
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import FEWEST_ROWS, pooled_values, thinned_with_ends
 
 _SAMPLE = 200_000
 _STEP = 128
@@ -23,16 +24,15 @@ class Binning:
     spacing: Literal["quantile", "uniform"] = "quantile"
 
     def centres(self, known: Floats) -> Floats:
-        """Rising values that stand for `known`: all of them, if they are few enough."""
-        ordered = np.sort(known)
-        distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+        """Rising values that stand for `known`: all that rows share, if they are few enough."""
+        distinct, counts = pooled_values(known)
         if len(distinct) <= self.n_bins:
             return distinct
         if self.spacing == "uniform":
             return np.unique(np.linspace(distinct[0], distinct[-1], self.n_bins, dtype=np.float32))
         # A value counts for no more than one bin's rows, or a spike would use up most bins.
-        counts = np.diff(np.searchsorted(ordered, distinct), append=len(ordered))
-        mass = np.cumsum(np.minimum(counts, len(distinct) / self.n_bins + 1))
+        limit = np.minimum(counts, FEWEST_ROWS).sum() / self.n_bins + FEWEST_ROWS
+        mass = np.cumsum(np.minimum(counts, limit))
         wanted = np.linspace(mass[0], mass[-1], self.n_bins)
         return np.unique(distinct[np.searchsorted(mass, wanted).clip(max=len(distinct) - 1)])
 
@@ -52,21 +52,19 @@ class Binner:
         cls, values: Floats, binning: Binning, *, mirror: bool = True, only: Ints | None = None
     ) -> Self:
         """`values` is float32 [rows, columns]. Without `mirror`, a column is one feature."""
-        if len(values) > _SAMPLE:
-            rows = np.sort(np.random.default_rng(0).choice(len(values), _SAMPLE, replace=False))
-        else:
-            rows = np.arange(len(values))
 
         def features(column: int) -> list[tuple[int, int, Floats]]:
             cells = values[:, column].copy()
-            low, high = np.fmin.reduce(cells), np.fmax.reduce(cells)
-            if np.isnan(low):
+            known = cells[~np.isnan(cells)]
+            if len(known) == 0:
                 return [] if mirror else [(column, 0, np.zeros(1, np.float32))]
-            known = cells[rows]
-            centres = binning.centres(np.append(known[~np.isnan(known)], (low, high)))
-            if not np.isnan(cells).any():
+            centres = binning.centres(thinned_with_ends(known, _SAMPLE))
+            low, high = centres[0], centres[-1]
+            if len(known) == len(cells):
                 return [(column, len(centres) // 2, centres)] if low < high or not mirror else []
             gap = max((high - low) / len(centres), abs(low) / 1024, abs(high) / 1024) or 1
+            # Past the outermost values, but only by a power of two, which does not give them away.
+            gap = 2 ** np.ceil(np.log2(gap + 2 * max(low - known.min(), known.max() - high)))
             lowest = (column, 0, np.r_[low - gap, centres])
             highest = (column, len(centres), np.r_[centres, high + gap])
             return [lowest, highest] if mirror and low < high else [lowest]
@@ -141,7 +139,9 @@ class SparseBinner:
     @classmethod
     def fit(cls, matrix: Any, binning: Binning) -> Self:
         _, keys, logs = _entries(matrix)
-        keys, features = np.unique(keys, return_inverse=True)
+        _, features, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        is_shared = counts[features] >= FEWEST_ROWS
+        (keys, features), logs = np.unique(keys[is_shared], return_inverse=True), logs[is_shared]
         lows, highs = (np.full(len(keys), bound, np.float32) for bound in (np.inf, -np.inf))
         np.minimum.at(lows, features, logs)
         np.maximum.at(highs, features, logs)

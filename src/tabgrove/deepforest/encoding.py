@@ -11,7 +11,13 @@ from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
 from tabgrove.deepforest.instances import Columns
 from tabgrove.storage.state import State, checked
 from tabgrove.table.table import Layout, Table
-from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
+from tabgrove.targets.encoding import (
+    cross_fitted_means,
+    level_means,
+    main_targets,
+    prior_rows_for,
+    target_columns,
+)
 from tabgrove.targets.samples import Sample
 
 _MOST_TARGETS = 32
@@ -105,11 +111,13 @@ def _level_scores(sample: Sample, slot: int, rng: np.random.Generator) -> tuple[
     counts = np.bincount(codes, minlength=n_codes)
     n_seen = np.count_nonzero(counts)
     targets = target_columns(sample, main_targets(sample, _MOST_TARGETS))
-    means = level_means(codes, n_codes, targets, sample.weight)
+    means = level_means(codes, n_codes, targets, sample.weight, prior_rows_for(sample))
     axes = np.linalg.eigh(means.T * counts @ means)[1][:, ::-1][:, : min(_MOST_AXES, n_seen - 1)]
     levels = means @ axes
     if n_seen > max(4, len(codes) / _ROWS_PER_LEVEL):
-        rows = cross_fitted_means(codes, n_codes, targets @ axes, sample, rng)
+        rows = cross_fitted_means(
+            codes, n_codes, targets @ axes, sample, rng, prior_rows_for(sample)
+        )
         return levels.astype(np.float32), rows
     # Levels with equal means must still differ, as they may matter together with another column.
     levels += (1e-5 * np.arange(n_codes) / n_codes * (counts > 0))[:, None]

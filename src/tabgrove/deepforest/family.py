@@ -18,6 +18,7 @@ from tabgrove.fitting.family import Family, FitPlan, Fitter, SearchSpace, View
 from tabgrove.fitting.training import fit_tiny
 from tabgrove.model.fitted import Fitted
 from tabgrove.storage.state import State
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
@@ -35,7 +36,7 @@ class DeepForestFamily(Family[Cascade]):
     to_onnx = staticmethod(raw_outputs)
     search_space: ClassVar[SearchSpace] = {
         "max_features": (0.1, 1.0, "log"),
-        "min_samples_leaf": (1, 20, "log"),
+        "min_samples_leaf": (FEWEST_ROWS, 20, "log"),
         "n_bins": [63, 255],
     }
 

@@ -9,14 +9,15 @@ from tabgrove.deepforest.objective import has_classes
 from tabgrove.deepforest.scanning import ScanPlan
 from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.errors import InputError
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.targets.screening import MostColumns
 from tabgrove.targets.tasks import Classification, Task
 
 # Kind, features per split as a multiple of √features, and smallest leaf. The first two suit
 # clean targets and the others noisy ones; the level's weights choose.
 _MIX: tuple[tuple[Kind, float, int], ...] = (
-    ("random", 1, 1),
-    ("extra", 2, 1),
+    ("random", 1, FEWEST_ROWS),
+    ("extra", 2, FEWEST_ROWS),
     ("random", 1.5, 10),
     ("extra", 4, 5),
 )
@@ -61,7 +62,7 @@ class Recipe:
         in_all = 200 if n_folds else 100 if n_rows < _MANY_ROWS else 50
         n_trees = _unless_auto(settings.n_trees, -(-in_all // (n_folds or 1)))
 
-        def learner(given: Any, breadth: float = 1, leaf: int = 1) -> Any:
+        def learner(given: Any, breadth: float = 1, leaf: int = FEWEST_ROWS) -> Any:
             if not isinstance(given, str):
                 return _checked(given, task)
             return ForestPlan(

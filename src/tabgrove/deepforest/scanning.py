@@ -18,6 +18,7 @@ from tabgrove.errors import InputError
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.memory import require_memory
 from tabgrove.storage.state import State, require
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
@@ -48,7 +49,7 @@ class ScanPlan:
             n_windows = max(min(_WINDOWS_PER_ROW * n_rows, affordable), _FEWEST_WINDOWS)
         if (leaf := settings.scan_min_samples_leaf) == "auto":
             in_all = n_rows * max(len(grain.positions) for grain in grains)
-            leaf = max(1, min(n_windows or in_all, in_all) // _MOST_LEAVES)
+            leaf = max(FEWEST_ROWS, min(n_windows or in_all, in_all) // _MOST_LEAVES)
         forest = ForestPlan(
             n_trees=n_trees,
             max_depth=settings.scan_max_depth,

@@ -38,7 +38,7 @@ class ScanSettings:
         Each scanning tree learns from a random sample of about this many windows, at least one per
         row. Its time and size follow. None is all. "auto" is 32 a row, from 50,000 to 2 million.
     scan_min_samples_leaf : int or "auto", default="auto"
-        The fewest windows in a scanning tree's leaf. "auto" is 1 for every 120,000 in the tree.
+        The fewest windows in a scanning tree's leaf. "auto" is 3, or 1 in 120,000 of the tree's.
     scan_max_depth : int or None, default=None
     n_folds : int, "auto" or None, default="auto"
         Class vectors of training rows come from this many folds, each with its own trees. None
@@ -74,7 +74,7 @@ class CascadeSettings(ScanSettings):
     forests : list or "auto", default="auto"
         Each level's learners: "random", "extra" (the best of some random cuts),
         "completely-random", or a scikit-learn estimator. "auto" is a random and an extra forest
-        with pure leaves, and one of each with larger leaves.
+        with small leaves, and one of each with larger leaves.
     final_estimator : str, estimator or None, default=None
         One more such learner, on top of the best level.
     n_trees : int or "auto", default="auto"
@@ -95,7 +95,8 @@ class CascadeSettings(ScanSettings):
     max_depth : int or None, default=None
     min_samples_split : int, default=2
     min_samples_leaf : int or "auto", default="auto"
-        "auto" is 1, apart from the larger leaves of forests="auto".
+        "auto" is 3, apart from the larger leaves of forests="auto". With 1 the model is often a
+        little more accurate, but its leaves hold single rows' targets.
     max_columns : int, "auto" or None, default="auto"
         Each bag keeps only this many numbers, those most related to the target in its own rows.
         "auto" leaves out the unrelated ones if there are over 200. None keeps all.

@@ -31,6 +31,7 @@ from tabgrove.runtime.clock import Deadline, now
 from tabgrove.runtime.memory import require_memory
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.screening import screened_slots
+from tabgrove.targets.splits import time_stretches
 from tabgrove.targets.tasks import Classification
 
 _VOTE_FLOOR = 3e-3
@@ -40,6 +41,7 @@ _GROWING_TIME_SHARE = 0.7  # of a level; the rest goes to its held-out vectors
 _SCREENED_ERROR = 1 / 3
 _FEWEST_UNSURE = 30
 _MOST_EXTRA_TREES = 4
+_STRETCHES, _FEWEST_STRETCHES = 40, 10  # of time, that a tree draws or leaves out whole
 _PULL = 4.0  # rows' worth of evidence for equal weights
 
 
@@ -55,8 +57,13 @@ class _Stage:
 
 def fit_bag(recipe: Recipe, job: BagJob[Cascade]) -> SelfValidated[Cascade]:
     ungrouped = replace(job.train, group=None)
+    if job.train.group is None and job.train.times is not None:
+        # A tree that had seen a row's neighbours in time would know more than it can of later rows.
+        stretches = time_stretches(job.train.times, _STRETCHES)
+        if stretches.max() >= _FEWEST_STRETCHES:
+            job = replace(job, train=replace(job.train, group=stretches))
     if job.previous and job.previous.fingerprint == _fingerprint(ungrouped, recipe):
-        job = replace(job, train=ungrouped)  # a cascade from format 1 held copies out apart
+        job = replace(job, train=ungrouped)  # an earlier format held such rows out apart
     return _Fit(recipe, job).run()
 
 

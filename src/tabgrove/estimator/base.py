@@ -73,8 +73,9 @@ class Learner(BaseEstimator, ABC, Generic[Learned]):
     def __getstate__(self) -> State:
         if not self.__sklearn_is_fitted__():
             return dict(vars(self))
-        derived = {"_fitted", *(f"{name}_" for name in self._attributes(self._learned))}
-        kept = {name: value for name, value in vars(self).items() if name not in derived}
+        left_out = {"_fitted", *(f"{name}_" for name in self._attributes(self._learned))}
+        left_out.add("oof_baselines_")  # which repeats training rows' targets
+        kept = {name: value for name, value in vars(self).items() if name not in left_out}
         return kept | {"_state": modelfile.packed_for_pickle(self._learned.to_state())}
 
     def __setstate__(self, pickled: State) -> None:

@@ -4,7 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -15,17 +15,18 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.base import SavableLearner, training_attributes
 from tabgrove.export.model import write_onnx
 from tabgrove.fitting.constraints import CONSTRAINTS, Constraints
+from tabgrove.fitting.dependence import read_training_rows
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.goals import Goal
 from tabgrove.fitting.leaks import warn_of_leaks
 from tabgrove.fitting.options import FitOptions
-from tabgrove.fitting.rows import RowArguments, read_rows, ready_to_train, with_validation_rows
+from tabgrove.fitting.rows import RowArguments, with_scored_texts, with_validation_rows
 from tabgrove.fitting.training import begin, train
 from tabgrove.model.bags import Model
 from tabgrove.model.explanation import Explanation
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
-from tabgrove.rules import AUTO, FLAG, FRACTION, NONE, PATH, TEXT, Rule, whole
+from tabgrove.rules import AUTO, FLAG, FRACTION, NONE, PATH, TEXT, Rule, one_of, whole
 from tabgrove.runtime.clock import winding_up_on_interrupt
 from tabgrove.runtime.compiling import announcing_compilation
 from tabgrove.runtime.messages import tell
@@ -47,16 +48,22 @@ class Estimator(SavableLearner[Fitted[Model]]):
     n_bags : int or "auto", default="auto"
         Models that are trained on different folds and averaged. Fit and prediction time grow
         with it. See `n_bags_`.
-    validation : "auto", float, splitter or None, default="auto"
-        The rows that each bag holds out, to stop on and to calibrate with. "auto" is one fold
-        per bag, or 15% for a single bag. A scikit-learn splitter gives one bag per split, and
-        gets the rows in the order of any `time_column`. None trains on all rows for a fixed length.
-        `X_val` in `fit` overrides this.
+    validation : "auto", "random", float, splitter or None, default="auto"
+        The rows that each bag holds out, to stop on and to calibrate with. "random" is one fold
+        per bag, or 15% for a single bag. So is "auto", unless it finds that rows belong together by
+        a key or over time; see `group_column_` and `time_column_`. A scikit-learn splitter gives
+        one bag per split, and gets the rows in the order of any `time_column`. None trains on all
+        rows for a fixed length. `X_val` in `fit` overrides this.
     time_column : str, int or None, default=None
         Hold out the latest rows by this column instead of random ones.
     refit : bool or "auto", default="auto"
         Train every bag again on all rows, for the length that validation found. This doubles
-        the time. "auto" does so with a `time_column`, whose newest rows would otherwise go unused.
+        the time. "auto" does so if the latest rows were held out, as they would go unused.
+    nested : bool or "auto", default="auto"
+        Predict each fold's rows by a further fit that never had them, so that `oof_predictions_`,
+        the score and the intervals owe nothing to luck in stopping. This takes up to five times as
+        long, or half of a time limit, and leaves the predictions as they are. "auto" does so for
+        fewer than 300 rows, and for the latest rows if errors run closely together in time.
     scoring : str, scorer or None, default=None
         What stopping maximises. None is the task's own loss.
     monotonic_cst : dict, list or None, default=None
@@ -72,11 +79,12 @@ class Estimator(SavableLearner[Fitted[Model]]):
     """
 
     n_bags: int | Literal["auto"] = setting("auto", whole(1) | AUTO)
-    validation: Literal["auto"] | float | splits.Splitter | None = setting(
-        "auto", FRACTION | Rule("a splitter", splits.is_splitter) | AUTO | NONE
+    validation: Literal["auto", "random"] | float | splits.Splitter | None = setting(
+        "auto", FRACTION | Rule("a splitter", splits.is_splitter) | one_of("auto", "random") | NONE
     )
     time_column: str | int | None = setting(None, TEXT | whole(0) | NONE)
     refit: bool | Literal["auto"] = setting("auto", FLAG | AUTO)
+    nested: bool | Literal["auto"] = setting("auto", FLAG | AUTO)
     scoring: str | Callable[..., float] | None = setting(
         None, TEXT | Rule("a scorer", callable) | NONE
     )
@@ -108,7 +116,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
     def explain(self, X: Any, reference: Any = None) -> Explanation:
         """Return each column's contribution to each row's prediction.
 
-        It is measured from typical training rows, or from the rows of `reference`.
+        It is measured from made-up rows that are typical of the training rows, or
+        from the rows of `reference`.
         """
         fitted, frame = self._learned, self._family().as_frame(X, keep_dtypes=False)
         table = fitted.encode(frame, type(self).__name__)
@@ -130,11 +139,20 @@ class Estimator(SavableLearner[Fitted[Model]]):
         """Return the kind of task, with a copy of the settings that are its own."""
 
     def _options(self) -> FitOptions:
-        refit = self.time_column is not None if self.refit == "auto" else bool(self.refit)
+        if self.validation == "random" and self.time_column is not None:
+            raise InputError(
+                "time_column holds out the latest rows. Leave out validation='random'."
+            )
+        refit = self.refit
+        if refit == "auto" and (self.time_column is not None or self.warm_start):
+            refit = (
+                self.time_column is not None
+            )  # a time that the fit finds must not bar warm starts
         name, identity = type(self).__name__, self.get_params(deep=False)
         metrics = identity.get("metrics") or ()
         scorers = [self.scoring, *(metrics.values() if isinstance(metrics, Mapping) else metrics)]
-        own = {"goal": self._goal(), "has_own_scorer": any(map(may_read_rows, scorers))}
+        own: State = {"goal": self._goal(), "has_own_scorer": any(map(may_read_rows, scorers))}
+        own |= {"has_validation_rows": False, "key_column": None}  # these come with the rows
         return picked(FitOptions, self, name=name, refit=refit, identity=identity, **own)
 
     def _fit(self, given: RowArguments, given_valid: RowArguments) -> Self:
@@ -144,14 +162,15 @@ class Estimator(SavableLearner[Fitted[Model]]):
 
     def _train(self, given: RowArguments, given_valid: RowArguments) -> Self:
         """Store nothing until the end, so that a failed fit leaves the earlier model whole."""
-        family, options = self._family(), self._options()
+        family = self._family()
+        options = replace(self._options(), has_validation_rows=given_valid.X is not None)
         deadline, previous = begin(family, options), self._previous_fit(options)
         schema, task = (previous.schema, previous.task) if previous else (None, None)
         with using_cores(self.n_jobs):
-            rows = read_rows(given, family, options, schema, task)
-            rows = ready_to_train(rows, given.X, family, deadline, is_new=previous is None)
+            rows = read_training_rows(given, family, options, schema, task)
+            rows = with_scored_texts(rows, given.X, family, deadline, is_new=previous is None)
             rows = with_validation_rows(rows, given_valid, family, options)
-        warn_of_leaks(rows.schema, rows.everything.weighted_rows())
+        warn_of_leaks(rows)
         with winding_up_on_interrupt(deadline):
             fitted, out_of_fold, forecasts = train(rows, family, options, deadline, previous)
             self._adopt(fitted)
@@ -169,7 +188,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
     def _previous_fit(self, options: FitOptions) -> Fitted[Model] | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
-        if options.refit and self.validation is not None:
+        was_refitted = self.refit == "auto" and any(self._learned.history["refit"])
+        if (options.refit or was_refitted) and self.validation is not None:
             raise InputError(
                 "warm_start cannot follow a refit, which leaves no unseen rows to stop on. "
                 "Set refit=False and pass X_val, or set validation=None."
@@ -186,6 +206,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
 
     def _attributes(self, fitted: Fitted[Model]) -> State:
         shown = super()._attributes(fitted) | training_attributes(fitted.schema, fitted.history)
+        shown |= {"group_column": fitted.group_column, "time_column": fitted.time_column}
         return (
             shown | {"feature_importances": fitted.importances} | self._family().attributes(fitted)
         )

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,15 @@ from tabgrove.storage.narrowing import narrowed
 from tabgrove.version import __version__
 
 ML = "ai.onnx.ml"
-_OPSETS, _IR_VERSION = {"": 21, ML: 5}, 10
+_OPSETS, _IR_VERSION, _PRODUCER = {"": 21, ML: 5}, 10, "tabgrove"
 _SPARSENESS, _FEW_CELLS = 4, 256  # an array with more zeros than these allow is stored without them
+
+
+def is_our_export(path: Path) -> bool:
+    """Look for the producer's name, which protobuf writes as field 2, after the IR version."""
+    field = bytes([0x12, len(_PRODUCER)]) + _PRODUCER.encode()
+    with open(path, "rb") as file:
+        return file.read(2 + len(field))[2:] == field
 
 
 class Graph:
@@ -105,7 +113,7 @@ class Graph:
         graph = helper.make_graph(nodes, "tabgrove", inputs, results, constants)
         opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-        model.producer_name, model.producer_version = "tabgrove", __version__
+        model.producer_name, model.producer_version = _PRODUCER, __version__
         helper.set_model_props(model, notes)
         return model
 

@@ -38,6 +38,7 @@ def write_onnx(
         seen = replace(rows, numbers=rows.numbers.unless(is_hidden, 1))
     bags = [raw_outputs(bag, seen).to(np.float64) for bag in fitted.bags]
     raw = sum(bags[1:], bags[0]) / (len(bags) * fitted.temperature)
+    raw = raw if task.shifts is None else raw + task.shifts
     if isinstance(task, Classification):
         outputs = _classified(raw, task)
     else:
@@ -70,7 +71,6 @@ def _input_names(columns: list[str]) -> list[str]:
 
 
 def _regressed(raw: Value, task: Regression) -> Value:
-    raw = raw if task.shifts is None else raw + task.shifts
     values = (raw("Exp") if task.has_log_link else raw) * task.scale + task.centre
     return values.sorted(task.n_outputs, 1, falling=False) if task.has_several_quantiles else values
 

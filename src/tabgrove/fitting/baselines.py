@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tabgrove.arrays import Ints
+from tabgrove.arrays import Floats, Ints
 from tabgrove.fitting.rows import TrainingRows
 from tabgrove.targets.naive import Forecasts, NaiveForecaster
 from tabgrove.targets.splits import Split
@@ -12,25 +12,38 @@ from tabgrove.targets.tasks import Regression
 
 
 def forecaster_of(
-    rows: TrainingRows, season: int | None, known: Ints | slice = slice(None)
+    rows: TrainingRows,
+    season: int | None,
+    known: Ints | slice = slice(None),
+    *,
+    anonymous: bool = False,
 ) -> NaiveForecaster | None:
     task, sample = rows.task, rows.everything
     if rows.timeline is None or not isinstance(task, Regression) or task.kind == "ranking":
         return None
     y = task.decode(sample.y[known])
-    return NaiveForecaster.learn(rows.timeline.take(known), y, sample.weight[known], season)
+    return NaiveForecaster.learn(
+        rows.timeline.take(known), y, sample.weight[known], season, anonymous=anonymous
+    )
 
 
 def held_out_forecasts(
     rows: TrainingRows, season: int | None, splits: Sequence[Split]
 ) -> Forecasts:
     """Forecast each split's held-out rows from its training rows. Other rows get the constant."""
-    if rows.timeline is None:
-        return {}
-    constant, found = rows.task.baseline, Forecasts()
-    for known, held_out in {own[1].tobytes(): own for own in splits}.values():
-        if (forecaster := forecaster_of(rows, season, known)) is not None:
-            for name, values in forecaster.predict(rows.timeline.take(held_out), constant).items():
-                found.setdefault(name, np.tile(constant, (len(rows.everything), 1)))
-                found[name][held_out] = values
+    found = Forecasts()
+    for split in {own[1].tobytes(): own for own in splits}.values():
+        for name, values in forecasts_for(rows, season, split, rows.task.baseline).items():
+            found.setdefault(name, np.tile(rows.task.baseline, (len(rows.everything), 1)))
+            found[name][split[1]] = values
     return found
+
+
+def forecasts_for(
+    rows: TrainingRows, season: int | None, split: Split, constant: Floats
+) -> Forecasts:
+    """Forecast one split's held-out rows. A new series gets the `constant`."""
+    known, held_out = split
+    if rows.timeline is None or (forecaster := forecaster_of(rows, season, known)) is None:
+        return {}
+    return forecaster.predict(rows.timeline.take(held_out), constant)

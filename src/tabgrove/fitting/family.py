@@ -21,6 +21,8 @@ from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
 
+PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
+
 # By setting: a list of choices, (low, high) or (low, high, "log").
 SearchSpace = Mapping[str, Sequence[Any]]
 # Takes the calibrated model. It may return one to replace it, with that one's held-out outputs.

@@ -3,22 +3,32 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError
+from tabgrove.fitting.wandering import Outlook, wandering_of
 from tabgrove.model.bags import Model
-from tabgrove.model.calibration import fit_temperature
+from tabgrove.model.calibration import class_rates, shifts_to_rates
 from tabgrove.model.decisions import decision_key, tuned_threshold
 from tabgrove.model.fitted import Fitted
-from tabgrove.model.intervals import Intervals
+from tabgrove.model.intervals import Intervals, slots_for_intervals
 from tabgrove.rules import NOT_NEGATIVE
 from tabgrove.table.cells import to_level
 from tabgrove.table.schema import listing
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Targets, Task
+
+
+class Evidence(NamedTuple):
+    """What the held-out rows say about a model."""
+
+    held_out: Sample
+    outputs: Floats  # for those rows, calibrated and shifted
+    was_refitted: bool  # so they come from other bags than the model's
+    outlook: Outlook | None  # if they are the latest rows
 
 
 class Goal(ABC):
@@ -29,6 +39,15 @@ class Goal(ABC):
     exposure_column: str | int | None = None
     series_column: str | int | Sequence[str | int] | None = None
     season: int | None = None
+
+    @property
+    def series_columns(self) -> Sequence[str | int]:
+        given = self.series_column
+        return [] if given is None else [given] if isinstance(given, str | int) else given
+
+    @property
+    def calibrates(self) -> bool:
+        return False
 
     @abstractmethod
     def learn_task(self, targets: Targets, weight: Floats) -> Task: ...
@@ -45,8 +64,8 @@ class Goal(ABC):
         """Return -1 if what the user predicts falls as the raw output rises."""
         return 1
 
-    def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
-        """Add to the model what is learned from the raw outputs for the held-out rows."""
+    def finish(self, fitted: Fitted[Model], evidence: Evidence) -> Fitted[Model]:
+        """Add to the calibrated model what else is learned from the held-out rows."""
         return fitted
 
 
@@ -56,6 +75,10 @@ class ClassificationGoal(Goal):
     calibrate: bool
     threshold: float | str | Mapping[str, float] | None
     positive_class: Hashable
+
+    @property
+    def calibrates(self) -> bool:
+        return self.calibrate
 
     def learn_task(self, targets: Targets, weight: Floats) -> Task:
         return Classification.learn(targets, weight)
@@ -94,14 +117,17 @@ class ClassificationGoal(Goal):
     def sign(self, task: Task) -> int:
         return -1 if self._positive(task) == 0 else 1
 
-    def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
-        """Calibrate the probabilities, and then set the thresholds."""
+    def finish(self, fitted: Fitted[Model], evidence: Evidence) -> Fitted[Model]:
+        """Set the thresholds."""
         task, positive, thresholds = fitted.task, self._positive(fitted.task), None
         assert isinstance(task, Classification)
-        calibrates = self.calibrate and len(held_out) > 0
-        temperature = fit_temperature(task, raw, held_out) if calibrates else 1.0
+        held_out, logits = evidence.held_out, evidence.outputs
         if self.threshold is not None:
-            chances = task.respond(raw / temperature)
+            if evidence.was_refitted and self.calibrate and len(held_out):
+                # Only a threshold on true probabilities means the same for other bags.
+                rates = class_rates(task, held_out)
+                logits = logits + shifts_to_rates(task, logits, held_out.weight, rates)
+            chances = task.unshifted().respond(logits)
             truth = held_out.y == 1 if task.multilabel else held_out.y[:, None] == positive
             chances = chances if task.multilabel else chances[:, positive, None]
             thresholds = [
@@ -112,7 +138,7 @@ class ClassificationGoal(Goal):
             ]
         asked = decision_key(self.threshold, self.positive_class)
         task = replace(task, positive=positive, thresholds=thresholds, asked=asked)
-        return replace(fitted, task=task, temperature=temperature)
+        return replace(fitted, task=task)
 
     def _positive(self, task: Task) -> int | None:
         assert isinstance(task, Classification)
@@ -157,15 +183,20 @@ class RegressionGoal(Goal):
             )
         return task
 
-    def finish(self, fitted: Fitted[Model], held_out: Sample, raw: Floats) -> Fitted[Model]:
+    def finish(self, fitted: Fitted[Model], evidence: Evidence) -> Fitted[Model]:
         """Fit the prediction intervals of each target."""
-        assert isinstance(fitted.task, Regression)
-        found = fitted.task.standardise(fitted.task.respond(raw))
-        intervals = [
-            Intervals.fit(held_out, own, y - own, fitted.importances, fitted.seed)
-            for own, y in zip(found.T, held_out.y.T, strict=True)
-            if len(held_out)
-        ]
+        task, held_out, outlook = fitted.task, evidence.held_out, evidence.outlook
+        assert isinstance(task, Regression)
+        found = task.standardise(task.unshifted().respond(evidence.outputs))
+        slots = slots_for_intervals(
+            fitted.schema, fitted.importances, outlook and outlook.time_column
+        )
+        intervals = []
+        for target, own in enumerate(found.T if len(held_out) else []):
+            errors, wandering = held_out.y[:, target] - own, None
+            if outlook is not None:
+                errors, wandering = wandering_of(fitted, outlook, held_out, errors, target)
+            intervals.append(Intervals.fit(held_out, own, errors, slots, fitted.seed, wandering))
         return replace(fitted, intervals=intervals)
 
 

@@ -6,17 +6,16 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import LeakWarning
-from tabgrove.table.schema import Schema
-from tabgrove.targets.samples import Sample
+from tabgrove.fitting.rows import TrainingRows
 from tabgrove.targets.screening import screened_slots
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 60, 2000, 200
 _UNEXPLAINED = 0.01  # a column that leaves less than this share of the target is suspect
 
 
-def warn_of_leaks(schema: Schema, sample: Sample) -> None:
+def warn_of_leaks(rows: TrainingRows) -> None:
     """Warn of each column in whose order neighbouring rows nearly always share their target."""
-    layout = schema.layout
+    schema, layout, sample = rows.schema, rows.schema.layout, rows.everything.weighted_rows()
     if len(sample) < _FEWEST_ROWS or layout.n_columns < 2 or layout.sparse:
         return
     rng = np.random.default_rng(0)
@@ -32,11 +31,14 @@ def warn_of_leaks(schema: Schema, sample: Sample) -> None:
 
     by_chance = roughness(np.arange(len(y)))
     suspects = {*layout.number_sources[screened_slots(sample, _MOST_NUMBERS)], *layout.code_sources}
+    suspects |= {at for at, column in enumerate(schema.columns) if column.kind == "date"}
+    if rows.timeline is not None and not has_classes:  # a series may well change only slowly
+        suspects.discard(rows.timeline.columns[0])
     for position in sorted(suspects):
         kind, slot = schema.columns[position].kind, schema.slots[position]
-        if kind not in ("number", "category") or by_chance < 20 * has_classes or not by_chance:
+        if kind == "text" or by_chance < 20 * has_classes or not by_chance:
             continue
-        cells = table.numbers[:, slot] if kind == "number" else table.codes[:, slot]
+        cells = table.codes[:, slot] if kind == "category" else table.numbers[:, slot]
         order = np.lexsort((cells, _level_means(cells, ranks) if kind == "category" else cells))
         has_many_levels = kind == "category" and len(np.unique(cells)) > len(cells) / 10
         if roughness(order) < _UNEXPLAINED * by_chance and not has_many_levels:

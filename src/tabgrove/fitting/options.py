@@ -22,10 +22,13 @@ class FitOptions:
     column_kinds: Mapping[str | int, str] | None = None
     monotonic_cst: Constraints | None = None
     has_own_scorer: bool = False  # which may read the rows
+    has_validation_rows: bool = False  # the user's own
     time_column: str | int | None = None
+    key_column: int | None = None  # whose equal cells make groups; a fit may find one in the rows
     n_bags: int | Literal["auto"] = "auto"
-    validation: Literal["auto"] | float | Splitter | None = "auto"
-    refit: bool = False
+    validation: Literal["auto", "random"] | float | Splitter | None = "auto"
+    refit: bool | Literal["auto"] = False  # "auto" refits if rows are held out by their time
+    nested: bool | Literal["auto"] = False
     scoring: str | Callable[..., float] | RawScoring | None = None
     time_limit: float | None = None
     n_jobs: int | None = None

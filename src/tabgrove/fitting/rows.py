@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,12 @@ import pandas as pd
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError, warn
 from tabgrove.fitting.copies import find_copies
+from tabgrove.fitting.keys import key_numbers
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.texts import with_text_scores
 from tabgrove.reading.cache import cache_rows
 from tabgrove.reading.sources import FileTable
+from tabgrove.reading.targets import has_target
 from tabgrove.runtime.clock import Deadline
 from tabgrove.table.frames import Frame, as_frame, raw_column
 from tabgrove.table.schema import Schema, find_column
@@ -46,11 +48,16 @@ class TrainingRows:
     timeline: Timeline | None = None  # if there is a time column
     exposures: Floats | None = None  # the targets were divided by them, and the table has ones
     valid: Sample | None = None  # the user's own validation rows
-    copies: Ints | None = None  # see `find_copies`; only if the user gave no groups
+    copies: Ints | None = None  # see `find_copies`; only if there are no groups
+    key_column: int | None = None  # that the groups came from, if the fit found it
 
     @property
     def times(self) -> Floats | None:
         return None if self.timeline is None else self.timeline.times
+
+    @property
+    def time_name(self) -> str | None:
+        return None if self.timeline is None else self.schema.names[self.timeline.columns[0]]
 
     @property
     def grouped(self) -> Sample:
@@ -58,6 +65,14 @@ class TrainingRows:
         return (
             self.everything if self.copies is None else replace(self.everything, group=self.copies)
         )
+
+    def held_out(self, outputs: Floats) -> Sample:
+        """Return the validation rows, or else the training rows, that have outputs and weight."""
+        judged = self.valid or self.everything
+        return judged.take(~np.isnan(outputs[:, 0])[judged.rows]).weighted_rows()
+
+    def with_weights(self, weight: Floats) -> Self:
+        return replace(self, everything=replace(self.everything, weight=weight))
 
 
 class ColumnReader(Protocol):
@@ -68,6 +83,17 @@ class ColumnReader(Protocol):
 
     def learn_schema(self, frame: Frame, kinds: Mapping[str | int, str] | None) -> Schema:
         return Schema.learn(frame, kinds)
+
+    def has_fixed_schema(self) -> bool:
+        """Tell whether it needs the very columns that `learn_schema` gives, keys included."""
+        return False
+
+
+class Inputs(NamedTuple):
+    schema: Schema
+    table: Table
+    timeline: Timeline | None
+    given: RowArguments  # with vectors in place of the names of a file's columns
 
 
 def read_rows(
@@ -103,7 +129,8 @@ def read_rows(
     weight = (weight / weight[weight > 0].mean()).astype(np.float32)
     source = given.X if options.has_own_scorer and not isinstance(given.X, FileTable) else None
     sample = Sample(table, np.arange(len(table)), y, weight, query, group, source)
-    return TrainingRows(schema, task, sample, timeline, exposures)
+    sample = replace(sample, times=None if timeline is None else timeline.times)
+    return TrainingRows(schema, task, sample, timeline, exposures, key_column=options.key_column)
 
 
 def _warn_of_other_order(given: RowArguments) -> None:
@@ -127,14 +154,13 @@ def with_copies(rows: TrainingRows) -> TrainingRows:
     return rows if has_groups else replace(rows, copies=find_copies(rows.everything))
 
 
-def ready_to_train(
+def with_scored_texts(
     rows: TrainingRows, X: Any, reader: ColumnReader, deadline: Deadline, *, is_new: bool
 ) -> TrainingRows:
-    """Find the copies among rows that were read from `X`, and score their texts.
+    """Score the texts of rows that were read from `X`, once their groups and copies are known.
 
     `is_new` is False for the schema of a model that is to be continued.
     """
-    rows = with_copies(rows)
     if isinstance(X, FileTable) or not any(each.kind == "text" for each in rows.schema.columns):
         return rows
     frame, seconds = reader.as_frame(X), deadline.branch("texts").seconds_left()
@@ -165,8 +191,8 @@ def read_inputs(
     options: FitOptions,
     schema: Schema | None = None,
     exposure: str | int | None = None,
-) -> tuple[Schema, Table, Timeline | None, RowArguments]:
-    """Return the schema, the table, any times, and the arguments with vectors for column names."""
+) -> Inputs:
+    """Read all but the targets. The groups come from any `key_column` of the options."""
     file, named = (given.X, _named_columns(given)) if isinstance(given.X, FileTable) else (None, {})
     others = [name for names in named.values() for name in names]
     frame = reader.as_frame(given.X if file is None else file.survey.inputs(without=others))
@@ -174,27 +200,39 @@ def read_inputs(
     if exposure is not None:
         schema = with_plain_exposure(schema, find_column(exposure, schema.names, "exposure_column"))
     timed = _timed_columns(options, schema)
+    wanted = timed if options.key_column is None else [*timed, options.key_column]
     if file is None:
         table = schema.encode(frame, options.name)
-        cells = [frame.column(schema.locate(frame)[at]) for at in timed]
+        cells = [frame.column(schema.locate(frame)[at]) for at in wanted]
     else:
-        names = [schema.names[at] for at in timed]
+        names = [schema.names[at] for at in wanted]
         table, vectors = cache_rows(file, schema, named.get("y", []), others + names)
         cells = [raw_column(vectors[name], f"Column {name!r}") for name in names]
         found = {role: vectors[names if names[1:] else names[0]] for role, names in named.items()}
         given = replace(given, **found)
-    return schema, table, Timeline.read(schema, timed, cells) if timed else None, given
+    if options.key_column is not None:
+        given = replace(given, groups=key_numbers(cells.pop()))
+    return Inputs(schema, table, Timeline.read(schema, timed, cells) if timed else None, given)
+
+
+def surveyed(given: RowArguments) -> RowArguments:
+    """Return the arguments for the sample of a file that is read in parts."""
+    named, survey = _named_columns(given), given.X.survey
+    survey = replace(survey, frame=survey.frame[has_target(survey.frame, named.get("y", []))])
+    vectors = {
+        role: survey.frame[names if names[1:] else names[0]] for role, names in named.items()
+    }
+    inputs = survey.inputs(without=[name for names in named.values() for name in names])
+    return replace(given, X=inputs, **vectors)
 
 
 def _timed_columns(options: FitOptions, schema: Schema) -> list[int]:
     """Find the time column, and then the columns that name a series."""
     if options.time_column is None:
         return []
-    series = options.goal.series_column
-    series = [] if series is None else [series] if isinstance(series, str | int) else series
     return [
         find_column(options.time_column, schema.names, "time_column"),
-        *(find_column(each, schema.names, "series_column") for each in series),
+        *(find_column(each, schema.names, "series_column") for each in options.goal.series_columns),
     ]
 
 

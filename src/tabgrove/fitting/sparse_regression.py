@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import map_tasks
+from tabgrove.targets.splits import CrossFolds
 
 FOLDS = 10
 _SWEEPS, _INNER_STEPS = 6, 16
@@ -24,15 +25,18 @@ class FoldedRegression:
     x: sparse.csr_array
     y: Floats  # [rows, targets]; 0 or 1 if `is_logistic`
     weight: Floats
-    folds: Ints
+    folds: CrossFolds
     is_logistic: bool
 
     def best_penalty(self) -> tuple[float, float]:
-        """Return the lowest squared error on a few of the folds, and the penalty that has it."""
-        is_held_out = self.folds < _TRIAL_FOLDS
+        """Return the lowest squared error on the last few folds, and the penalty that has it."""
+        numbers = np.unique(self.folds.folds)
+        n_tried = min(_TRIAL_FOLDS, max(1, np.count_nonzero(numbers > FOLDS) or len(numbers) - 1))
+        is_held_out = self.folds.folds >= numbers[-n_tried]
 
         def error_with(penalty: float) -> tuple[float, float]:
-            raw = self._fit_without(is_held_out, penalty)[1] + self._constants()
+            raw = self.x[is_held_out] @ self._fit(~is_held_out, penalty)
+            raw = raw + self._constants(~is_held_out)
             errors = (expit(raw) if self.is_logistic else raw) - self.y[is_held_out]
             return float(np.einsum("r,ro,ro->", self.weight[is_held_out], errors, errors)), penalty
 
@@ -40,25 +44,33 @@ class FoldedRegression:
             map_tasks(error_with, _LOGISTIC_PENALTIES if self.is_logistic else _RIDGE_PENALTIES)
         )
 
-    def fit(self, penalty: float) -> tuple[Floats, Floats]:
-        """Return the folds' mean weights, and each row's outputs from the fold that left it out."""
-        fits = map_tasks(lambda fold: self._fit_without(self.folds == fold, penalty), range(FOLDS))
-        held_out = np.empty(self.y.shape, np.float32)
-        for fold, (_, outputs) in enumerate(fits):
-            held_out[self.folds == fold] = outputs
-        return np.ascontiguousarray(np.mean([weights for weights, _ in fits], axis=0)), held_out
+    def fit(self, penalty: float, wanted: CrossFolds) -> tuple[Floats, dict[int, Floats]]:
+        """Return the weights for new rows, and for each of the `wanted` folds its own."""
+        numbers, first = np.unique(wanted.folds, return_index=True)
 
-    def _constants(self) -> Floats:
-        means = np.average(self.y, axis=0, weights=self.weight)
+        def fit_for(i: int) -> Floats:
+            is_known = self.folds.stages <= wanted.stages[first[i]]
+            return self._fit(is_known & (self.folds.folds != numbers[i]), penalty)
+
+        by_fold = map_tasks(fit_for, range(len(numbers)))
+        if wanted.stages.any():  # the early folds have learned from too little to be averaged
+            weights = self._fit(np.ones(len(self.y), bool), penalty)
+        else:
+            weights = np.mean(by_fold, axis=0)
+        return np.ascontiguousarray(weights), dict(zip(numbers.tolist(), by_fold, strict=True))
+
+    def _constants(self, is_known: Array) -> Floats:
+        rows = is_known if is_known.any() else slice(None)
+        means = np.average(self.y[rows], axis=0, weights=self.weight[rows])
         return logit(means.clip(1e-4, 1 - 1e-4)) if self.is_logistic else means
 
-    def _fit_without(self, is_held_out: Array, penalty: float) -> tuple[Floats, Floats]:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_held_out))
+    def _fit(self, is_known: Array, penalty: float) -> Floats:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(is_known))
         x, pulls = (self.x.data, self.x.indices, self.x.indptr), self.weight / np.float64(penalty)
         weights = np.zeros((self.y.shape[1], self.x.shape[1]), np.float32)
-        for own, y, constant in zip(weights, self.y.T, self._constants(), strict=True):
+        for own, y, constant in zip(weights, self.y.T, self._constants(is_known), strict=True):
             _descend(*x, rows, np.array(y, np.float64), constant, pulls, self.is_logistic, own)
-        return weights.T, self.x[is_held_out] @ weights.T
+        return weights.T
 
 
 @kernel

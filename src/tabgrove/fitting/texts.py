@@ -1,6 +1,7 @@
 """A linear model on each text column's n-grams, whose scores every family gets as numbers.
 
 A training row's scores come from models that never saw it, or a family would trust them too much.
+Over time they come from earlier rows alone, as those of a new row will.
 """
 
 import math
@@ -12,6 +13,7 @@ import numpy as np
 from tabgrove.arrays import Floats
 from tabgrove.fitting.sparse_regression import FOLDS, FoldedRegression
 from tabgrove.storage.narrowing import in_half_precision
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.frames import Frame
 from tabgrove.table.ngrams import rarities_of
 from tabgrove.table.schema import Schema
@@ -23,11 +25,10 @@ from tabgrove.table.text import (
     Vocabulary,
     ngrams_for_scores,
     numbers_of,
-    texts_of,
 )
 from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.splits import random_folds
+from tabgrove.targets.splits import CrossFolds
 from tabgrove.targets.tasks import Task
 
 _MOST_SCORES, _MOST_NGRAMS, _MOST_WEIGHTS = 16, 150_000, 600_000
@@ -48,7 +49,10 @@ def with_text_scores(
     found = [(at, column) for at, column in enumerate(columns) if isinstance(column, TextColumn)]
     time_share = 2.0 ** round(math.log2(min(1, seconds / _SECONDS_FOR_MOST)))  # alike on a retry
     for at, column in reversed(found):  # so that new slots do not move those still to come
-        (texts, index), known = texts_of(frame.column(schema.locate(frame)[at])), column.scorer
+        (texts, index), known = (
+            column.texts_of(frame.column(schema.locate(frame)[at])),
+            column.scorer,
+        )
         if not is_new and (known is None or len(sample) < known.n_rows / 2):
             continue
         entries = _MOST_ENTRIES * time_share / len(found)
@@ -78,26 +82,26 @@ def _cross_fitted(
     share = most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters])
     sample = sample.thinned(max(100, int(share * len(sample))))
     own_texts = [texts[row] for row in sample.rows]
-    folds = random_folds(len(sample), sample.group, FOLDS, rng)
+    folds = CrossFolds.of(len(everything), everything.group, everything.times, FOLDS, rng)
     y, has_classes = target_columns(sample, chosen), task.kind == "classification"
     trials = []
     for vocabulary in (
         _learn_vocabulary(own_texts, x, len(chosen)) for x in sorted({False, with_characters})
     ):
         model = FoldedRegression(
-            vocabulary.vectors(own_texts), y, sample.weight, folds, has_classes
+            vocabulary.vectors(own_texts), y, sample.weight, folds.take(sample.rows), has_classes
         )
         trials.append((*model.best_penalty(), vocabulary, model))
     _, penalty, vocabulary, model = min(trials, key=lambda trial: trial[0])
-    weights, held_out = model.fit(penalty)
+    weights, by_fold = model.fit(penalty, folds)
 
     scorer = TextScorer(vocabulary, in_half_precision(weights), chosen, len(everything))
     scores = np.empty((len(texts), len(chosen)), np.float32)
-    others = np.setdiff1d(np.arange(len(texts)), sample.rows)
-    scores[sample.rows], scores[others] = (
-        held_out,
-        numbers_of([texts[i] for i in others], scorer.score),
-    )
+    for fold, own in by_fold.items():
+        is_learned = folds.folds[sample.rows] == fold
+        scores[sample.rows[is_learned]] = model.x[is_learned] @ own
+        others = np.setdiff1d(np.flatnonzero(folds.folds == fold), sample.rows)
+        scores[others] = numbers_of([texts[i] for i in others], replace(scorer, weights=own).score)
     scores[[text is None for text in texts]] = np.nan
     return scorer, scores
 
@@ -105,9 +109,9 @@ def _cross_fitted(
 def _learn_vocabulary(
     texts: Sequence[str | None], with_characters: bool, n_scores: int
 ) -> Vocabulary:
-    """Keep the commonest n-grams of those that occur in several texts."""
+    """Keep the commonest n-grams of those that occur in three rows or more."""
     in_texts = ngrams_for_scores(with_characters).count_texts(texts)
-    buckets = np.flatnonzero(in_texts > 1)
+    buckets = np.flatnonzero(in_texts >= FEWEST_ROWS)
     most = min(_MOST_NGRAMS, _MOST_WEIGHTS // n_scores)
     buckets = np.sort(buckets[np.argsort(-in_texts[buckets], kind="stable")[:most]])
     rarities = rarities_of(in_texts[buckets], len(texts))

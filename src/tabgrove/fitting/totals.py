@@ -1,4 +1,4 @@
-"""Making a model of a mean reproduce the total of its training targets.
+"""Making a model reproduce the total of its training targets, or the rates of their classes.
 
 Early stopping, and averaging logarithms over bags, both leave it short of that total.
 """
@@ -9,18 +9,28 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.model.bags import Model, predict_raw
+from tabgrove.model.calibration import class_rates, shifts_to_rates
 from tabgrove.model.fitted import Fitted
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Regression, Task
+from tabgrove.targets.tasks import Classification, Regression, Task
 
-_MOST_ROWS = 100_000
+_MOST_ROWS, _MOST_CELLS = 100_000, 2_000_000
 _SECONDS_PER_ROW = 1.5e-5
 _NEGLIGIBLE_GAP = 0.003  # a share of the total
 
 
-def seconds_to_balance(task: Task, n_rows: int) -> float:
-    has_total = isinstance(task, Regression) and task.predicts_mean
-    return has_total * _SECONDS_PER_ROW * min(n_rows, _MOST_ROWS)
+def seconds_to_balance(task: Task, n_rows: int, *, over_time: bool) -> float:
+    n_passes = task.predicts_mean if isinstance(task, Regression) else 2 * over_time
+    return n_passes * _SECONDS_PER_ROW * min(n_rows, _MOST_ROWS)
+
+
+def with_rates_met(fitted: Fitted[Model], train: Sample) -> Fitted[Model]:
+    """Shift a classifier's logits, so that its mean probabilities are the training rows' rates."""
+    task, some = fitted.task, train.thinned(min(_MOST_ROWS, _MOST_CELLS // fitted.task.n_outputs))
+    assert isinstance(task, Classification)
+    logits = predict_raw(fitted.bags, some.table, some.rows) / fitted.temperature
+    shifts = shifts_to_rates(task, logits, some.weight, class_rates(task, train))
+    return replace(fitted, task=replace(task, shifts=shifts.tolist()))
 
 
 def balanced(fitted: Fitted[Model], train: Sample, held_out: Sample, raw: Floats) -> Fitted[Model]:

@@ -15,6 +15,7 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
 _MOST_HELD_OUT = 50_000  # per bag, with "auto": more rows are better spent on training
+_FEWEST_LATEST = 20  # rows, which is enough for 90% intervals
 
 Fold = tuple[Sample, Sample | None]  # training rows, held-out rows
 
@@ -53,6 +54,8 @@ class Validation:
             in_folds = self.n_bags > 1 and self.times is None
             fraction = 1 / self.n_bags if in_folds else splits.SINGLE_BAG_FRACTION
             fraction = min(fraction, _MOST_HELD_OUT / len(train))
+            if self.times is not None:
+                fraction = max(fraction, min(_FEWEST_LATEST / len(train), 1 / 3))
         if self.times is not None:
             latest = splits.time_split(self.times[train.rows], fraction, self.time_column)
             return [latest] * self.n_bags

@@ -14,6 +14,7 @@ import numpy as np
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.runtime.kernels import bare_kernel, kernel
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import pooled_values, shared_ranges
 from tabgrove.table.columns import LIMIT
 from tabgrove.table.crosses import Cross
 from tabgrove.table.table import Layout, Table
@@ -58,20 +59,16 @@ class Basis:
         )
         is_heavy = np.maximum(highs - means, means - lows) > _HEAVY_TAIL * spreads
         limits = _limits(lows, highs, np.where(is_heavy, _SPANS_IF_HEAVY, _SPANS_BEYOND))
-        ordered = np.sort(numbers[rows[:, None], curved].T, axis=1)
-        n_known = np.count_nonzero(~np.isnan(ordered), axis=1)
-        ranks = np.linspace(0, np.maximum(n_known - 1, 0), KNOTS, axis=1).round().astype(int)
-        knots = np.take_along_axis(ordered, ranks, axis=1)
-        bends = ((ordered > knots[:, :1]) & (ordered < knots[:, -1:])).any(axis=1)
-        is_kept = (bends | (n_known < len(rows))) & (n_known > 0)
+        knots = {slot: _knots(numbers[rows, slot]) for slot in curved.tolist()}
+        curves = {slot: own for slot, own in knots.items() if own is not None}
         return cls(
             slots=slots.astype(np.int32),
             scales=(1 / np.maximum(spreads, 1e-30)).astype(np.float32),
             anchors=np.array([means, means], np.float32),
-            limits=limits.astype(np.float32),
-            trends=np.where(is_heavy, limits, [lows, highs]).astype(np.float32),
-            curved=curved[is_kept].astype(np.int32),
-            knots=knots[is_kept],
+            limits=limits,
+            trends=np.where(is_heavy, limits, _ranges(numbers, rows, slots, limits)),
+            curved=np.array(list(curves), np.int32),
+            knots=np.array(list(curves.values()), np.float32).reshape(-1, KNOTS),
             code_slots=np.arange(len(table.layout.n_codes), dtype=np.int32),
             crosses=crosses,
             n_codes=np.array(
@@ -105,10 +102,8 @@ class Basis:
         """Return the basis in which those slopes go on far past these rows' range."""
         lows, highs = _summaries(np.asarray(table.numbers), rows, self.slots[slopes])[:2]
         limits, trends = self.limits.copy(), self.trends.copy()
-        limits[:, slopes], trends[:, slopes] = (
-            _limits(lows, highs, _SPANS_IF_TRUSTED),
-            (lows, highs),
-        )
+        limits[:, slopes] = _limits(lows, highs, _SPANS_IF_TRUSTED)
+        trends[:, slopes] = _ranges(table.numbers, rows, self.slots[slopes], limits[:, slopes])
         return replace(self, limits=limits, trends=trends)
 
     def beyond_range(self) -> Self:
@@ -156,8 +151,25 @@ class Basis:
 
 
 def _limits(lows: Floats, highs: Floats, spans: Floats | float) -> Floats:
-    reach = (highs - lows) * spans
-    return np.array([lows - reach, highs + reach]).clip(-LIMIT, LIMIT)
+    """Go so many spans beyond the ends, and on to a coarse grid that does not give those away."""
+    reach, grid = (highs - lows) * spans, 2.0 ** np.floor(np.log2((highs - lows) / 4))
+    ends = np.array([np.floor((lows - reach) / grid), np.ceil((highs + reach) / grid)]) * grid
+    return ends.clip(-LIMIT, LIMIT).astype(np.float32)
+
+
+def _ranges(numbers: Floats, rows: Ints, slots: Ints, limits: Floats) -> Floats:
+    """Return where the trends begin. With too few values for a range, there is no trend."""
+    ranges = shared_ranges(numbers, rows, slots)
+    return np.where(np.isnan(ranges), limits, ranges)
+
+
+def _knots(values: Floats) -> Floats | None:
+    """Return knots at even ranks, or None if a curve would add nothing to a slope."""
+    points, counts = pooled_values(known := values[~np.isnan(values)])
+    if len(known) == 0 or (len(points) <= 2 and len(known) == len(values)):
+        return None
+    ranks = np.linspace(0, len(known) - 1, KNOTS).round()
+    return np.asarray(points[np.searchsorted(np.cumsum(counts), ranks, "right")])
 
 
 @kernel

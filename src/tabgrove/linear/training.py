@@ -16,6 +16,7 @@ from tabgrove.linear.solver import USUAL_PENALTIES, WEAK_PENALTY, Penalties, Sol
 from tabgrove.linear.tails import trusting_tails
 from tabgrove.model.bags import predict_raw
 from tabgrove.runtime.clock import Deadline
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.crosses import Cross, slots_to_cross
 from tabgrove.targets.samples import Sample
 
@@ -49,7 +50,7 @@ class Recipe:
     def crosses(self, sample: Sample, n_outputs: int) -> list[Cross]:
         found, room = [], _MOST_CROSS_WEIGHTS // n_outputs
         for slots in slots_to_cross(sample.table.layout, self.settings.category_crosses):
-            cross = Cross.learn(slots, sample.table, sample.rows, fewest_rows=2)[0]
+            cross = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS)[0]
             if (room := room - cross.n_codes) < 0:
                 break
             found.append(cross)

@@ -18,7 +18,7 @@ from tabgrove.linear.whitening import leftovers
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import map_tasks
 from tabgrove.targets.scoring import make_score
-from tabgrove.targets.splits import random_splits
+from tabgrove.targets.splits import random_splits, time_stretches
 
 _LOWEST, _HIGHEST = 1e-3, 1e7
 _LEAPS, _LEAP_GAIN = (WEAK_PENALTY, 1e-5, 1e-8), 0.02
@@ -188,9 +188,10 @@ def _trial_jobs(plan: FitPlan[LinearModel]) -> list[BagJob[LinearModel]]:
     if not jobs:
         train, task, rng = plan.train, plan.pilot.task, np.random.default_rng(plan.pilot.seed)
         strata = task.strata(train.y)
-        for kept, held_out in random_splits(
-            len(train), 5, 0.2, strata=strata, groups=train.group, rng=rng
-        ):
+        splits = random_splits(len(train), 5, 0.2, strata=strata, groups=train.group, rng=rng)
+        if train.times is not None and (is_late := time_stretches(train.times, 2) > 0).any():
+            splits = [(np.flatnonzero(~is_late), np.flatnonzero(is_late))]
+        for kept, held_out in splits:
             if len(valid := train.take(held_out)):
                 score = make_score(None, task, valid)
                 jobs.append(replace(plan.pilot, train=train.take(kept), valid=valid, score=score))

@@ -10,6 +10,8 @@ from scipy.special import bdtrc
 from tabgrove.arrays import Floats
 from tabgrove.errors import DriftWarning
 from tabgrove.storage.state import State, checked
+from tabgrove.table.anonymity import FEWEST_ROWS, shared_ranges
+from tabgrove.table.hashing import row_hashes
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE, Layout, Table
 
@@ -28,18 +30,18 @@ class Profile:
     highs: Floats
     gaps: Floats  # the shares of missing numbers, and then of missing categories
     novelty: Floats  # the share of new levels that rows like these would bring
+    checksum: int | None = None  # of all the rows together; see `rows_checksum`
 
     @classmethod
     def of(cls, table: Table) -> Self | None:
+        """Its ranges leave out the two lowest and highest values, which may be one person's."""
         if table.layout.sparse:
             return None
         n_slots = table.numbers.shape[1]
-        lows, highs = np.full((2, n_slots), np.nan, np.float32)
+        lows, highs = shared_ranges(table.numbers, np.arange(len(table)), np.arange(n_slots))
         gaps, counts = np.zeros(n_slots), [np.zeros(n, np.int64) for n in table.layout.n_codes]
         for start in range(0, len(table), _CHUNK):
             part = table.take(slice(start, start + _CHUNK))
-            lows = np.fmin(lows, np.fmin.reduce(part.numbers))
-            highs = np.fmax(highs, np.fmax.reduce(part.numbers))
             gaps += np.isnan(part.numbers).sum(axis=0)
             for each, codes in zip(counts, part.codes.T, strict=True):
                 each += np.bincount(codes, minlength=len(each))
@@ -50,7 +52,13 @@ class Profile:
 
     def with_range(self, slot: int, values: Floats) -> Self:
         lows, highs = self.lows.copy(), self.highs.copy()
-        lows[slot], highs[slot] = values.min(), values.max()
+        column, rows = values.astype(np.float32)[:, None], np.arange(len(values))
+        lows[slot], highs[slot] = shared_ranges(column, rows, np.arange(1))[:, 0]
+        return replace(self, lows=lows, highs=highs)
+
+    def with_whole_ranges(self, table: Table) -> Self:
+        """Return it with the very lowest and highest values, for those who have the table."""
+        lows, highs = (each.reduce(table.numbers, initial=np.nan) for each in (np.fmin, np.fmax))
         return replace(self, lows=lows, highs=highs)
 
     def warn_of_changes(self, schema: Schema, table: Table) -> None:
@@ -67,7 +75,8 @@ class Profile:
             ("unseen", table.codes == UNKNOWN_CODE, self.novelty, layout.code_sources),
             ("out of range", outside, np.zeros(n_numbers), layout.number_sources),
         ):
-            counts, rates = odd.sum(axis=0), np.minimum(usual + 2 / (self.n_rows + 2), 1)
+            luck = 2 * (FEWEST_ROWS if what == "out of range" else 1) / (self.n_rows + 2)
+            counts, rates = odd.sum(axis=0), np.minimum(usual + luck, 1)
             for slot in np.flatnonzero(counts > n_rows * np.minimum(2 * usual + 0.05, usual + 0.2)):
                 column = schema.columns[sources[slot]]
                 # Later dates are the rule, and the parts of dates and texts are not the user's.
@@ -97,4 +106,23 @@ class Profile:
             checked(state["highs"], np.float32, n_numbers, finite=False),
             checked(state["gaps"], np.float64, n_numbers + n_codes),
             checked(state["novelty"], np.float64, n_codes),
+            state.get("checksum"),
         )
+
+
+def rows_checksum(schema: Schema, table: Table, exposure: int | None) -> int:
+    """Sum the rows' hashes, so that a file of the same rows is known in any order and any parts.
+
+    Texts and any exposure are left out, as a fit reads those otherwise than a prediction does.
+    """
+    unread = [at for at, column in enumerate(schema.columns) if column.kind == "text"]
+    unread += [] if exposure is None else [exposure]
+    slots = np.flatnonzero(~np.isin(table.layout.number_sources, unread))
+    if table.layout.sparse or len(slots) + table.codes.shape[1] == 0:
+        return 0
+    total = 0
+    for start in range(0, len(table), _CHUNK):
+        part = table.take(slice(start, start + _CHUNK))
+        numbers = np.nan_to_num(part.numbers[:, slots], nan=np.inf)  # NaN has many bit patterns
+        total += int((row_hashes(replace(part, numbers=numbers)) >> np.uint64(32)).sum())
+    return total

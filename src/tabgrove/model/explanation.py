@@ -12,6 +12,7 @@ from tabgrove.errors import InputError
 from tabgrove.model.shapley import Predict
 from tabgrove.table.showing import show_cell, show_change
 from tabgrove.table.table import Table
+from tabgrove.targets.made_up import made_up_spanning_rows
 from tabgrove.targets.samples import Sample
 
 BACKGROUND_ROWS, MOST_REFERENCE_ROWS = 24, 50
@@ -121,7 +122,8 @@ def of_output(explained: Explanation, output: object) -> tuple[Floats, Ints]:
 
 
 def choose_background(predict: Predict, sample: Sample, rng: np.random.Generator) -> Table:
-    return spanning_rows(predict, sample.table.take(sample.draw_rows(20 * BACKGROUND_ROWS, rng)))
+    """Make up the rows that explanations start from. They are stored, so none may be real."""
+    return made_up_spanning_rows(predict, sample, BACKGROUND_ROWS, rng)
 
 
 def spanning_rows(predict: Predict, pool: Table) -> Table:

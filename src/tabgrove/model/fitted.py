@@ -21,6 +21,7 @@ from tabgrove.rules import FRACTION
 from tabgrove.runtime.progress import History
 from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.frames import Frame
+from tabgrove.table.restoring import cells_of
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, SparseTable, Table
 from tabgrove.targets.exposure import exposures_in, hide_exposure
@@ -61,7 +62,7 @@ class Fitted(Generic[Bag]):
     bags: Sequence[Bag]
     temperature: float
     importances: Floats
-    background: Table  # the rows that explanations compare with
+    background: Table  # the made-up rows that explanations compare with
     history: History
     resolved: State  # what each "auto" setting came to
     seed: int  # kept so that a warm start finds the same folds
@@ -71,6 +72,8 @@ class Fitted(Generic[Bag]):
     profile: Profile | None = None
     score: State = field(default_factory=dict)  # see `held_out_score`
     naive: NaiveForecaster | None = None  # for a regression with a time column
+    group_column: str | None = None  # the key that the fit found, and held out rows by
+    time_column: str | None = None  # given or found
 
     is_shared: ClassVar[bool] = True  # a cluster gets it once
 
@@ -117,7 +120,8 @@ class Fitted(Generic[Bag]):
             reference = spanning_rows(self.predict, some)
         return replace(self, background=reference)
 
-    def explain(self, table: Table, frame: Frame) -> Explanation:
+    def explain(self, table: Table, frame: Frame | None = None) -> Explanation:
+        """Without the frame that the table came from, its cells are restored from the table."""
         self._per_unit(table)  # so that an error names the user's row
         walked = self.predict, table, self.background
         if table.layout.n_columns > WIDE and not table.layout.sparse:
@@ -125,10 +129,10 @@ class Fitted(Generic[Bag]):
         else:
             values, base = shapley_values(*walked)
         scale = "probability" if self.task.kind == "classification" else "prediction"
-        cells, names = self.schema.cells(frame), self.schema.names
+        cells = cells_of(self.schema, table) if frame is None else self.schema.cells(frame)
         bases, outputs = np.tile(base, (len(table), 1)), self.task.output_names
         positive = getattr(self.task, "positive", None)
-        return Explanation(values, bases, cells, names, outputs, scale, positive)
+        return Explanation(values, bases, cells, self.schema.names, outputs, scale, positive)
 
     def _per_unit(self, table: Table) -> tuple[Table, Floats | None]:
         """Return the rows as the bags are to see them, and their exposures if there are any."""
@@ -162,6 +166,7 @@ class Fitted(Generic[Bag]):
             "profile": self.profile and self.profile.to_state(),
             "score": self.score,
             "naive": self.naive and self.naive.to_state(),
+            "held_out_by": {"group": self.group_column, "time": self.time_column},
             "members": [bag.to_state() for bag in self.bags],
         }
 
@@ -170,9 +175,9 @@ class Fitted(Generic[Bag]):
         schema, task = Schema.from_state(state["schema"]), Task.from_state(state["task"])
         layout, (resolved, findings) = schema.layout, parted(state["resolved"], family)
         require(len(state["members"]) > 0, "it holds no model")
-        n_slots = len(layout.number_sources) + len(layout.code_sources)
         require(task.exposure in (None, *layout.number_sources), "the exposure is no number")
-        naive = state.get("naive")
+        naive, held_out_by = state.get("naive"), state.get("held_out_by", {})
+        require(set(held_out_by.values()) <= {None, *schema.names}, "a column is unknown")
         return cls(
             schema=schema,
             task=task,
@@ -185,10 +190,12 @@ class Fitted(Generic[Bag]):
             findings=findings,
             seed=state["seed"],
             roles=dict(state["roles"]),
-            intervals=[Intervals.from_state(each, n_slots) for each in state.get("intervals", [])],
+            intervals=[Intervals.from_state(each, layout) for each in state.get("intervals", [])],
             profile=Profile.from_state(state["profile"], layout) if state.get("profile") else None,
             score=dict(state.get("score", {})),
             naive=naive and NaiveForecaster.from_state(naive, layout.n_columns, task.n_outputs),
+            group_column=held_out_by.get("group"),
+            time_column=held_out_by.get("time"),
         )
 
 

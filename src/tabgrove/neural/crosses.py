@@ -7,6 +7,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.storage.state import State, checked
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.crosses import Cross, slots_to_cross
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
@@ -33,14 +34,15 @@ class CrossInputs:
 
     @classmethod
     def fit(cls, slots: Ints, sample: Sample) -> Self:
-        cross, codes = Cross.learn(slots, sample.table, sample.rows, 1)
+        cross, codes = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS)
         targets = main_targets(sample, _MOST_TARGETS)
-        own = _unscaled_for_training(codes, targets, sample, np.random.default_rng(0))
+        own = _unscaled_for_training(slots, targets, sample, np.random.default_rng(0))
         centres, spreads = own.mean(axis=0), np.maximum(own.std(axis=0), 1e-6)
         means = level_means(
             codes, cross.n_codes, target_columns(sample, targets), sample.weight, _PRIOR_ROWS
         )
         table = np.c_[np.log1p(np.bincount(codes, minlength=cross.n_codes)), means]
+        table[0] = 0  # a combination of too few rows is like one that was never seen
         table = ((table - centres) / spreads).clip(-_LIMIT, _LIMIT).astype(np.float32)
         return cls(cross, table, centres, spreads, targets, len(sample))
 
@@ -49,8 +51,7 @@ class CrossInputs:
 
     def for_training(self, sample: Sample, rng: np.random.Generator) -> Floats:
         """Return the inputs of some training rows, each from the others among them."""
-        codes = Cross.learn(self.cross.slots, sample.table, sample.rows, 1)[1]
-        own = _unscaled_for_training(codes, self.targets, sample, rng)
+        own = _unscaled_for_training(self.cross.slots, self.targets, sample, rng)
         own[:, 0] = np.log1p(np.expm1(own[:, 0]) * self.n_rows / len(sample))
         return ((own - self.centres) / self.spreads).clip(-_LIMIT, _LIMIT)
 
@@ -79,14 +80,12 @@ def fit_crosses(sample: Sample, largest: int) -> list[CrossInputs]:
 
 def _most_useful(given: list[Ints], candidates: list[Ints], sample: Sample) -> list[Ints]:
     """Choose by forward selection, in a linear model of the target on the cross-fitted means."""
-    targets = target_columns(sample, main_targets(sample, 1))
+    target = main_targets(sample, 1)
 
     def means_of(slots: Ints) -> Floats:
-        cross, codes = Cross.learn(slots, sample.table, sample.rows, 1)
-        rng = np.random.default_rng(0)
-        return cross_fitted_means(codes, cross.n_codes, targets, sample, rng, _PRIOR_ROWS)[:, 0]
+        return _unscaled_for_training(slots, target, sample, np.random.default_rng(0))[:, 1]
 
-    left = np.array([*map(means_of, given + candidates), targets[:, 0]])
+    left = np.array([*map(means_of, given + candidates), target_columns(sample, target)[:, 0]])
     left -= left.mean(axis=1, keepdims=True)
     products, chosen = np.einsum("ar,br->ab", left, left), list[Ints]()
     floors = 1e-6 * products.diagonal()[:-1] + 1e-12
@@ -104,8 +103,10 @@ def _most_useful(given: list[Ints], candidates: list[Ints], sample: Sample) -> l
 
 
 def _unscaled_for_training(
-    codes: Ints, targets: Ints, sample: Sample, rng: np.random.Generator
+    slots: Ints, targets: Ints, sample: Sample, rng: np.random.Generator
 ) -> Floats:
+    """As for a new row, a combination counts only if enough other rows have it."""
+    codes = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS + 1)[1]
     values = target_columns(sample, targets)
     means = cross_fitted_means(codes, 1 + codes.max(), values, sample, rng, _PRIOR_ROWS)
-    return np.c_[np.log(np.bincount(codes)[codes]), means]
+    return np.c_[np.log(np.bincount(codes)[codes]), means] * (codes > 0)[:, None]

@@ -14,9 +14,16 @@ from tabgrove.neural.lookup import Lookups
 from tabgrove.runtime.kernels import kernel
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import pooled_values, shared_ranges, thinned_with_ends
 from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
-from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
+from tabgrove.targets.encoding import (
+    cross_fitted_means,
+    level_means,
+    main_targets,
+    prior_rows_for,
+    target_columns,
+)
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.screening import MostColumns, screened_slots
 
@@ -97,10 +104,10 @@ class InputEncoder:
             if 0 < len(known) < len(values):
                 flagged.append(slot)
             if len(known) and known.min() < known.max():
-                slots.append(slot)
-                curves.append(
-                    _standard_line(known) if scaling == "standard" else _rank_curve(known)
-                )
+                curve = _standard_line(known) if scaling == "standard" else _rank_curve(known)
+                if curve[0, 0] < curve[0, -1]:  # or only a row or two differ from the others
+                    slots.append(slot)
+                    curves.append(curve)
         knots, heights = (
             np.array(curves, np.float32).reshape(-1, 2, _KNOTS).transpose(1, 0, 2).copy()
         )
@@ -143,7 +150,9 @@ class InputEncoder:
             n_levels[-len(self.offsets) :] = 1 + np.maximum.reduceat(self.lookups, self.offsets)
         inputs = inputs[:: 1 + len(inputs) // _FITTED_ROWS]
         widths = np.where(n_levels > 0, category_width, number_width)
-        return Lookups(n_levels, widths, np.c_[inputs.min(axis=0), inputs.max(axis=0)])
+        ranges = np.c_[inputs.min(axis=0), inputs.max(axis=0)]
+        shared = shared_ranges(inputs, np.arange(len(inputs)), np.arange(self.n_inputs)).T
+        return Lookups(n_levels, widths, np.where(shared[:, :1] < shared[:, 1:], shared, ranges))
 
     def training_inputs(self, sample: Sample, rng: np.random.Generator) -> Floats:
         """Like `transform_rows`, but no row's target means come from its own target."""
@@ -154,7 +163,9 @@ class InputEncoder:
                 codes = sample.table.codes[sample.rows, slot]
                 n_codes = sample.table.layout.n_codes[slot]
                 targets = target_columns(sample, self.mean_targets)
-                means = cross_fitted_means(codes, n_codes, targets, sample, rng)
+                means = cross_fitted_means(
+                    codes, n_codes, targets, sample, rng, prior_rows_for(sample)
+                )
                 inputs[:, end - len(scales) : end] = (means * scales).clip(
                     -_MEAN_LIMIT, _MEAN_LIMIT
                 )
@@ -232,12 +243,8 @@ def _standard_line(values: Floats) -> Floats:
 
 def _rank_curve(values: Floats) -> Floats:
     """[2, _KNOTS]: values, and the normal scores of their mid-ranks."""
-    if len(values) > _QUANTILE_ROWS:
-        values = np.r_[
-            np.random.default_rng(0).choice(values, _QUANTILE_ROWS), values.min(), values.max()
-        ]
-    distinct, counts = np.unique(values, return_counts=True)
-    scores = ndtri((np.cumsum(counts) - counts / 2) / len(values))
+    distinct, counts = pooled_values(thinned_with_ends(values, _QUANTILE_ROWS))
+    scores = ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
     if len(distinct) > _KNOTS:
         # Half of the knots are even in score, so that the tails keep their detail.
         low, high, half = scores[0], scores[-1], _KNOTS // 2
@@ -269,7 +276,7 @@ def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
     if len(seen) <= _MOST_ONE_HOT:
         return table, np.empty(0)
     targets = target_columns(sample, main_targets(sample, _MOST_MEAN_TARGETS))
-    means = level_means(codes, n_codes, targets, sample.weight)
+    means = level_means(codes, n_codes, targets, sample.weight, prior_rows_for(sample))
     spread = np.sqrt(counts @ means**2 / len(codes))
     scales = 1 / np.where(spread > 1e-9, spread, np.inf)
     return np.c_[table, (means * scales).clip(-_MEAN_LIMIT, _MEAN_LIMIT)], scales

@@ -12,9 +12,10 @@ from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.estimator.predictors import Ranker, or_one_query
 from tabgrove.estimator.supervised import Estimator
+from tabgrove.fitting.dependence import read_training_rows
 from tabgrove.fitting.leaks import warn_of_leaks
 from tabgrove.fitting.options import FitOptions
-from tabgrove.fitting.rows import RowArguments, read_rows
+from tabgrove.fitting.rows import RowArguments
 from tabgrove.fitting.training import begin, train
 from tabgrove.model.bags import in_chunks
 from tabgrove.neural.family import Net, NeuralFamily
@@ -61,8 +62,10 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
         previous = self._learned if self.__sklearn_is_fitted__() else None
         task = previous.task if previous else self._task_with(classes, X, y)
         given = RowArguments(X, y, sample_weight, qid)
-        rows = read_rows(given, family, options, previous.schema if previous else None, task)
-        warn_of_leaks(rows.schema, rows.everything.weighted_rows())
+        rows = read_training_rows(
+            given, family, options, previous.schema if previous else None, task
+        )
+        warn_of_leaks(rows)
         self._adopt(train(rows, family, options, deadline, previous).fitted)
         return self
 

@@ -14,6 +14,7 @@ from tabgrove.node import boosting_kernels as kernels
 from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Limits, Search
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.teams import in_team
+from tabgrove.table.anonymity import pooled_values
 
 _TREES_PER_CHECK = 10
 _CELLS_PER_THREAD = 50_000  # of one level's search
@@ -55,16 +56,16 @@ class HardTrees:
 
 @dataclass(frozen=True)
 class Bins:
-    """Cuts lie midway between neighbouring training values."""
+    """Cuts lie midway between neighbouring training values, of which rare ones are pooled."""
 
     cuts: list[Floats]
     gaps: list[Floats]
 
     @classmethod
     def fit(cls, x: Floats, most: int) -> Self:
-        cuts, gaps = [], []
+        cuts, gaps = list[Floats](), list[Floats]()
         for column in x[:: 1 + len(x) // _BINNED_ROWS].T:
-            distinct, counts = np.unique(column, return_counts=True)
+            distinct, counts = pooled_values(column)
             below = np.arange(len(distinct) - 1)
             if len(distinct) > most:
                 # Even in a blend of rank and value, so that the tails get cuts too.
@@ -176,7 +177,7 @@ class _Grower:
         self.trees_per_call = _TREES_PER_CHECK if cells * plan.depth < _MANY_CELLS else 1
         room = int(self.rows.n_bins.max()) * 2 ** (plan.depth - 1) * self.search.statistics.shape[1]
         self._workspaces = defaultdict[int, tuple[Floats, Floats]](
-            lambda: (aligned_empty(room), np.empty((2**plan.depth, 2)))
+            lambda: (aligned_empty(room), np.empty((2**plan.depth, 3)))
         )
 
     def start_from(self, raw: Floats, held_out_raw: Floats) -> None:

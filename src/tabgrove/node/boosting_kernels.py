@@ -13,6 +13,7 @@ from tabgrove.neural.objective import Objective, Outputs, differentiate
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.lanes import tiles
 from tabgrove.runtime.teams import Team, claim_part, own_part
+from tabgrove.table.anonymity import FEWEST_ROWS
 
 _DRAWN_PER_PART = 1024
 _POOLING_SWEEPS = 40
@@ -79,7 +80,7 @@ def grow(
     draws: Draws,
     grown: Grown,
     histogram: Floats,  # this thread's room for [bins, nodes, width]
-    sums: Floats,  # and for [leaves, 2], float64
+    sums: Floats,  # and for [leaves, 3], float64
 ) -> None:
     """Fill `grown` with further trees, and add their outputs to those of the rows."""
     n_rows, n_drawn, size = len(rows.nodes), len(search.drawn), rows.rows_per_part
@@ -248,15 +249,17 @@ def _find_leaves(bins: Array, columns: Ints, cuts: Ints, nodes: Ints) -> None:
 def _fit_leaves(
     rows: BinnedRows, search: Search, output: int, sums: Floats, leaves: Floats
 ) -> None:
-    """Take one shrunken Newton step per leaf for one output."""
+    """Take one shrunken Newton step per leaf for one output. A leaf of very few rows takes none."""
     slopes, curvatures = rows.outputs.slopes[output], rows.outputs.curvatures[output]
     for leaf in range(len(leaves)):
-        sums[leaf, 0], sums[leaf, 1] = 0, search.penalty
+        sums[leaf, 0], sums[leaf, 1], sums[leaf, 2] = 0, search.penalty, 0
     for row in range(len(rows.nodes)):
         sums[rows.nodes[row], 0] += slopes[row]
         sums[rows.nodes[row], 1] += curvatures[row]
+        sums[rows.nodes[row], 2] += 1
     for leaf in range(len(leaves)):
-        leaves[leaf, output] = -search.rate * sums[leaf, 0] / sums[leaf, 1]
+        step = -search.rate * sums[leaf, 0] / sums[leaf, 1]
+        leaves[leaf, output] = step if sums[leaf, 2] >= FEWEST_ROWS else 0
 
 
 @bare_kernel

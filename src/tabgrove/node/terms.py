@@ -11,6 +11,7 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import pooled_values
 from tabgrove.table.bands import band_edges
 from tabgrove.targets.samples import MOST_DRAWN_FROM, Sample
 
@@ -30,7 +31,8 @@ class Terms:
         edges, shares = list[Floats](), list[Array]()
         for slot in range(table.numbers.shape[1]):
             values = table.numbers[sample.rows, slot]
-            edges.append(own := band_edges(values, n_bands))
+            pooled = np.repeat(*pooled_values(values[~np.isnan(values)]))
+            edges.append(own := band_edges(pooled, n_bands))
             cells = np.where(np.isnan(values), len(own) + 1, np.searchsorted(own, values))
             shares.append(np.bincount(cells, weight, len(own) + 2))
         for slot, n_codes in enumerate(table.layout.n_codes):

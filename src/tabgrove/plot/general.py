@@ -11,6 +11,7 @@ from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.explanation import Explanation, of_output
 from tabgrove.runtime.threads import using_cores
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.columns import DateColumn, NumberColumn
 from tabgrove.table.schema import Schema, find_column
@@ -143,7 +144,10 @@ def _usual_cells(schema: Schema, table: Table, position: int) -> tuple[Table, An
     known = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
     if not len(known):
         raise InputError(f"Column {column.name!r} is empty in these rows. Give others.")
-    spread = known[(np.linspace(0.02, 0.98, _POINTS) * len(known)).astype(int)]
+    margin = min(
+        max(0.02, (FEWEST_ROWS - 0.5) / len(known)), 0.5
+    )  # a report must not show extremes
+    spread = known[(np.linspace(margin, 1 - margin, _POINTS) * len(known)).astype(int)]
     cells, first = np.unique(values[spread].astype(np.float64), return_index=True)
     if isinstance(column, DateColumn):
         return table.take(spread[first]), pd.to_datetime(column.centre + cells * 86_400, unit="s")

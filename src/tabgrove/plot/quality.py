@@ -8,7 +8,7 @@ import pandas as pd
 from tabgrove.drawing import BLUE, GREY, Axes, axes, heat, label, largest
 from tabgrove.errors import InputError
 
-_MOST_CLASSES, _MOST_POINTS = 12, 600
+_MOST_CLASSES = 12
 
 
 def calibration(
@@ -52,11 +52,11 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def residuals(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
-    """The truth less the prediction for some rows, with its mean and middle 80% over all."""
+def residuals(y: Any, predicted: Any, *, n_points: int = 600, ax: Axes | None = None) -> Axes:
+    """The truth less the prediction for `n_points` rows, with its mean and middle 80% over all."""
     ax, predicted = axes(ax), np.ravel(predicted).astype(float)
     errors = np.ravel(y).astype(float) - predicted
-    some = np.random.default_rng(0).permutation(len(errors))[:_MOST_POINTS]
+    some = np.random.default_rng(0).permutation(len(errors))[:n_points]
     parts = np.array_split(np.argsort(predicted), int(np.clip(len(errors) // 30, 1, 12)))
     middles = [predicted[part].mean() for part in parts]
     ax.plot(predicted[some], errors[some], ".", color=GREY, alpha=0.4, markersize=4)

@@ -1,10 +1,13 @@
 """Writing results, part by part, as CSV, JSON or Parquet."""
 
+import csv
+import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
@@ -18,6 +21,7 @@ from tabgrove.runtime.messages import inert
 from tabgrove.storage.atomic import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_MOST_HEADER_CHARACTERS = 2**22
 
 
 def check_suffix(path: str | os.PathLike[str]) -> None:
@@ -51,6 +55,24 @@ def write_table(
         file.write(b"]\n" * as_json)
         file.flush()
     return n_rows
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Tell whether the file starts as `write_table` would start it for exactly these columns."""
+    name, columns = path.name.lower(), list(columns)
+    try:
+        if name.endswith(PARQUET_SUFFIXES):
+            return bool(pyarrow.parquet.read_schema(path).names == columns)
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            if not name.endswith(".json"):
+                return next(csv.reader(file), None) == list(map(_as_spreadsheet_text, columns))
+            bracket, start = file.read(1), file.read(_MOST_HEADER_CHARACTERS).strip()
+        if bracket != "[" or start == "]":
+            return bracket == "["  # a list of no rows has no columns to compare
+        first = json.JSONDecoder().raw_decode(start)[0]
+        return isinstance(first, dict) and list(first) == columns
+    except (ValueError, csv.Error, pa.ArrowException):
+        return False
 
 
 class _ParquetParts(ExitStack):

@@ -58,6 +58,7 @@ def _values(line: dict[str, Any]) -> str:
     notations = {",": "decimal comma", ".": "", "dmy": "day first", "mdy": "month first"}
     written = notations.get(line.get("written", "."), line.get("written"))
     words = {"identifier": "left out", "ignore": "left out", "text": "words and character n-grams"}
+    words["category"] = "no level that three rows share"
     found = " to ".join(map(show_cell, line.get("range", []))) or words.get(line["kind"], "")
     return f"{found} ({written})" if written else found
 

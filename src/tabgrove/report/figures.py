@@ -9,6 +9,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tabgrove import plot
@@ -17,6 +18,7 @@ from tabgrove.drawing import BLUE, Axes, Figure, axes, label, largest
 from tabgrove.estimator.internals import family_of, fitted_of, table_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.report.results import Comparison
+from tabgrove.runtime.threads import using_cores
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
 _WIDTH = 4.2  # inches: the text is then readable at the width of a phone
@@ -60,7 +62,7 @@ def of_quality(task: Task, predictions: Floats, y: Array, weight: Floats) -> Ite
         words = "The line should stay near zero. The band holds 8 in 10 errors."
         names = task.output_names if task.n_outputs > 1 else task.names or task.output_names
         for i, name in enumerate(names[:3]):
-            draw = partial(plot.residuals, task.decode(y)[:, i], predictions[:, i])
+            draw = partial(plot.residuals, task.decode(y)[:, i], predictions[:, i], n_points=0)
             yield drawn(f"Errors in {name}", words, draw)
 
 
@@ -70,8 +72,13 @@ def of_reasons(model: AnyEstimator, X: pd.DataFrame) -> Iterator[Drawing]:
     draw = partial(plot.importances, model, 12)
     yield drawn("Columns that matter", words, draw, 0.8 + 0.21 * min(12, n_columns))
     words = "From the average prediction, blue cells push it up and orange ones down."
-    draw = partial(plot.explanation, model.explain(X[:1]))
-    yield drawn("Why the first row got its prediction", words, draw, 1.2 + 0.24 * min(9, n_columns))
+    background = fitted_of(model).background
+    with using_cores(model.n_jobs):
+        explained = fitted_of(model).explain(background.take(np.array([len(background) * 7 // 8])))
+    draw = partial(plot.explanation, explained)
+    yield drawn(
+        "Why a made-up row gets its prediction", words, draw, 1.2 + 0.24 * min(9, n_columns)
+    )
     used = [fitted_of(model).schema.columns[i] for i in largest(shares, n_columns) if shares[i] > 0]
     names = [each.name for each in used if each.kind != "text" and X[each.name].notna().any()]
     words = "What the model predicts as this column alone changes. It need not be a cause."

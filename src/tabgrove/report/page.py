@@ -1,8 +1,10 @@
 """Filling the page."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,6 +19,8 @@ with needing("plot", "A report"):
     import jinja2
 
 _MOST_LINES = 300  # of a table
+_FOOTER = re.compile(rb"<footer>Made by tabgrove [^<]*</footer>\s*</body>\s*</html>\s*\Z")
+_FOOTER_BYTES = 1000
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,12 @@ def write_page(
     )
     with write_atomically(path) as file:
         file.write(page.encode(errors="replace"))
+
+
+def is_our_page(path: Path) -> bool:
+    with open(path, "rb") as file:
+        file.seek(max(0, path.stat().st_size - _FOOTER_BYTES))
+        return _FOOTER.search(file.read()) is not None
 
 
 def _show(cell: Any) -> str:

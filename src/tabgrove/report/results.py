@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -18,6 +19,15 @@ class Subject:
     X: pd.DataFrame  # its inputs, or a sample of them
     n_rows: int
     reading: str  # how the file and the task were understood
+    column_names: list[str]  # all of the file's
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    """A table whose columns are known at once, and whose rows are computed as they are written."""
+
+    columns: list[str]
+    parts: Iterable[pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Evaluation:
     totals: dict[str, float] = field(default_factory=dict)  # "actual" and "predicted"
     tenths: list[dict[str, float]] = field(default_factory=list)
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # the best first
+    origin: Literal["held out", "training", "unknown"] = "unknown"  # of the rows
     scored: ScoredRows | None = field(default=None, repr=False)  # for plots; never printed
 
 

@@ -1,12 +1,12 @@
 """What a report says about a fit or a comparison."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
@@ -20,6 +20,7 @@ from tabgrove.report.results import Comparison, Evaluation, Subject
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell, show_number
+from tabgrove.targets.tasks import Task
 
 _MEANINGS = {
     "log_loss": "Error of the probabilities; lower is better",
@@ -39,6 +40,11 @@ _MEANINGS = {
 }
 _PLOTTED_ROWS = 5000
 _MOST_EFFECTS, _MOST_EFFECT_LINES = 40, 30
+_QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)""")
+_WORDS_OF_SETTINGS = (
+    "number", "category", "exact", "text", "dmy", "mdy", "random", "double", "single", "none",
+    "tab", "space", "Int64", "str",
+)  # fmt: skip
 
 
 def write_fit(
@@ -50,12 +56,11 @@ def write_fit(
     seconds: float,
 ) -> None:
     fitted, X, sections = fitted_of(model), subject.X, []
-    X = pd.concat([X[:1], X[1:].sample(min(_PLOTTED_ROWS, len(X) - 1), random_state=0)])
+    X = X.sample(min(_PLOTTED_ROWS, len(X)), random_state=0)
     if held_out.scored is not None:
         words = (
-            f"Measured on {held_out.rows:,} rows ({held_out.source}), each predicted by a model "
-            "that had not learned from it. The baseline needs no model, and predicts "
-            f"{held_out.baseline}."
+            f"Measured on {_scored_rows(held_out)} ({held_out.source}, n = {held_out.rows:,}). "
+            f"The baseline needs no model, and predicts {held_out.baseline}."
         )
         drawings = list(figures.of_quality(fitted.task, *held_out.scored[:3]))
         scores, meanings = tables.scores(held_out), _meanings(held_out.scores)
@@ -92,11 +97,17 @@ def write_fit(
         f"{type(model).__name__} learned from {subject.n_rows:,} rows and {X.shape[1]:,} columns "
         f"in {seconds:.0f} seconds. {_verdict(held_out)}"
     )
-    write_page(path, f"Predicting {subject.name}", summary, _to_check(notes) + sections)
+    checks = _to_check(notes, subject, fitted.schema, fitted.task)
+    write_page(path, f"Predicting {subject.name}", summary, checks + sections)
 
 
 def write_comparison(
-    path: Path, subject: Subject, notes: list[str], comparison: Comparison, schema: Schema
+    path: Path,
+    subject: Subject,
+    notes: list[str],
+    comparison: Comparison,
+    schema: Schema,
+    task: Task,
 ) -> None:
     best, metric = comparison.results[0], next(iter(comparison.results[0].scores))
     words = "Means over the folds, ± their standard deviation. The baseline ignores every column."
@@ -110,7 +121,8 @@ def write_comparison(
         f"{metric} of {show_number(best.scores[metric])}. Differences much smaller than the spread "
         "may be chance."
     )
-    write_page(path, f"Models for {subject.name}", summary, _to_check(notes) + sections)
+    checks = _to_check(notes, subject, schema, task)
+    write_page(path, f"Models for {subject.name}", summary, checks + sections)
 
 
 def _effects(model: AnyEstimator) -> Iterator[Section]:
@@ -133,8 +145,17 @@ def _effects(model: AnyEstimator) -> Iterator[Section]:
         yield Section(f"The effect of {title}", table=lines, drawings=[drawing])
 
 
-def _to_check(notes: list[str]) -> list[Section]:
-    return [Section("Check these first", items=list(dict.fromkeys(notes)))] if notes else []
+def _to_check(notes: list[str], subject: Subject, schema: Schema, task: Task) -> list[Section]:
+    """List the warnings. Of the cells that they quote, only those stay that the model stores."""
+    levels = [level for column in schema.columns for level in getattr(column, "levels", [])]
+    harmless = {*map(repr, [*subject.column_names, *levels, *map(str, task.output_names)])}
+    harmless |= {*map(repr, _WORDS_OF_SETTINGS)}
+
+    def shown(quoted: re.Match[str]) -> str:
+        return quoted[0] if quoted[0] in harmless or len(quoted[0]) <= len("'\\t'") else "'…'"
+
+    items = list(dict.fromkeys(_QUOTED.sub(shown, note) for note in notes))
+    return [Section("Check these first", items=items)] if notes else []
 
 
 def _meanings(names: Iterable[str]) -> list[str]:
@@ -146,22 +167,31 @@ def _reading(subject: Subject, schema: Schema, profile: Profile | None) -> Secti
     return Section("How the table was read", subject.reading, columns)
 
 
+def _scored_rows(evaluation: Evaluation) -> str:
+    return {
+        "held out": "rows that it had not learned from",
+        "training": "the very rows that it learned from",
+        "unknown": "the test rows",
+    }[evaluation.origin]
+
+
 def _verdict(held_out: Evaluation) -> str:
+    rows = _scored_rows(held_out)
     if (score := held_out.scores.get("accuracy")) is not None:
         return (
-            f"On rows that it had not learned from, it was right {score.value:.1%} of the time. "
+            f"On {rows}, it was right {score.value:.1%} of the time. "
             f"Always giving the same answer is right {score.baseline:.1%} of the time."
         )
     if (score := held_out.scores.get("mae")) is not None:
         return (
-            f"On rows that it had not learned from, it was off by {show_number(score.value, 3)} on "
+            f"On {rows}, it was off by {show_number(score.value, 3)} on "
             f"average. Predicting {held_out.baseline} is off by {show_number(score.baseline, 3)}."
         )
     if (score := held_out.scores.get("coverage")) is not None:
-        return f"Its quantiles enclosed {score.value:.1%} of the rows that it had not learned from."
+        return f"On {rows}, its quantiles enclosed {score.value:.1%} of the targets."
     if (score := held_out.scores.get("ndcg@10")) is not None:
         return (
-            f"On new queries, its order scores {score.value:.3f} of 1, and a random one "
+            f"On {rows}, its order scores {score.value:.3f} of 1, and a random one "
             f"{score.baseline:.3f}."
         )
     return "No rows were held out, so it has no score. Give a file with --test."

@@ -23,6 +23,7 @@ from tabgrove.version import __version__
 
 Value = TypeVar("Value")
 
+_OWNER_ONLY = 0o700  # it holds a prediction for each held-out row
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _WITHOUT_EFFECT = ("checkpoint", "cluster", "n_jobs", "time_limit", "verbose")
 
@@ -71,7 +72,7 @@ class Checkpoint:
         if self.folder is None or not is_storable(found := state()):
             return
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
             write_model_file(self.folder / self.name, found, hurry=True)
         except OSError as error:
             warn(
@@ -95,7 +96,7 @@ def _claimed(wanted: Path, held: ExitStack) -> Path:
     """Lock the folder, or the next of that name if a fit that is still running has it."""
     for number in count():
         folder = wanted.with_name(f"{wanted.name}-{number}") if number else wanted
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
         try:
             held.enter_context(FileLock(folder / "lock", timeout=0))
         except Timeout:

@@ -22,7 +22,7 @@ from tabgrove.storage.state import State, require
 from tabgrove.version import __version__
 
 FORMAT = "tabgrove-model"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MOST_SWELLING = 50
 _MOST_COMPRESSED = 2**25  # bytes of arrays; more would make saving and loading slow
 _MOST_TEXT_BYTES = 2**28

@@ -11,6 +11,7 @@ import numpy as np
 
 from tabgrove.arrays import Ints
 from tabgrove.errors import warn
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.cells import (
     ANSWERS,
     MISSING_WORDS,
@@ -19,6 +20,7 @@ from tabgrove.table.cells import (
     to_level,
     to_seconds,
 )
+from tabgrove.table.contacts import without_contacts
 from tabgrove.table.frames import EXACT_INTEGERS, RawColumn, as_cells
 from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE
 
@@ -34,8 +36,13 @@ class CategoryColumn:
     kind: ClassVar[str] = "category"
 
     @classmethod
-    def learn(cls, name: str, raw: RawColumn, *, is_exact: bool = False) -> Self:
-        """Spellings of one level are merged, unless the user has declared the levels."""
+    def learn(
+        cls, name: str, raw: RawColumn, *, is_exact: bool = False, keeps_rare_levels: bool = False
+    ) -> Self:
+        """Spellings of one level are merged, unless the user has declared the levels.
+
+        A level that could point to one person counts as unseen, unless it `keeps_rare_levels`.
+        """
         cells = as_cells(raw)
         _warn_of_rounding(name, cells.distinct)
         counts = Counter[str]()
@@ -44,9 +51,11 @@ class CategoryColumn:
                 counts[level] += count
         if not (is_exact or cells.declared_category):
             counts = _merged(name, counts)
-        # Among very many levels, one seen once teaches nothing and would only swell the file.
-        fewest = 2 if len(counts) > _MANY_LEVELS else 1
-        return cls(name, sorted(level for level, count in counts.items() if count >= fewest))
+        if keeps_rare_levels:  # among very many levels, one seen once would only swell the file
+            fewest = 2 if len(counts) > _MANY_LEVELS else 1
+            return cls(name, sorted(level for level, count in counts.items() if count >= fewest))
+        shared = [level for level, count in counts.items() if count >= FEWEST_ROWS]
+        return cls(name, sorted(level for level in shared if without_contacts(level) == level))
 
     def encode(self, raw: RawColumn) -> Ints:
         cells = as_cells(raw)

@@ -1,5 +1,6 @@
 """The kinds of column: what each learns at fit, and how it turns cells into numbers or codes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
@@ -42,7 +43,7 @@ class NumberColumn:
             distinct.item(round(q * (len(distinct) - 1))) for q in (0.25, 0.5, 0.75)
         )
         spread = (high / 2 - low / 2) or abs(middle) or 1.0
-        centre = middle if abs(middle) / 50 > spread else 0.0
+        centre = _rounded(middle, spread) if abs(middle) / 50 > spread else 0.0
         return cls(name, centre, 1.0 if 1e-12 < spread < 1e12 else spread, decimal)
 
     def encode(self, raw: RawColumn) -> Floats:
@@ -55,6 +56,11 @@ class NumberColumn:
             return np.full((len(raw), 1), np.nan)
         values = read_numbers(raw, f"Column {self.name!r}", self.decimal)
         return to_float32_range(values, self.centre, self.scale)[:, None]
+
+
+def _rounded(middle: float, spread: float) -> float:
+    """Round a median, which is one row's own value, to the power of ten below the spread."""
+    return round(middle, -math.floor(math.log10(spread)))
 
 
 def to_float32_range(values: Floats, centre: Floats | float, scale: Floats | float) -> Floats:
@@ -80,7 +86,10 @@ class DateColumn:
     def learn(cls, name: str, raw: RawColumn, text_format: str | None, zone: str | None) -> Self:
         seconds = read_seconds(raw, f"Column {name!r}", text_format)
         known = seconds[~np.isnan(seconds)]
-        return cls(name, float(np.median(known)) if len(known) else 0.0, text_format, zone)
+        if len(known) == 0:
+            return cls(name, 0.0, text_format, zone)
+        days = _rounded(float(np.median(known)) / _DAY, max(1, float(np.ptp(known)) / _DAY / 10))
+        return cls(name, days * _DAY, text_format, zone)
 
     def warn_of_other_zone(self, zone: str | None) -> None:
         if {self.zone, zone} == {LOCAL, ABSENT}:
@@ -109,7 +118,8 @@ class DateColumn:
 @dataclass(frozen=True)
 class IgnoredColumn:
     name: str
-    is_identifier: bool = False
+    is_identifier: bool = False  # it was left out because it only says who or which a row is
+    is_contact: bool = False  # and it does so by an e-mail address or a phone number
     kind: ClassVar[str] = "ignore"
 
 

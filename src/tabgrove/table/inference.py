@@ -17,7 +17,9 @@ from tabgrove.table.cells import (
     to_seconds,
 )
 from tabgrove.table.columns import Column, DateColumn, IgnoredColumn, NumberColumn
+from tabgrove.table.contacts import are_contacts
 from tabgrove.table.frames import Cells, Frame, RawColumn
+from tabgrove.table.hints import names_phone
 from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
 from tabgrove.table.text import TextColumn
 
@@ -30,7 +32,9 @@ _IDENTIFIER_NAME = re.compile(
 _WORDS = re.compile(r"[^\W\d]{2}\S* +\S*[^\W\d]{2}|[\u2e80-\ud7ff]{4}")
 
 
-def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
+def learn_column(
+    frame: Frame, position: int, kind: str | None, *, keeps_rare_levels: bool = False
+) -> Column:
     """Learn a column of the given kind, or of the kind that its cells suggest."""
     name = frame.name(position)
     if kind == "ignore":
@@ -38,8 +42,10 @@ def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
     raw, written = frame.column(position), frame.notations.get(name)
     distinct = raw.distinct if isinstance(raw, Cells) else []
     known = [cell for cell in distinct if not is_missing_word(cell)]
-    if kind is None:
-        kind = _guess_kind(name, raw, known)
+    is_declared = kind is not None
+    if not is_declared and _holds_contacts(name, raw, known):
+        return IgnoredColumn(name, is_identifier=True, is_contact=True)
+    kind = _guess_kind(name, raw, known) if kind is None else kind
     if kind == "identifier":
         return IgnoredColumn(name, is_identifier=True)
     if kind == "number":
@@ -47,7 +53,9 @@ def learn_column(frame: Frame, position: int, kind: str | None) -> Column:
             name, raw, _decimal_mark(name, known) or (written if written in DECIMAL_MARKS else None)
         )
     if kind in ("category", "exact"):
-        return CategoryColumn.learn(name, raw, is_exact=kind == "exact")
+        return CategoryColumn.learn(
+            name, raw, is_exact=kind == "exact", keeps_rare_levels=keeps_rare_levels or is_declared
+        )
     if kind == "text":
         return TextColumn.learn(name, raw)
     if kind == "date":
@@ -74,6 +82,13 @@ def all_readable(cells: Sequence[Any], read: Callable[[Any], Any]) -> bool:
 
 def are_numbers(cells: Sequence[Any]) -> bool:
     return all_readable(cells, to_number) and not look_like_codes(cells)
+
+
+def _holds_contacts(name: str, raw: RawColumn, known: list[Any]) -> bool:
+    if isinstance(raw, Cells):
+        return are_contacts(name, known)
+    is_named = raw.dtype.kind in "iuf" and names_phone(name)  # numbers need the name to say so
+    return is_named and are_contacts(name, np.unique(raw).tolist())
 
 
 def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:

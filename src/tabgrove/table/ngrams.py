@@ -37,11 +37,12 @@ class NGrams(NamedTuple):
         found = _vectors(self, points, starts, columns, rarities)
         return sparse.csr_array(found, (len(texts), len(rarities)))
 
-    def count_texts(self, texts: Sequence[str | None]) -> Ints:
-        """Return the number of these texts that each bucket occurs in."""
+    def count_texts(self, texts: Sequence[str | None], repeats: Ints | None = None) -> Ints:
+        """Return the number of these texts that each bucket occurs in, with any `repeats`."""
         every_bucket = np.arange(self.n_buckets, dtype=np.int32)
         found = self.vectors(texts, every_bucket, np.ones(self.n_buckets, np.float32))
-        return np.bincount(found.indices, minlength=self.n_buckets)
+        weights = None if repeats is None else repeats.repeat(np.diff(found.indptr))
+        return np.bincount(found.indices, weights, self.n_buckets).astype(np.int64)
 
 
 def rarities_of(in_texts: Ints, n_texts: int) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Array, Floats
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import to_level
 from tabgrove.table.columns import Column, DateColumn, NumberColumn
@@ -41,6 +41,27 @@ def with_gaps_filled(X: Any, schema: Schema, table: Table, filled: Table) -> pd.
         if gaps.any():
             result.isetitem(positions[number], _assigned(cells, gaps, values))
     return result
+
+
+def cells_of(schema: Schema, table: Table) -> Array:
+    """Return [rows, columns] of cells to show for a dense table. A date gives only its day."""
+    cells = np.full((len(table), len(schema.columns)), None, object)
+    for position, slot in schema.slots.items():
+        column = schema.columns[position]
+        if isinstance(column, CategoryColumn):
+            levels = np.array(["(rare)", None, *column.levels], object)
+            cells[:, position] = levels[table.codes[:, slot]]
+            continue
+        numbers = table.numbers[:, slot].astype(np.float64)
+        if isinstance(column, DateColumn):
+            cells[:, position] = list(
+                pd.to_datetime(column.centre + numbers * 86_400, unit="s").floor("D")
+            )
+        elif isinstance(column, NumberColumn):
+            cells[:, position] = numbers * column.scale + column.centre
+        else:
+            cells[~np.isnan(numbers), position] = "(a text)"
+    return cells
 
 
 def _restored(column: Column, numbers: Floats, like: pd.Series) -> Any:

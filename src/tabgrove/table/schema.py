@@ -21,6 +21,7 @@ from tabgrove.table.columns import (
     KINDS,
     Column,
     DateColumn,
+    IgnoredColumn,
     NumberColumn,
     Numeric,
     to_float32_range,
@@ -31,6 +32,7 @@ from tabgrove.table.table import FIRST_LEVEL_CODE, Layout, SparseTable, Table
 from tabgrove.table.text import TextColumn
 
 _CELLS_AT_ONCE = 50_000
+_WHY_LEFT_OUT = {False: "differs in every row", True: "holds e-mail addresses or phone numbers"}
 
 
 class _PlainNumbers(NamedTuple):
@@ -58,8 +60,9 @@ class Schema:
         frame: Frame,
         kinds: Mapping[str | int, str] | None = None,
         *,
-        needs_inputs: bool = True,
+        is_for_model: bool = True,
     ) -> Self:
+        """A schema that only describes a table to its owner may have rare levels, and no inputs."""
         shape = (frame.n_rows, frame.n_columns)
         if frame.n_columns == 0 or frame.n_rows == 0:
             lacking = "sample" if frame.n_rows == 0 else "feature"
@@ -75,19 +78,23 @@ class Schema:
         given = {
             find_column(key, names, "column_kinds"): kind for key, kind in (kinds or {}).items()
         }
-        columns = [learn_column(frame, i, given.get(i)) for i in range(frame.n_columns)]
-        is_empty = needs_inputs and all(column.kind == "ignore" for column in columns)
-        identifiers = [i for i, each in enumerate(columns) if getattr(each, "is_identifier", False)]
-        if identifiers:
-            found = [names[i] for i in identifiers]
+        columns = [
+            learn_column(frame, i, given.get(i), keeps_rare_levels=not is_for_model)
+            for i in range(frame.n_columns)
+        ]
+        is_empty = is_for_model and all(column.kind == "ignore" for column in columns)
+        left_out = [x for x in columns if isinstance(x, IgnoredColumn) and x.is_identifier]
+        for is_contact, reason in _WHY_LEFT_OUT.items():
+            if not (found := [each.name for each in left_out if each.is_contact == is_contact]):
+                continue
             if is_empty:
                 raise InputError(
-                    f"Only {listing(found)} is left to learn from, and it differs in every row. "
-                    f"Add columns, or set column_kinds={{{found[0]!r}: 'text'}}."
+                    f"Only {listing(found)} is left to learn from, and it {reason}. Add columns, "
+                    f"or set column_kinds={{{found[0]!r}: 'text'}}."
                 )
             warn(
-                f"Left out {listing(found)}: an identifier, as it differs in every row. To use "
-                f"one, set column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'."
+                f"Left out {listing(found)}: an identifier, as it {reason}. To use one, set "
+                f"column_kinds={{{found[0]!r}: 'number'}}, 'category' or 'text'."
             )
         if is_empty:
             raise InputError("column_kinds ignores every column. Leave at least one to learn from.")

@@ -11,7 +11,9 @@ from scipy import sparse
 from tabgrove.arrays import Floats, Ints
 from tabgrove.runtime.threads import map_tasks
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.cells import to_level
+from tabgrove.table.contacts import are_contacts, without_contacts
 from tabgrove.table.frames import RawColumn, as_cells
 from tabgrove.table.ngrams import NGrams, rarities_of
 
@@ -77,6 +79,7 @@ class TextColumn:
     rarities: Floats  # float32 [buckets]
     axes: Floats  # float32 [buckets, axes]
     scorer: TextScorer | None = None
+    skips_contacts: bool = False  # e-mail addresses and phone numbers
     kind: ClassVar[str] = "text"
 
     def __post_init__(self) -> None:
@@ -93,22 +96,32 @@ class TextColumn:
     def learn(cls, name: str, raw: RawColumn) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
-        texts = texts_of(raw)[0]
+        cells = as_cells(raw)
+        texts, repeats = [to_level(cell) for cell in cells.distinct], np.bincount(cells.index)
         size = sum(min(len(text or ""), FOR_AXES.most_characters) for text in texts)
-        texts = texts[:: 1 + size // _LEARNED_CHARACTERS]
+        some = np.flatnonzero(repeats)[:: 1 + size // _LEARNED_CHARACTERS]
+        skips = not are_contacts(name, texts)  # such a column is text only if the user says so
+        texts = [_without_contacts(texts[i]) if skips else texts[i] for i in some]
         rarities = rarities_of(FOR_AXES.count_texts(texts), len(texts))
+        rarities[FOR_AXES.count_texts(texts, repeats[some]) < FEWEST_ROWS] = 0
         vectors = FOR_AXES.vectors(texts, _EVERY_BUCKET, rarities)
         n_axes = int(np.clip(len(texts) // 10, 1, _MOST_AXES))
         axes = randomized_svd(vectors, n_axes, n_iter=2, random_state=0)[2]
-        axes = np.round(axes / _AXIS_STEP) * _AXIS_STEP
-        return cls(name, rarities, np.ascontiguousarray(axes.T, np.float32))
+        axes = np.round(axes / _AXIS_STEP) * _AXIS_STEP * (rarities > 0)
+        return cls(name, rarities, np.ascontiguousarray(axes.T, np.float32), skips_contacts=skips)
+
+    def texts_of(self, raw: RawColumn) -> tuple[list[str | None], Ints]:
+        """Return the distinct texts, and each row's position among them."""
+        cells = as_cells(raw)
+        texts = [to_level(cell) for cell in cells.distinct]
+        return list(map(_without_contacts, texts)) if self.skips_contacts else texts, cells.index
 
     def encode(self, raw: RawColumn) -> Floats:
         def of_some(texts: Sequence[str | None]) -> Floats:
             along_axes = FOR_AXES.vectors(texts, _EVERY_BUCKET, self.rarities) @ self.axes
             return np.c_[along_axes, self.scorer.score(texts)] if self.scorer else along_axes
 
-        texts, index = texts_of(raw)
+        texts, index = self.texts_of(raw)
         return numbers_of(texts, of_some)[index]
 
     def to_state(self) -> State:
@@ -116,19 +129,24 @@ class TextColumn:
 
     @classmethod
     def from_state(
-        cls, name: str, rarities: Floats, axes: Floats, scorer: State | None = None
+        cls,
+        name: str,
+        rarities: Floats,
+        axes: Floats,
+        scorer: State | None = None,
+        skips_contacts: bool = False,
     ) -> Self:
-        return cls(name, rarities, axes, None if scorer is None else TextScorer.from_state(scorer))
+        own = None if scorer is None else TextScorer.from_state(scorer)
+        return cls(name, rarities, axes, own, bool(skips_contacts))
 
 
 def ngrams_for_scores(with_characters: bool) -> NGrams:
     return FOR_SCORES if with_characters else FOR_SCORES._replace(longest=0)
 
 
-def texts_of(raw: RawColumn) -> tuple[list[str | None], Ints]:
-    """Return the distinct texts, and each row's position among them."""
-    cells = as_cells(raw)
-    return [to_level(cell) for cell in cells.distinct], cells.index
+def _without_contacts(text: str | None) -> str | None:
+    """Look a little further than is read, so that no contact is cut in two and missed."""
+    return text and without_contacts(text[: 2 * FOR_SCORES.most_characters])
 
 
 def numbers_of(

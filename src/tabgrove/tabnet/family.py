@@ -58,6 +58,9 @@ class TabNetFamily(NeuralFamily[TabNetModel]):
             raise InputError("The pretrainer has settled the columns. Give column_kinds to it.")
         return self.pretrained.schema
 
+    def has_fixed_schema(self) -> bool:
+        return self.pretrained is not None
+
     def fitter(self, plan: FitPlan[TabNetModel]) -> Fitter[TabNetModel]:
         from tabgrove.tabnet.training import Trainer
 

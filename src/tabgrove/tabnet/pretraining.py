@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_random_state
 from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError
 from tabgrove.estimator.base import SavableLearner, training_attributes
+from tabgrove.fitting.dependence import schema_without_named_keys
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments, read_inputs
 from tabgrove.fitting.training import begin
@@ -62,7 +63,9 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
         family = TabNetFamily(picked(TabNetSettings, self))
         options = FitOptions(column_kinds=self.column_kinds, time_limit=self.time_limit)
         deadline = begin(family, options)
-        schema, table, _, _ = read_inputs(RowArguments(X), family, options)
+        schema, table, _, _ = read_inputs(
+            RowArguments(X), family, options, schema_without_named_keys(X, family, options)
+        )
         n_rows, seed = len(table), check_random_state(self.random_state).randint(2**31)
         rows = Sample(table, np.arange(n_rows), np.zeros((n_rows, 0)), np.ones(n_rows, np.float32))
         rng, share = np.random.default_rng(seed), self.validation or 0

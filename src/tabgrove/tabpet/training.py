@@ -20,6 +20,7 @@ from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.model import TabPETModel, rows_at_once
 from tabgrove.tabpet.settings import TabPETSettings
+from tabgrove.targets.made_up import made_up_rows
 
 _WIDE = 200  # columns
 
@@ -91,8 +92,9 @@ class Recipe(Schedule):
             load_arrays(network, start.arrays)
         else:
             network.head.bias.data.copy_(torch.from_numpy(rows.best_constant()))
-            chosen = np.resize(rng.permutation(len(inputs)), len(network.references))
-            network.references.copy_(torch.from_numpy(inputs[chosen]))
+            if len(network.references):
+                references = made_up_rows(job.train, len(network.references), rng)
+                network.references.copy_(torch.from_numpy(encoder.transform(references)))
 
         learner = learner_of_bag(self, network, rows, loss_of_bag(self, rows))
         learner.rows_at_once = rows_at_once(

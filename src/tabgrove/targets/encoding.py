@@ -4,10 +4,18 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.splits import random_folds
+from tabgrove.targets.splits import CrossFolds
 
 _FOLDS = 10
-_PRIOR_ROWS = 10.0
+_PRIOR_ROWS, _PRIOR_ROWS_OVER_TIME = 10.0, 1.0
+
+
+def prior_rows_for(sample: Sample) -> float:
+    """Return how many rows' worth of the overall mean a level's mean is shrunk by.
+
+    Over time a level has ever more earlier rows, so shrinking would make its mean drift.
+    """
+    return _PRIOR_ROWS if sample.times is None else _PRIOR_ROWS_OVER_TIME
 
 
 def level_means(
@@ -25,16 +33,19 @@ def cross_fitted_means(
     targets: Floats,
     sample: Sample,
     rng: np.random.Generator,
-    prior_rows: float = _PRIOR_ROWS,
+    prior_rows: float,
 ) -> Floats:
-    """Return `level_means` for each row, from the other folds only: [rows, targets]."""
-    folds, weight = random_folds(len(codes), sample.group, _FOLDS, rng), sample.weight
-    cells = np.unique(codes.astype(np.int64) * _FOLDS + folds, return_inverse=True)[1]
+    """Return `level_means` for each row, from other folds that are no later: [rows, targets]."""
+    folds, stages = CrossFolds.of(len(codes), sample.group, sample.times, _FOLDS, rng)
+    codes, weight, n_stages = codes.astype(np.int64), sample.weight, stages.max() + 1
+    cells = np.unique(codes * (folds.max() + 1) + folds, return_inverse=True)[1]
 
     def in_other_folds(values: Floats) -> tuple[Array, Array]:
         """For each row, the sums over its level and over all levels."""
-        of_level = np.bincount(codes, values, n_codes)[codes] - np.bincount(cells, values)[cells]
-        return of_level, values.sum(dtype=np.float64) - np.bincount(folds, values)[folds]
+        by_stage = np.bincount(codes * n_stages + stages, values, n_codes * n_stages)
+        so_far = by_stage.reshape(n_codes, n_stages).cumsum(axis=1)
+        of_level = so_far[codes, stages] - np.bincount(cells, values)[cells]
+        return of_level, so_far.sum(axis=0)[stages] - np.bincount(folds, values)[folds]
 
     level_weight, all_weight = in_other_folds(weight)
     encoded = np.empty(targets.shape)

@@ -9,9 +9,12 @@ import pandas as pd
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import holds_dates, read_times
+from tabgrove.table.columns import Column, holds_dates, read_times
+from tabgrove.table.contacts import are_contacts
 from tabgrove.table.frames import Frame, RawColumn, as_cells
+from tabgrove.table.hints import names_person
 from tabgrove.table.schema import Schema
 
 LATEST, SEASONAL = "the latest value", "the value a season earlier"
@@ -19,6 +22,7 @@ Forecasts = dict[str, Floats]  # by those names, [rows, outputs]
 
 _DAY = 86_400
 _YEAR = 365.25 * _DAY
+_BAND_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Timeline:
     series: Ints  # a hash of the row's cells in the series columns
     are_dates: bool
     columns: list[int]  # the time column, and then the series columns
+    are_people: bool = False  # the series
 
     @classmethod
     def read(cls, schema: Schema, columns: list[int], cells: Sequence[RawColumn]) -> Self:
@@ -37,7 +42,8 @@ class Timeline:
         series = np.zeros(len(times), np.uint64)
         for each in cells[1:]:
             series = pd.util.hash_array(series) + hashed_levels(each)
-        return cls(times, series.view(np.int64), holds_dates(column, cells[0]), columns)
+        are_people = any(map(_names_people, (schema.columns[at] for at in columns[1:]), cells[1:]))
+        return cls(times, series.view(np.int64), holds_dates(column, cells[0]), columns, are_people)
 
     def take(self, rows: Array | slice) -> Self:
         return replace(self, times=self.times[rows], series=self.series[rows])
@@ -82,15 +88,36 @@ class NaiveForecaster:
     recent: Floats  # [values, outputs]: all of the last season
 
     @classmethod
-    def learn(cls, known: Timeline, y: Floats, weight: Floats, season: int | None) -> Self | None:
-        if not (used := np.isfinite(known.times) & (weight > 0)).any():
+    def learn(
+        cls,
+        known: Timeline,
+        y: Floats,
+        weight: Floats,
+        season: int | None,
+        *,
+        anonymous: bool = False,
+    ) -> Self | None:
+        """An `anonymous` one, which is to be stored, has no series of a person or of very few rows.
+
+        Without series a row may be anyone's, so it then rounds the targets of single rows.
+        """
+        used = np.isfinite(known.times) & (weight > 0)
+        if anonymous:
+            series = pd.factorize(known.series)[0]
+            used &= (np.bincount(series, used)[series] >= FEWEST_ROWS) & (not known.are_people)
+        if not used.any():
             return None
         known, y, weight = known.take(used), y[used], weight[used].astype(np.float64)
         calendar = Calendar.of(np.unique(known.times), are_dates=known.are_dates, season=season)
-        sums = pd.DataFrame(np.c_[y * weight[:, None], weight])
-        sums = sums.groupby([known.series, -calendar.steps_to(known.times)]).sum()
+        steps = pd.DataFrame(np.c_[y * weight[:, None], weight]).groupby(
+            [known.series, -calendar.steps_to(known.times)]
+        )
+        sums = steps.sum()
         keys, means = sums.index.to_frame().to_numpy(), sums.to_numpy()
         means = means[:, :-1] / means[:, -1:]
+        if anonymous and len(known.columns) == 1:
+            is_shared = steps.size().to_numpy()[:, None] >= FEWEST_ROWS
+            means = np.where(is_shared, means, _coarsened(means))
         series, newest = np.unique(keys[:, 0], return_index=True)
         is_recent = keys[:, 1] < calendar.season
         return cls(
@@ -132,6 +159,23 @@ class NaiveForecaster:
         n_recent = len(checked(found.recent_keys, np.int64, None, 2))
         checked(found.recent, np.float64, n_recent, n_outputs)
         return found
+
+
+def _names_people(column: Column, raw: RawColumn) -> bool:
+    is_known = names_person(column.name) or getattr(column, "is_identifier", False)
+    return is_known or are_contacts(column.name, as_cells(raw).distinct)
+
+
+def _coarsened(values: Floats) -> Floats:
+    """Move each of a series' values to the middle of a band that is narrow beside its usual change.
+
+    That adds next to nothing to a naive forecast's error. Signs and zeros stay as they are.
+    """
+    change = np.abs(np.diff(values, axis=0)).sum(axis=0) / len(values)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        width = 2.0 ** np.ceil(np.log2(_BAND_SHARE * change))
+        middles = (np.floor(values / width) + 0.5) * width
+    return np.where(np.isfinite(middles) & (values != 0), middles, values)
 
 
 def hashed_levels(raw: RawColumn) -> Array:

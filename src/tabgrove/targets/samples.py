@@ -28,14 +28,16 @@ class Sample:
     query: Ints | None = None
     group: Ints | None = None  # rows of one group are held out together
     source: Any = None  # the user's X that the table came from, if a scorer may read it
+    times: Floats | None = None  # nothing that is derived for a row may come from later ones
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, index: Array) -> Sample:
         query, group = (None if each is None else each[index] for each in (self.query, self.group))
+        times = None if self.times is None else self.times[index]
         own = self.rows[index], self.y[index], self.weight[index]
-        return Sample(self.table, *own, query, group, self.source)
+        return Sample(self.table, *own, query, group, self.source, times)
 
     def thinned(self, most: int) -> Sample:
         """Return at most that many rows, drawn from all over and the same every time."""
@@ -59,7 +61,7 @@ class Sample:
         table = self.own_table()
         cells: Any = table.numbers
         numbers = [cells.data, cells.indices, cells.indptr] if table.layout.sparse else [cells]
-        parts = (*numbers, table.codes, self.y, self.weight, self.group, self.query)
+        parts = (*numbers, table.codes, self.y, self.weight, self.group, self.query, self.times)
         return [part for part in parts if part is not None]
 
     def weighted_rows(self) -> Sample:

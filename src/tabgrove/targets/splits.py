@@ -1,7 +1,7 @@
 """Which rows each bag trains on, and which rows tell it when to stop."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeGuard
+from typing import NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
@@ -59,10 +59,52 @@ def random_splits(
     return splits
 
 
-def random_folds(n_rows: int, groups: Ints | None, n_folds: int, rng: np.random.Generator) -> Ints:
-    """Return a fold for each row, for cross-fitting. A group's rows share theirs."""
-    units = np.arange(n_rows) if groups is None else groups
-    return rng.permutation(units.max() + 1)[units] % n_folds
+class CrossFolds(NamedTuple):
+    """Folds for cross-fitting: what is derived for a row comes from rows of other folds.
+
+    Each fold lies in one stage, and learns only from its own stage and earlier ones. Without times
+    there is one stage. With them each stretch of time is a stage and a fold, so no row learns from
+    later ones. Only if the first stretch is one moment do its rows learn from each other.
+    """
+
+    folds: Ints
+    stages: Ints
+
+    @classmethod
+    def of(
+        cls,
+        n_rows: int,
+        groups: Ints | None,
+        times: Floats | None,
+        count: int,
+        rng: np.random.Generator,
+    ) -> "CrossFolds":
+        """A group's rows share their fold, unless there are times."""
+        units = np.arange(n_rows) if groups is None else groups
+        folds = rng.permutation(units.max() + 1)[units] % count
+        if times is None:
+            return cls(folds, np.zeros(n_rows, np.int64))
+        stages = time_stretches(times, count)
+        is_one_moment = len(np.unique(times[(stages == 0) & ~np.isnan(times)])) <= 1
+        return cls(np.where(stages == 0, folds * is_one_moment, count + stages), stages)
+
+    def take(self, rows: Array) -> "CrossFolds":
+        return CrossFolds(self.folds[rows], self.stages[rows])
+
+
+def time_stretches(times: Floats, count: int) -> Ints:
+    """Number up to `count` stretches of time from 0. Undated rows are in the first.
+
+    The last has the rows that a fit usually holds out, and the others have equally many rows each.
+    """
+    known = np.sort(times[~np.isnan(times)])
+    if len(known) == 0:
+        return np.zeros(len(times), np.int64)
+    cuts = np.unique(
+        known[(len(known) * np.linspace(0, 1 - SINGLE_BAG_FRACTION, count)).astype(int)]
+    )
+    cuts = np.union1d(cuts[1:], known[known > known[0]][:1] if len(cuts) == 1 else [])
+    return np.where(np.isnan(times), 0, np.searchsorted(cuts, times, "right"))
 
 
 def time_split(times: Floats, fraction: float, column: str | int | None) -> Split:

@@ -89,6 +89,7 @@ class Task(ABC):
     loss: str
     baseline: Floats  # the best constant prediction
     exposure: int | None = None  # the column that predictions are proportional to
+    shifts: list[float] | None  # of the raw outputs, so that the training total is met
 
     @property
     def n_outputs(self) -> int:
@@ -122,6 +123,10 @@ class Task(ABC):
         """Number the groups of rows that every fold should share evenly, if there are any."""
         return None
 
+    def unshifted(self) -> Self:
+        """Return the task for raw outputs that have their shifts already."""
+        return replace(self, shifts=None)  # type: ignore[type-var]
+
     def to_state(self) -> State:
         return {"kind": self.kind, **vars(self)}
 
@@ -150,6 +155,7 @@ class Classification(Task):
     positive: int | None = None  # the class that `thresholds` is about
     thresholds: list[float] | None = None  # one, or one per label
     asked: str | None = None  # the settings that those two came from
+    shifts: list[float] | None = None
     kind: ClassVar[str] = "classification"
 
     @classmethod
@@ -205,7 +211,7 @@ class Classification(Task):
         return np.array(codes, np.int64)[index]
 
     def respond(self, raw: Floats) -> Floats:
-        raw = raw.astype(np.float64)
+        raw = raw.astype(np.float64) + (self.shifts or 0)
         if self.loss == "softmax":
             return np.asarray(softmax(raw, axis=1))
         return np.asarray(expit(raw * np.array([-1, 1]) if self._is_binary else raw))
@@ -235,6 +241,8 @@ class Classification(Task):
         is_class = type(self.positive) is int and 0 <= self.positive < n_classes
         require(self.positive is None or is_class, "the positive class is unknown")
         require(isinstance(self.asked, str | None), "the threshold's setting is no text")
+        if self.shifts is not None:
+            _require_numbers(self.shifts, self.n_outputs)
         if self.thresholds is not None:
             _require_numbers(self.thresholds, n_classes if self.multilabel else 1)
 
@@ -257,7 +265,7 @@ class Regression(Task):
     quantile: float | list[float] = 0.5
     power: float = 1.0  # of the variance, with a log link: 1 is Poisson's, and 2 the gamma's
     deltas: list[float] | None = None  # where each output's Huber loss turns linear, in its scale
-    shifts: list[float] | None = None  # of the raw outputs, so that the training total is met
+    shifts: list[float] | None = None
     exposure: int | None = None
     kind: ClassVar[str] = "regression"
 

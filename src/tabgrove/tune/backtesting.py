@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,10 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
-from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows
+from tabgrove.fitting.baselines import forecasts_for
+from tabgrove.fitting.dependence import read_training_rows
+from tabgrove.fitting.leaks import warn_of_leaks
+from tabgrove.fitting.rows import RowArguments, TrainingRows
 from tabgrove.reading.sources import FileTable
 from tabgrove.rules import NONE, whole
 from tabgrove.runtime.threads import using_cores
@@ -65,17 +68,64 @@ def backtest(
     Each fit predicts the next `horizon` different times, and the last of those end with the table.
     By default the horizons together are a third of the times.
     """
-    if not isinstance(model, Estimator) or model.time_column is None or isinstance(X, FileTable):
-        raise InputError("A backtest needs a table in memory, and a model with a time_column.")
-    check_settings(model)
     given = RowArguments(X, y, sample_weight, groups=groups)
-    rows = read_rows(given, family_of(model), options_of(model))
-    if rows.task.kind == "ranking":
-        raise InputError("A backtest needs a classifier or a regressor, not a ranker.")
-    assert rows.times is not None
-    folds = Folds(given, rows, _splits(rows.times, rows.everything.weight > 0, n_origins, horizon))
-    found = [_forecasts(model, folds, number) for number in range(n_origins)]
-    return _summary(rows, folds.splits, found)
+    return BacktestPlan.of(model, given, n_origins, horizon).run()
+
+
+@dataclass(frozen=True)
+class BacktestPlan:
+    """A backtest's folds and naive forecasts, before any model is fitted."""
+
+    model: AnyEstimator
+    folds: Folds
+    naive: list[Forecasts]  # by origin; NaN for a series that was not known then
+
+    @classmethod
+    def of(
+        cls, model: AnyEstimator, given: RowArguments, n_origins: int, horizon: int | None
+    ) -> Self:
+        has_times = isinstance(model, Estimator) and model.time_column is not None
+        if not has_times or isinstance(given.X, FileTable):
+            raise InputError("A backtest needs a table in memory, and a model with a time_column.")
+        check_settings(model)
+        rows = read_training_rows(given, family_of(model), options := options_of(model))
+        if rows.task.kind == "ranking":
+            raise InputError("A backtest needs a classifier or a regressor, not a ranker.")
+        warn_of_leaks(rows)
+        assert rows.times is not None
+        splits = _splits(rows.times, rows.everything.weight > 0, n_origins, horizon)
+        unknown = np.full(len(rows.task.baseline), np.nan)
+        naive = [forecasts_for(rows, options.goal.season, split, unknown) for split in splits]
+        shared = [name for name in naive[0] if all(name in each for each in naive)]
+        naive = [{name: each[name] for name in shared} for each in naive]
+        return cls(model, Folds(given, rows, splits), naive)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the predictions will have, with their index first."""
+        rows = self.folds.whole
+        no_rows: Floats = np.empty((0, len(rows.task.baseline)))
+        forecasts = dict.fromkeys([MODEL, *self.naive[0], CONSTANT], no_rows)
+        return ["row", "origin", "time", *_columns(rows, np.empty(0, int), forecasts)]
+
+    def run(self) -> Backtest:
+        found = [self._forecasts(number) for number in range(len(self.naive))]
+        return _summary(self.folds.whole, self.folds.splits, found)
+
+    def _forecasts(self, number: int) -> Forecasts:
+        """Return the predictions of the model and the baselines, for each unit of any exposure."""
+        known, tested = self.folds.read(self.model, number)
+        fitted = fit_fold(self.model, known)
+        with using_cores(self.model.n_jobs):
+            found = {MODEL: fitted.predict(tested.table)}
+        constant = known.task.baseline
+        for name, values in self.naive[number].items():
+            found[name] = np.where(np.isnan(values), constant, values)
+        if not isinstance(known.task, Regression):  # the folds share the whole table's classes
+            y = known.everything.y
+            y = y if y.ndim == 2 else np.eye(len(constant))[y]
+            constant = np.average(y, axis=0, weights=known.everything.weight)
+        return found | {CONSTANT: np.tile(constant, (len(tested), 1))}
 
 
 def _splits(times: Floats, is_used: Array, n_origins: int, horizon: int | None) -> list[Split]:
@@ -101,22 +151,6 @@ def _splits(times: Floats, is_used: Array, n_origins: int, horizon: int | None) 
     ]
 
 
-def _forecasts(model: AnyEstimator, folds: Folds, number: int) -> Forecasts:
-    """Return the predictions of the model and the baselines, for each unit of any exposure."""
-    known, tested = folds.read(model, number)
-    fitted, timeline = fit_fold(model, known), folds.whole.timeline
-    with using_cores(model.n_jobs):
-        found = {MODEL: fitted.predict(tested.table)}
-    constant = known.task.baseline
-    if fitted.naive is not None and timeline is not None:
-        found |= fitted.naive.predict(timeline.take(folds.splits[number][1]), constant)
-    if not isinstance(known.task, Regression):  # the folds share the whole table's classes
-        y = known.everything.y
-        y = y if y.ndim == 2 else np.eye(len(constant))[y]
-        constant = np.average(y, axis=0, weights=known.everything.weight)
-    return found | {CONSTANT: np.tile(constant, (len(tested), 1))}
-
-
 def _summary(rows: TrainingRows, splits: list[Split], found: list[Forecasts]) -> Backtest:
     task, timeline = rows.task, rows.timeline
     assert timeline is not None
@@ -125,7 +159,7 @@ def _summary(rows: TrainingRows, splits: list[Split], found: list[Forecasts]) ->
     )
     origins = [times[known].max() for known, _ in splits]
     tested = np.concatenate([each for _, each in splits])
-    names = [name for name in found[0] if all(name in each for each in found)]
+    names = list(found[0])
     together = {name: np.concatenate([each[name] for each in found]) for name in names}
 
     def losses(which: Ints, forecasts: Forecasts) -> dict[str, float]:

@@ -11,7 +11,15 @@ from tabgrove.arrays import Ints
 from tabgrove.errors import InputError, InputWarning
 from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
-from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows, ready_to_train, with_copies
+from tabgrove.fitting.dependence import read_training_rows
+from tabgrove.fitting.leaks import warn_of_leaks
+from tabgrove.fitting.rows import (
+    RowArguments,
+    TrainingRows,
+    read_rows,
+    with_copies,
+    with_scored_texts,
+)
 from tabgrove.fitting.training import begin, train
 from tabgrove.fitting.validation import warn_of_disorder
 from tabgrove.model.bags import BagModel
@@ -43,14 +51,17 @@ class Folds:
         if isinstance(given.X, FileTable):
             raise InputError("Cross-validation needs the table in memory. Give a sample of it.")
         given = replace(given, groups=given.query) if given.groups is None else given
-        whole = with_copies(read_rows(given, family_of(model), options_of(model)))
+        options = options_of(model)
+        if not isinstance(cv, int | np.integer):  # the user has chosen the folds
+            options = replace(options, validation=cv)
+        warn_of_leaks(whole := read_training_rows(given, family_of(model), options))
         rows = whole.everything
         if not isinstance(cv, int | np.integer):
             chosen = splitter_splits(cv, rows.y, rows.group, rows.rows, whole.times)
             if whole.times is None:
                 warn_of_disorder(whole.schema, rows, chosen)
         elif whole.times is not None:
-            chosen = rolling_splits(whole.times, int(cv), model.time_column)
+            chosen = rolling_splits(whole.times, int(cv), whole.time_name)
         else:
             rng, strata = np.random.default_rng(seed), whole.task.strata(rows.y)
             chosen = random_splits(
@@ -63,6 +74,9 @@ class Folds:
     def read(self, model: AnyEstimator, fold: int) -> tuple[TrainingRows, Sample]:
         """Read one fold's training rows and held-out rows, as that estimator would."""
         family, options = family_of(model), options_of(model)
+        if self.whole.timeline is not None:
+            options = replace(options, time_column=self.whole.timeline.columns[0])
+        options = replace(options, key_column=self.whole.key_column)
         frame = family.as_frame(self.given.X)
         kept, held_out = (self._arguments(frame, index) for index in self.splits[fold])
         with warnings.catch_warnings(action="ignore", category=InputWarning):
@@ -70,7 +84,7 @@ class Folds:
             columns = list(map(_read_alike, schema.columns, self.whole.schema.columns))
             classes = self.whole.task if isinstance(self.whole.task, Classification) else None
             rows = read_rows(kept, family, options, replace(schema, columns=columns), classes)
-            rows = ready_to_train(rows, kept.X, family, Deadline(), is_new=True)
+            rows = with_scored_texts(with_copies(rows), kept.X, family, Deadline(), is_new=True)
             return rows, read_rows(held_out, family, options, rows.schema, rows.task).everything
 
     def _arguments(self, frame: Frame, index: Ints) -> RowArguments:
@@ -83,7 +97,7 @@ class Folds:
 
 def fit_fold(model: AnyEstimator, rows: TrainingRows) -> Fitted[BagModel]:
     """Train with the estimator's settings on one fold's rows. The estimator stays as it is."""
-    family, options = family_of(model), options_of(model)
+    family, options = family_of(model), replace(options_of(model), nested=False)
     with warnings.catch_warnings(action="ignore", category=InputWarning):
         return train(rows, family, options, begin(family, options)).fitted
 

@@ -92,10 +92,11 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         if self.time_limit is not None:
             family_of(self.estimator).warm_up()
         deadline = Deadline.after(self.time_limit)
-        with warnings.catch_warnings(action="ignore", category=InputWarning):  # a fit repeats them
-            folds = Folds.of(
-                self.estimator, RowArguments(X, y, sample_weight, qid, groups), self.cv
-            )
+        with warnings.catch_warnings(record=True, action="always", category=InputWarning) as told:
+            given = RowArguments(X, y, sample_weight, qid, groups)
+            folds = Folds.of(self.estimator, given, self.cv)
+        for each in told or []:  # before the search, so that none is wasted on a leak
+            warnings.warn(each.message, stacklevel=2)
         own = self.estimator.get_params() | {"n_jobs": None, "verbose": 0}
         described = [type(self.estimator).__name__, repr(own), repr(space)]
         described = [_ADDRESS.sub("", each) for each in described]  # or no search would resume
@@ -120,7 +121,10 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
                 if self.time_limit is not None:
                     best.time_limit = max(deadline.seconds_left(), _REFIT_SHARE * self.time_limit)
                 extras = {"groups": groups} | ({} if qid is None else {"qid": qid})
-                self.best_estimator_ = best.fit(X, y, sample_weight, **extras)
+                with warnings.catch_warnings():
+                    for each in told or []:
+                        warnings.filterwarnings("ignore", re.escape(str(each.message)))
+                    self.best_estimator_ = best.fit(X, y, sample_weight, **extras)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -182,9 +186,11 @@ def _score_fold(
         model.set_params(time_limit=seconds)
     check_settings(model)
     if "column_kinds" in changes:
-        folds = replace(folds, whole=Folds.of(model, folds.given, len(folds.splits)).whole)
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            folds = replace(folds, whole=Folds.of(model, folds.given, len(folds.splits)).whole)
     rows, sample = folds.read(model, fold)
     fitted = fit_fold(model, rows)
     with using_cores(model.n_jobs):
         raw = predict_raw(fitted.bags, sample.table) / fitted.temperature
-    return make_score(model.scoring, fitted.task, sample)(raw)
+    raw += np.asarray(fitted.task.shifts or 0)
+    return make_score(model.scoring, fitted.task.unshifted(), sample)(raw)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from optuna.trial import FrozenTrial, Trial
 
 _RANDOM_TRIALS = 6
+_JOURNAL_START = b'{"op_code"'
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Study:
         if self.journal is not None:
             journals = optuna.storages.journal
             try:
+                _require_journal(Path(self.journal))
                 # The default lock is a symbolic link, which needs a privilege on Windows.
                 lock = journals.JournalFileOpenLock(path := os.fspath(self.journal))
                 storage = journals.JournalStorage(journals.JournalFileBackend(path, lock))
@@ -117,6 +120,14 @@ class Study:
             name: self.space[name][value] if isinstance(self.space[name], list) else value
             for name, value in trial.params.items()
         }
+
+
+def _require_journal(path: Path) -> None:
+    """Optuna takes a file of one line for a journal that was cut short, and would add to it."""
+    if path.exists():
+        with open(path, "rb") as file:
+            if not _JOURNAL_START.startswith(file.read(len(_JOURNAL_START))):
+                raise ValueError("it holds something else")
 
 
 def _suggested(trial: Trial, name: str, span: object) -> object:
