@@ -32,6 +32,7 @@ nav:
       - forecasting.md
   - Using it:
       - estimators.md
+      - validation.md
       - training.md
       - tables.md
       - command-line.md
@@ -39,6 +40,7 @@ nav:
       - tuning.md
       - deployment.md
       - export.md
+      - privacy.md
       - large-data.md
       - limits.md
   - Methods:

@@ -53,6 +53,13 @@ def model():
     return NODERegressor(**SMALL, max_interaction=2, n_interactions=3).fit(X, SIGNAL)
 
 
+@pytest.mark.parametrize("output", ["no", "yes"])
+def test_the_tables_of_a_refitted_classifier_include_its_shift(output):
+    model = NODEClassifier(**SMALL, max_interaction=1, time_column="year").fit(X, labels_of(SIGNAL))
+    chances = model.predict_proba(NEW)[:, int(output == "yes")]
+    assert_allclose(expit(looked_up(model.effects(output), NEW)), chances, atol=1e-9)
+
+
 def test_the_tables_add_up_to_the_predictions(model):
     for rows in (X[:200], NEW):
         assert_allclose(looked_up(model.effects(), rows), model.predict(rows), atol=1e-9)

@@ -94,7 +94,9 @@ class Distiller:
 
     def _twinned(self) -> list[BagResult[Blend]]:
         """Choose the folds that get a twin. Small ones need several for a steady score."""
-        held_out = [fold for fold in self.folds if fold.job.valid is not None]
+        held_out = [
+            fold for fold in self.folds if fold.job.valid is not None and self.plan.is_scored
+        ]
         distinct = list({fold.held_out[0]: fold for fold in held_out}.values())
         is_large = all(len(fold.held_out) >= _ENOUGH_SCORED for fold in distinct)
         return distinct[: 1 if is_large else _MOST_TWINS]

@@ -61,9 +61,9 @@ class Estimator(SavableLearner[Fitted[Model]]):
         the time. "auto" does so if the latest rows were held out, as they would go unused.
     nested : bool or "auto", default="auto"
         Predict each fold's rows by a further fit that never had them, so that `oof_predictions_`,
-        the score and the intervals owe nothing to luck in stopping. This takes up to five times as
+        the score and the intervals owe nothing to luck in stopping. This takes about five times as
         long, or half of a time limit, and leaves the predictions as they are. "auto" does so for
-        fewer than 300 rows, and for the latest rows if errors run closely together in time.
+        fewer than 400 rows, and for the latest rows if errors run closely together in time.
     scoring : str, scorer or None, default=None
         What stopping maximises. None is the task's own loss.
     monotonic_cst : dict, list or None, default=None

@@ -39,6 +39,8 @@ def fit_calibrated(
     resources: Resources,
     seed: int,
     previous: Fitted[Model] | None = None,
+    *,
+    is_scored: bool = True,
 ) -> Calibrated[Model]:
     train = rows.grouped.weighted_rows()
     deadline = resources.deadline.share(1 - family.last_share())
@@ -51,7 +53,7 @@ def fit_calibrated(
     if (directions := directions_of(options.monotonic_cst, rows.schema, rows.task)) is not None:
         directions *= options.goal.sign(rows.task)
     fitter, judges = bagging.fit_family(
-        family, FitPlan(rows.schema, train, jobs, pilot, first, previous, directions)
+        family, FitPlan(rows.schema, train, jobs, pilot, first, previous, directions, is_scored)
     )
     n_judged, bags = len((rows.valid or train).table), judges
     raw = bagging.out_of_fold(fitter.judged or judges, n_judged, rows.task.n_outputs)

@@ -40,6 +40,7 @@ class FitPlan(Generic[Model]):
     resources: Resources
     previous: Fitted[Model] | None = None  # for a warm start
     directions: Ints | None = None  # by number slot: 1 if raw outputs may only rise with it, or -1
+    is_scored: bool = True  # False if nobody reads the held-out outputs of a `last_step`
 
     @property
     def validated(self) -> bool:

@@ -25,7 +25,7 @@ from tabgrove.targets.samples import Sample
 from tabgrove.targets.splits import Split, random_splits
 
 MAIN_SHARE = 0.5  # of a time limit, for the model itself
-_FEW_ROWS, _STRONG_AGREEMENT = 300, 0.2
+_FEW_ROWS, _STRONG_AGREEMENT = 400, 0.2
 _MOST_INNER_BAGS, _INNER_FRACTION = 4, 0.2
 _FOLDS_OF_SELF_VALIDATED = 5
 
@@ -109,7 +109,9 @@ def _outputs_of_fit(
     try:
         with warnings.catch_warnings(action="ignore", category=InputWarning):
             jobs = plan_jobs(rows, family, options, seed, resources.checkpoint)
-            fitted = fit_calibrated(rows, family, options, jobs, resources, seed).fitted
+            fitted = fit_calibrated(
+                rows, family, options, jobs, resources, seed, is_scored=False
+            ).fitted
     except (InputError, TrainingError):  # such as too few times; the model itself must not be lost
         return None
     raw = predict_raw(fitted.bags, rows.everything.table, held_out)

@@ -198,19 +198,15 @@ def _scale_of(
         output = names[-1 if positive is None else positive]
     if output not in names:
         raise InputError(f"output must be one of {listing(names)}; got {output!r}.")
-    number = names.index(output)
+    number, shifts = names.index(output), task.shifts or [0.0] * task.n_outputs
     if isinstance(task, Classification):
         if task.n_outputs == 1:
-            return output, "logit", 0, (1 if number else -1) / fitted.temperature, 0.0
-        return (
-            output,
-            "logit" if task.multilabel else "softmax",
-            number,
-            1 / fitted.temperature,
-            0.0,
-        )
+            sign = 1 if number else -1
+            return output, "logit", 0, sign / fitted.temperature, sign * shifts[0]
+        link = "logit" if task.multilabel else "softmax"
+        return output, link, number, 1 / fitted.temperature, shifts[number]
     assert isinstance(task, Regression)
-    shift, scale = task.shifts[number] if task.shifts else 0.0, float(task.scale[number])
+    shift, scale = shifts[number], float(task.scale[number])
     if task.has_log_link:
         return output, "log", number, 1.0, shift + float(np.log(scale or np.finfo(float).tiny))
     return output, "identity", number, scale, float(task.centre[number]) + scale * shift
