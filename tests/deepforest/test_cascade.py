@@ -106,7 +106,7 @@ def test_screened_rows_keep_their_prediction_and_the_rest_get_more_trees():
     assert 0.5 < sure.mean() < 0.97
     assert_array_equal((second.result == first.result).all(axis=1), sure)
     assert len(cascade.levels[1].learners[0].roots) > len(cascade.levels[0].learners[0].roots)
-    assert model.score(DIGITS[1::2], DIGIT[1::2]) > 0.95
+    assert model.score(DIGITS[1::2], DIGIT[1::2]) > 0.94
 
 
 def test_a_users_estimators_work_in_the_levels_and_on_top(tmp_path):

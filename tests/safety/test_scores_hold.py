@@ -11,7 +11,7 @@ from helpers import AUTO, LINEAR, QUICK, SMALL_NODE, mixed_table
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import KFold
 
 from tabgrove import (
@@ -276,6 +276,15 @@ def test_a_texts_score_owes_nothing_to_later_rows_or_to_other_held_out_ones():
     scores = scored.everything.table.numbers[:, -1]
     assert_array_equal(again.everything.table.numbers[:, -1], scores)
     assert np.corrcoef(scores[is_latest], y[is_latest])[0, 1] > 0.5
+
+
+def test_a_text_that_says_nothing_gets_no_score_from_the_gaps_in_its_own():
+    rng, words = np.random.default_rng(0), [f"{a}{b}{a}" for a in "klmnp" for b in "aeio"]
+    X = pd.DataFrame(
+        {"note": [f"seen by {rng.choice(words)} for {i % 9} of {i % 13}" for i in range(900)]}
+    )
+    y = rng.normal(size=900)
+    assert r2_score(y, LinearRegressor(random_state=0, verbose=0).fit(X, y).oof_predictions_) < 0.01
 
 
 def test_on_few_rows_no_choice_sees_the_row_that_is_scored():

@@ -152,12 +152,15 @@ def test_a_level_of_one_or_two_rows_is_unseen_unless_the_column_is_declared(dtyp
 
 
 @pytest.mark.parametrize("build", [LinearRegressor, NODERegressor])
-def test_only_combinations_that_three_rows_share_are_stored(build):
+@pytest.mark.parametrize("n_each", [1, 3])
+def test_only_combinations_that_three_people_share_are_stored(build, n_each):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(25, size=(2000, 2))).map("level {}".format).add_prefix("c")
     y = rng.normal(size=(25, 25))[tuple(X.map(lambda cell: int(cell[6:])).T.to_numpy())]
     settings = {"max_epochs": 1, "n_trees": 5} if build is NODERegressor else {}
-    model = build(category_crosses=2, n_bags=1, verbose=0, **settings).fit(X, y)
+    model = build(category_crosses=2, n_bags=1, verbose=0, **settings)
+    who = X.index.repeat(n_each)
+    model.fit(X.iloc[who], y[who], groups=who if n_each > 1 else None)
     bag, table = fitted_of(model).bags[0], table_of(model, X)
     cross = bag.basis.crosses[-1] if build is LinearRegressor else bag.encoder.crosses[-1].cross
     assert len(cross.slots) == 2
@@ -239,6 +242,20 @@ def test_the_commands_name_no_one(run):
     assert (
         str(int(PEOPLE["salary"].max()))[:4].encode() not in report.split(b"How the table was")[1]
     )
+
+
+@pytest.mark.filterwarnings("ignore::tabgrove.DependenceWarning")
+def test_what_one_persons_many_rows_share_is_not_stored():
+    rng, who = np.random.default_rng(0), np.arange(100).repeat(5)
+    X = pd.DataFrame({"patient": [f"P{each}" for each in who], "x": rng.normal(size=500)})
+    X["job"] = np.r_[["pope"] * 5, np.array(["nurse", "baker"])[who[5:] % 2]]
+    X["note"] = [f"{'zyxwv' * int(each == 0)} visit {i} was fine" for i, each in enumerate(who)]
+    y = rng.normal(size=100)[who] + rng.normal(size=500)
+    fitted = fitted_of(LinearRegressor(**LINEAR, nested=False).fit(X, y))
+    assert fitted.schema.columns[2].levels == ["baker", "nurse"]
+    own = np.flatnonzero(FOR_SCORES.count_texts(["zyxwv"])[2**FOR_SCORES.bits :])
+    buckets = fitted.schema.columns[3].scorer.vocabulary.buckets
+    assert not np.isin(own + 2**FOR_SCORES.bits, buckets).any()
 
 
 def test_a_pretrainer_leaves_out_a_persons_key():

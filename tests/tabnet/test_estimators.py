@@ -85,6 +85,7 @@ def test_the_plain_path_trains_the_same_model():
 @pytest.mark.parametrize("batch_size", [4, 1024])
 def test_awkward_batches_still_learn(batch_size):
     settings = {"batch_size": batch_size, "virtual_batch_size": 3 + batch_size // 8}
+    settings["learning_rate"] = 0.01 if batch_size < 10 else 0.04  # or luck decides on four rows
     model = TabNetRegressor(
         **TABNET | settings | {"validation": None, "max_epochs": 40, "n_bags": 1}
     )

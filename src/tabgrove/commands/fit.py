@@ -165,6 +165,6 @@ def _out_of_fold(model: AnyEstimator, problem: Problem) -> Evaluation:
 
     source = "out-of-fold rows" if fitted.time_column is None else "the latest rows"
     if fitted.group_column is not None:
-        source += f" of other {fitted.group_column!r}"
+        source += f", by {fitted.group_column!r}"
     roles = replace(problem.roles, group=problem.roles.group or fitted.group_column)
     return replace(tallied(fitted, predicted(), roles, source), origin="held out")

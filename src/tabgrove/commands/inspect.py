@@ -37,7 +37,8 @@ def describe_data(data: Data) -> Description:
     size = {"rows": frame.n_rows if source is None else source.n_rows, "columns": frame.n_columns}
     with blaming(data):
         schema = Schema.learn(frame, is_for_model=False)
-        schema = without_keys(schema, possible_keys(schema, frame, None, size["rows"], ()))
+        keys = possible_keys(schema, frame, None, size["rows"], ())
+        schema = without_keys(schema, [key for key in keys if key.says_who])
         profile = Profile.of(table := schema.encode(frame))
         columns = describe_columns(schema, profile and profile.with_whole_ranges(table))
     return Description({"file": str(data), **reading.about(), **size}, columns)

@@ -63,7 +63,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
         Predict each fold's rows by a further fit that never had them, so that `oof_predictions_`,
         the score and the intervals owe nothing to luck in stopping. This takes about five times as
         long, or half of a time limit, and leaves the predictions as they are. "auto" does so for
-        fewer than 400 rows, and for the latest rows if errors run closely together in time.
+        fewer than 400 rows or groups, and over time if errors run closely together.
     scoring : str, scorer or None, default=None
         What stopping maximises. None is the task's own loss.
     monotonic_cst : dict, list or None, default=None

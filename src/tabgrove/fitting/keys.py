@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.table.anonymity import FEWEST_ROWS, count_sharers
+from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import is_missing_word
 from tabgrove.table.columns import Column, IgnoredColumn
 from tabgrove.table.frames import Cells, Frame, RawColumn
 from tabgrove.table.hints import names_key, names_person
 from tabgrove.table.schema import Schema
+from tabgrove.table.table import FIRST_LEVEL_CODE
 from tabgrove.targets.agreement import agreement, is_beyond_chance
 
 _FEWEST_NAMED, _FEWEST_UNNAMED = 10, 20  # different keys, with a name that says so and without
@@ -80,9 +83,13 @@ class Key:
     @property
     def joins_rows(self) -> bool:
         """Tell whether a row would give away the targets of the others with the same key."""
-        if self.rows_per_key < 1 + _FEWEST_REPEATED:
+        if not self.repeats:
             return False
         return self._agrees(_DEPENDENT) if self.says_who else self._is_fingerprint
+
+    @property
+    def repeats(self) -> bool:
+        return self.rows_per_key >= 1 + _FEWEST_REPEATED
 
     @cached_property
     def _sizes(self) -> Ints:
@@ -156,14 +163,34 @@ def possible_keys(
 
 
 def without_keys(schema: Schema, keys: Collection[Key]) -> Schema:
-    """Leave out the inputs that say who a row is about, unless no other input would remain."""
+    """Leave out the inputs that say who a row is about, unless no other input would remain.
+
+    If one does, the other columns lose the levels that fewer than three of its keys share.
+    """
     left_out = {key.position for key in keys if key.column.kind != "ignore" and key.says_who}
     columns = [
         IgnoredColumn(column.name, is_identifier=True) if position in left_out else column
         for position, column in enumerate(schema.columns)
     ]
+    if repeated := [key for key in keys if key.says_who and key.repeats]:
+        people = max(repeated, key=lambda key: key.rows_per_key).numbers
+        for key in keys:
+            if isinstance(column := columns[key.position], CategoryColumn):
+                columns[key.position] = _without_personal_levels(column, key.raw, people)
+    has_changed = any(new is not old for new, old in zip(columns, schema.columns, strict=True))
     has_inputs = any(column.kind != "ignore" for column in columns)
-    return replace(schema, columns=columns) if left_out and has_inputs else schema
+    return replace(schema, columns=columns) if has_changed and has_inputs else schema
+
+
+def _without_personal_levels(
+    column: CategoryColumn, raw: RawColumn, people: Ints
+) -> CategoryColumn:
+    """These may be only some of the rows, so a level must have enough of them to be judged."""
+    codes = column.encode(raw)
+    is_personal = (np.bincount(codes) >= FEWEST_ROWS) & (count_sharers(codes, people) < FEWEST_ROWS)
+    personal = set(np.flatnonzero(is_personal[FIRST_LEVEL_CODE:]).tolist())
+    kept = [level for number, level in enumerate(column.levels) if number not in personal]
+    return replace(column, levels=kept) if personal else column
 
 
 def key_numbers(raw: RawColumn) -> Ints:

@@ -22,10 +22,11 @@ from tabgrove.fitting.time_order import agreement_over_time
 from tabgrove.model.bags import Model, predict_raw
 from tabgrove.runtime.progress import Monitor
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.splits import Split, random_splits
+from tabgrove.targets.splits import Split, is_splitter, random_splits
 
 MAIN_SHARE = 0.5  # of a time limit, for the model itself
 _FEW_ROWS, _STRONG_AGREEMENT = 400, 0.2
+_MOST_GROUPED_ROWS = 10_000  # a few larger groups, such as sites, would make it slow
 _MOST_INNER_BAGS, _INNER_FRACTION = 4, 0.2
 _FOLDS_OF_SELF_VALIDATED = 5
 
@@ -36,7 +37,8 @@ def outer_splits(
     """Return the splits that get a fit of their own. There are none unless that is called for."""
     if not options.nested or rows.valid is not None or jobs[0].previous is not None:
         return []
-    train = rows.grouped.weighted_rows()
+    # The user's own splitter does not hold out copies together, so there each counts as a row.
+    train = (rows.everything if is_splitter(options.validation) else rows.grouped).weighted_rows()
     if options.nested == "auto" and not _has_few_independent_rows(rows, train):
         return []
     splits = [(job.train.rows, job.valid.rows) for job in jobs if job.valid is not None]
@@ -52,8 +54,10 @@ def outer_splits(
 
 def _has_few_independent_rows(rows: TrainingRows, train: Sample) -> bool:
     """Errors that run together make the latest rows one course of events, however many they are."""
-    if len(train) < _FEW_ROWS or rows.timeline is None or train.times is None:
-        return len(train) < _FEW_ROWS
+    if train.n_groups < _FEW_ROWS and len(train) <= _MOST_GROUPED_ROWS:
+        return True
+    if rows.timeline is None or train.times is None:
+        return False
     found = agreement_over_time(rows.schema, train, train.times, rows.timeline.columns[0])
     return found >= _STRONG_AGREEMENT
 

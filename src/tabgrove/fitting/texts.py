@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.fitting.sparse_regression import FOLDS, FoldedRegression
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.table.anonymity import FEWEST_ROWS
@@ -35,6 +35,7 @@ _MOST_SCORES, _MOST_NGRAMS, _MOST_WEIGHTS = 16, 150_000, 600_000
 _WORD_EMPHASIS = 2.5  # or the far more numerous character n-grams would drown them
 _MOST_ENTRIES, _SECONDS_FOR_MOST = 16e6, 32  # of all text columns' vectors together
 _ENTRIES_PER_CHARACTER = {True: 3.5, False: 0.35}  # with character n-grams, and without
+_MOST_CHECKED, _DEVIATIONS = 20_000, 1  # rows, and by how much a score must beat chance on them
 
 
 def with_text_scores(
@@ -49,15 +50,19 @@ def with_text_scores(
     found = [(at, column) for at, column in enumerate(columns) if isinstance(column, TextColumn)]
     time_share = 2.0 ** round(math.log2(min(1, seconds / _SECONDS_FOR_MOST)))  # alike on a retry
     for at, column in reversed(found):  # so that new slots do not move those still to come
-        (texts, index), known = (
-            column.texts_of(frame.column(schema.locate(frame)[at])),
-            column.scorer,
-        )
+        texts, index = column.texts_of(frame.column(schema.locate(frame)[at]))
+        known = column.scorer
         if not is_new and (known is None or len(sample) < known.n_rows / 2):
             continue
         entries = _MOST_ENTRIES * time_share / len(found)
         scorer, scores = _cross_fitted([texts[i] for i in index], task, sample, known, entries)
         first = schema.slots[at] + column.axes.shape[1]
+        if known is None:
+            is_useful = _add_to(
+                numbers[:, schema.slots[at] : first], scores, sample, scorer.targets
+            )
+            scorer = replace(scorer, weights=scorer.weights * is_useful)
+        scores *= (known or scorer).weights.any(axis=0)
         numbers = np.hstack(
             [numbers[:, :first], scores, numbers[:, schema.slots[at] + column.width :]]
         )
@@ -86,7 +91,8 @@ def _cross_fitted(
     y, has_classes = target_columns(sample, chosen), task.kind == "classification"
     trials = []
     for vocabulary in (
-        _learn_vocabulary(own_texts, x, len(chosen)) for x in sorted({False, with_characters})
+        _learn_vocabulary(own_texts, sample.people, x, len(chosen))
+        for x in sorted({False, with_characters})
     ):
         model = FoldedRegression(
             vocabulary.vectors(own_texts), y, sample.weight, folds.take(sample.rows), has_classes
@@ -106,12 +112,31 @@ def _cross_fitted(
     return scorer, scores
 
 
+def _add_to(axes: Floats, scores: Floats, sample: Sample, targets: Ints) -> Array:
+    """Mark the scores that rise with their target even where the axes are equal.
+
+    A row's score lacks its own fold's targets. If the axes tell all that the text does, then a
+    family would learn that gap instead, and with it the targets of the rows that it holds out.
+    """
+    sample = sample.take(~np.isnan(scores[sample.rows, 0]) & (sample.weight > 0))
+    if len(sample := sample.thinned(_MOST_CHECKED)) == 0:
+        return np.zeros(len(targets), bool)
+    known = np.c_[np.ones(len(sample)), axes[sample.rows]]
+    both = np.c_[scores[sample.rows], target_columns(sample, targets)]
+    products = np.einsum("ra,rb->ab", known, known) + 1e-6 * np.eye(known.shape[1])
+    slopes = np.linalg.solve(products, np.einsum("ra,rb->ab", known, both))
+    own, y = np.split(both - np.einsum("ra,ab->rb", known, slopes), 2, axis=1)
+    return np.asarray((own * y).sum(axis=0) > _DEVIATIONS * np.sqrt(((own * y) ** 2).sum(axis=0)))
+
+
 def _learn_vocabulary(
-    texts: Sequence[str | None], with_characters: bool, n_scores: int
+    texts: Sequence[str | None], people: Ints | None, with_characters: bool, n_scores: int
 ) -> Vocabulary:
-    """Keep the commonest n-grams of those that occur in three rows or more."""
-    in_texts = ngrams_for_scores(with_characters).count_texts(texts)
-    buckets = np.flatnonzero(in_texts >= FEWEST_ROWS)
+    """Keep the commonest n-grams of those that three rows share, or three `people`."""
+    ngrams = ngrams_for_scores(with_characters)
+    in_texts = ngrams.count_texts(texts)
+    n_sharing = in_texts if people is None else ngrams.count_groups(texts, people)
+    buckets = np.flatnonzero(n_sharing >= FEWEST_ROWS)
     most = min(_MOST_NGRAMS, _MOST_WEIGHTS // n_scores)
     buckets = np.sort(buckets[np.argsort(-in_texts[buckets], kind="stable")[:most]])
     rarities = rarities_of(in_texts[buckets], len(texts))

@@ -50,7 +50,7 @@ class Recipe:
     def crosses(self, sample: Sample, n_outputs: int) -> list[Cross]:
         found, room = [], _MOST_CROSS_WEIGHTS // n_outputs
         for slots in slots_to_cross(sample.table.layout, self.settings.category_crosses):
-            cross = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS)[0]
+            cross = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS, sample.people)[0]
             if (room := room - cross.n_codes) < 0:
                 break
             found.append(cross)

@@ -34,7 +34,7 @@ class CrossInputs:
 
     @classmethod
     def fit(cls, slots: Ints, sample: Sample) -> Self:
-        cross, codes = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS)
+        cross, codes = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS, sample.people)
         targets = main_targets(sample, _MOST_TARGETS)
         own = _unscaled_for_training(slots, targets, sample, np.random.default_rng(0))
         centres, spreads = own.mean(axis=0), np.maximum(own.std(axis=0), 1e-6)
@@ -106,7 +106,7 @@ def _unscaled_for_training(
     slots: Ints, targets: Ints, sample: Sample, rng: np.random.Generator
 ) -> Floats:
     """As for a new row, a combination counts only if enough other rows have it."""
-    codes = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS + 1)[1]
+    codes = Cross.learn(slots, sample.table, sample.rows, FEWEST_ROWS + 1, sample.people)[1]
     values = target_columns(sample, targets)
     means = cross_fitted_means(codes, 1 + codes.max(), values, sample, rng, _PRIOR_ROWS)
     return np.c_[np.log(np.bincount(codes)[codes]), means] * (codes > 0)[:, None]

@@ -203,7 +203,7 @@ def _scale_of(
         if task.n_outputs == 1:
             sign = 1 if number else -1
             return output, "logit", 0, sign / fitted.temperature, sign * shifts[0]
-        link = "logit" if task.multilabel else "softmax"
+        link: Link = "logit" if task.multilabel else "softmax"
         return output, link, number, 1 / fitted.temperature, shifts[number]
     assert isinstance(task, Regression)
     shift, scale = shifts[number], float(task.scale[number])

@@ -28,6 +28,14 @@ def pooled_values(values: Floats) -> tuple[Floats, Ints]:
     return points[counts > 0], counts[counts > 0]
 
 
+def count_sharers(values: Ints, people: Ints | None) -> Ints:
+    """Count the rows that have each value from 0 up, or the different people if those are known."""
+    if people is not None:
+        span = people.max() + 1
+        values = np.unique(values.astype(np.int64) * span + people) // span
+    return np.bincount(values)
+
+
 def thinned_with_ends(values: Floats, most: int) -> Floats:
     """Return about `most` of the values, among them one pool's worth from either end."""
     if len(values) <= most:

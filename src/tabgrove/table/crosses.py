@@ -10,6 +10,7 @@ import numpy as np
 
 from tabgrove.arrays import Ints
 from tabgrove.storage.state import State, checked, require, require_indices
+from tabgrove.table.anonymity import count_sharers
 from tabgrove.table.table import Layout, Table
 
 _MOST_SLOTS = {2: 14, 3: 8}  # by the size of a combination; those with the most levels
@@ -23,11 +24,13 @@ class Cross:
     keys: Ints  # int64, rising
 
     @classmethod
-    def learn(cls, slots: Ints, table: Table, rows: Ints, fewest_rows: int) -> tuple[Self, Ints]:
-        """Return the combinations that enough of those rows have, and the rows' codes."""
+    def learn(
+        cls, slots: Ints, table: Table, rows: Ints, fewest_rows: int, people: Ints | None
+    ) -> tuple[Self, Ints]:
+        """Return the combinations that enough of those rows or people have, and the rows' codes."""
         own = table.codes[rows[:, None], slots] @ place_values(slots, table.layout)
-        keys, index, counts = np.unique(own, return_inverse=True, return_counts=True)
-        is_kept = counts >= fewest_rows
+        keys, index = np.unique(own, return_inverse=True)
+        is_kept = count_sharers(index, people) >= fewest_rows
         return cls(slots, keys[is_kept]), np.where(is_kept, np.cumsum(is_kept), 0)[index]
 
     @property

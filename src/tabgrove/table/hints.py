@@ -11,7 +11,7 @@ _PEOPLE = (
 )
 _PERSON = re.compile(
     rf"(.* )?({_PEOPLE})( ?({_NUMBER}|name|code|ref|hash))?"
-    r"|(.* )?((first|last|full|family|given|nick|sur) ?name|ssn|mrn|iban|passport|login)"
+    r"|(.* )?((first|last|full|family|given|nick|sur) ?name|ssn|mrn|iban|passport|login|address)"
     rf"( ?({_NUMBER}))?|id|uid|pid|id ({_PEOPLE})"
 )
 _KEY = re.compile(r"(.* )?(id|uuid|guid)|id .*")

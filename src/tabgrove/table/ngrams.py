@@ -39,10 +39,20 @@ class NGrams(NamedTuple):
 
     def count_texts(self, texts: Sequence[str | None], repeats: Ints | None = None) -> Ints:
         """Return the number of these texts that each bucket occurs in, with any `repeats`."""
-        every_bucket = np.arange(self.n_buckets, dtype=np.int32)
-        found = self.vectors(texts, every_bucket, np.ones(self.n_buckets, np.float32))
+        found = self._in_every_bucket(texts)
         weights = None if repeats is None else repeats.repeat(np.diff(found.indptr))
         return np.bincount(found.indices, weights, self.n_buckets).astype(np.int64)
+
+    def count_groups(self, texts: Sequence[str | None], groups: Ints) -> Ints:
+        """Return the number of groups of these texts that each bucket occurs in."""
+        members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+        return np.bincount(
+            (members @ self._in_every_bucket(texts)).indices, minlength=self.n_buckets
+        )
+
+    def _in_every_bucket(self, texts: Sequence[str | None]) -> sparse.csr_array:
+        every_bucket = np.arange(self.n_buckets, dtype=np.int32)
+        return self.vectors(texts, every_bucket, np.ones(self.n_buckets, np.float32))
 
 
 def rarities_of(in_texts: Ints, n_texts: int) -> Floats:

@@ -15,6 +15,7 @@ from tabgrove.table.frames import RawColumn, as_cells, raw_column, to_pandas
 from tabgrove.table.table import Table
 
 MOST_DRAWN_FROM = 200_000
+_FEWEST_PEOPLE = 20  # fewer groups are rather sites or years
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,16 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def people(self) -> Ints | None:
+        """The groups, if each may be one person. Its rows then count as one who has a value."""
+        return self.group if self.n_groups >= _FEWEST_PEOPLE else None
+
+    @property
+    def n_groups(self) -> int:
+        """Without groups, each row is its own."""
+        return len(self) if self.group is None else int(np.count_nonzero(np.bincount(self.group)))
 
     def take(self, index: Array) -> Sample:
         query, group = (None if each is None else each[index] for each in (self.query, self.group))
