@@ -1,8 +1,11 @@
 """The errors and warnings that tabgrove raises on purpose."""
 
+import inspect
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class InputError(ValueError):
@@ -49,6 +52,12 @@ class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
 
 
+_gathered: ContextVar[list[InputWarning] | None] = ContextVar("gathered", default=None)
+# Around whatever changes Python's warning filters for a while. Threads that overlapped in that
+# would leave one's filters behind.
+FILTERS = threading.RLock()
+
+
 @contextmanager
 def needing(extra: str, purpose: str) -> Iterator[None]:
     """Around the import of an optional dependency."""
@@ -61,5 +70,29 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
         ) from error
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)
+def warn(message: str, category: type[InputWarning] = InputWarning) -> None:
+    """Warn at the user's own line, unless this work's warnings are being `gathered`."""
+    if (kept := _gathered.get()) is not None:
+        kept.append(category(message))
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("tabgrove."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def gathered() -> Iterator[list[InputWarning]]:
+    """Keep back our warnings in this block. Unlike Python's filters, this spares other threads."""
+    token = _gathered.set(kept := list[InputWarning]())
+    try:
+        yield kept
+    finally:
+        _gathered.reset(token)
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """Silence a library's warnings in this block."""
+    with FILTERS, warnings.catch_warnings(action="ignore", category=category):
+        yield

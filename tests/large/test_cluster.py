@@ -4,8 +4,10 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import AUTO, FOREST, QUICK, SMALL_NODE, child_environment, mixed_table
 from numpy.testing import assert_array_equal
@@ -20,6 +22,7 @@ from tabgrove import (
     load,
 )
 from tabgrove.runtime import cluster
+from tabgrove.runtime.clock import Deadline
 from tabgrove.table.table import Table
 
 X, SIGNAL = mixed_table()
@@ -132,6 +135,24 @@ def test_a_local_ray_asks_no_other_host_and_leaves_the_home_folder_alone(run, wa
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert_array_equal(load("ray").predict_proba(X), load("here").predict_proba(X))
+
+
+def test_a_local_ray_listens_on_loopback_and_compiles_outside_the_limit(watched, tmp_path):
+    def compile_slowly():
+        if not (mark := tmp_path / f"compiled-{os.getpid()}").exists():
+            time.sleep(2)
+            mark.touch()
+
+    with cluster.connected("local", 1):
+        sockets = [x for own in psutil.Process().children(True) for x in own.net_connections()]
+        listening = {x.laddr.ip for x in sockets if x.status == psutil.CONN_LISTEN}
+        assert listening
+        assert all(ip.endswith(("127.0.0.1", "::1")) for ip in listening)
+        deadline = Deadline.after(1000)
+        assert cluster.warm_up(compile_slowly, deadline).end >= deadline.end + 2
+        next(tmp_path.glob("compiled-*")).unlink()  # as if the worker were new
+        sent = Deadline.after(1000)
+        assert cluster.call(sent.seconds_left, None, compile_slowly) >= sent.seconds_left() + 1.9
 
 
 def test_a_cluster_that_cannot_be_joined_is_named(monkeypatch):

@@ -236,7 +236,10 @@ def test_the_ranker_orders_new_queries(loss):
     model = NODERanker(loss=loss, scoring="ndcg@3", **QUICK)
     model.fit(x, y, qid=qid, X_val=x_new, y_val=y_new, qid_val=qid_new)
     assert (
-        model.score(x_new, y_new, qid_new) > 0.99 > 0.85 > model.score(x_new, y_new[::-1], qid_new)
+        model.score(x_new, y_new, qid_new)
+        > 0.99
+        > 0.85
+        > model.score(x_new, y_new.to_numpy()[::-1], qid_new)
     )
     assert model.permutation_importances(x_new, y_new, qid=qid_new).idxmax() == "fit"
 

@@ -148,6 +148,9 @@ CITIES = {
     "cp1252": ["Genève", "São Paulo", "München"],
     "cp1253": ["Αθήνα", "Πάτρα", "Βόλος"],
     "cp1254": ["İstanbul", "Muğla", "Eskişehir", "Aydın"],
+    "cp1255": ["ירושלים", "חיפה"],
+    "cp1256": ["القاهرة", "الرياض"],
+    "cp874": ["กรุงเทพ", "เชียงใหม่"],
     "cp932": ["東京", "大阪", "さいたま"],
     "cp949": ["서울", "부산", "대구"],
     "big5": ["臺北", "高雄", "臺中"],
@@ -161,13 +164,20 @@ def cities_in(encoding, names):
 
 
 @pytest.mark.filterwarnings("ignore:.*its encoding is guessed")
+@pytest.mark.parametrize("n_plain", [0, 3000])
 @pytest.mark.parametrize("encoding", CITIES)
-def test_the_usual_windows_encodings_are_recognised(read, encoding):
-    assert set(read(cities_in(encoding, CITIES[encoding]))["city"]) == set(CITIES[encoding])
+def test_the_usual_windows_encodings_are_recognised_however_late(read, encoding, n_plain):
+    names = ["Oslo"] * n_plain + CITIES[encoding]
+    assert set(read(cities_in(encoding, names))["city"]) == set(names)
 
 
-@pytest.mark.parametrize(("encoding", "names"), [("cp1250", ["Třebíč"]), ("cp1252", ["ø£", "²"])])
-def test_a_guess_from_few_letters_gets_a_notice_and_the_option_settles_it(read, encoding, names):
+@pytest.mark.parametrize("name", ["£", "µg/m³", "nº 5", "½", "España", "Sète", "naïve", "Zürich"])
+def test_a_western_file_is_read_as_one_from_a_single_sign(read, name):
+    assert set(read(cities_in("cp1252", [name]))["city"]) == {name}
+
+
+def test_a_guess_from_few_letters_gets_a_notice_and_the_option_settles_it(read):
+    encoding, names = "cp1250", ["Třebíč"]
     with pytest.warns(InputWarning, match="encoding is guessed.*--encoding"):
         read(content := cities_in(encoding, names))
     assert set(read(content, encoding=encoding)["city"]) == set(names)
@@ -269,6 +279,8 @@ def test_an_ambiguous_comma_is_never_silent(read):
         (b"PK\x03\x04...", "damaged"),
         (b"\x89PNG\x00\x00", "no format"),
         ("<html><table>", "a page"),
+        (b"SQLite format 3\0", "SQLite database"),
+        (b"<stata_dta>cut short", "no whole Stata table"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "git lfs pull"),
         (b"PAR1\x00\x00cut short", "not a whole Parquet"),
     ],

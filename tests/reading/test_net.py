@@ -53,12 +53,6 @@ def test_a_sum_that_may_be_chance_stays_with_a_notice(read):
         assert len(read("k,n\na,1\nb,2\nc,4\nd,7\n")) == 4
 
 
-def test_subtotals_get_a_notice(read):
-    half = BODY[: len(BODY) // 2]
-    with noticing("2 row.s. each add up.*first row 5"), noticing("totals or notes"):
-        read(f"{HEADER}{half}A,1592,16.25\n{half}B,1592,16.25\nAlles,3184,32.5\n")
-
-
 @settings(max_examples=150)
 @given(st.integers(0, 10**6), st.integers(12, 60), st.integers(1, 3), st.integers(-3, 1))
 def test_ordinary_small_numbers_lose_no_row_and_get_no_notice(
@@ -81,34 +75,82 @@ def test_further_header_rows_are_no_data(read, below):
 @pytest.mark.parametrize(
     ("content", "notice"),
     [
-        (HEADER + "each,1,per kg\n" + BODY, "'per kg' at its top.*--header"),
-        (HEADER + BODY + "north,12,about right\n", "'about right' at its end.*--footer 1"),
-        (HEADER + BODY.replace("\n", ",0\n"), "one cell more.*last cell"),
         ("a,b\nw,x,y,z\n" + "v,u,t,s\n" * 3, r"row 1 \('a', 'b'\) is skipped.*--header 1"),
-        ((HEADER + BODY).replace(",", "^"), r"one column.*--separator '\^'"),
-        ("".join(f'"{x}"\n' for x in (HEADER + BODY).splitlines()), "one column.*--quote none"),
         (HEADER + BODY + "#7,12\n" + BODY, "start with # are skipped"),
         (HEADER + BODY + '"big" shop,1,2\n', "in row 10, a cell goes on.*--quote none"),
-        ("k,n\na,'1'\nb,'2'\n", "keep their quotes"),
-        ("k,n\n\u201ca\u201d,1\n\u201cb\u201d,2\n", "keep their quotes.*text, remove them"),
-        (HEADER + BODY + "Second half,,\n" + BODY, "1 row.s. hold only.*'Second half'"),
-        (HEADER + BODY + "west,7,open\n" + BODY, "'price'.* 1 cell.*--missing open"),
-        (HEADER + (BODY * 2 + "west,<5,1\n") * 2 + BODY, "'units'.* 2 cell.s. such as '<5'.* '<5'"),
-        (HEADER + BODY + "west,7,-x\n" + BODY, "--missing=-x"),
-        (HEADER + BODY + "Keskiarvo,398,4.06\n", "the means of those above.*--footer 1"),
-        (HEADER + BODY + "Razem,3184,32.5\nŚrednia,398,4.06\n", "row 9 .* the sum.*--footer 2"),
-        (HEADER + "Kaikki,3184,32.5\n" + BODY, "row 1 of the data is the sum"),
-        (
-            "at,n\n2024-01-01 10:00+01:00,1\n2024-01-01 10:00,2\n",
-            "Only some moments of column 'at'",
-        ),
-        ("n,shop\n1,'a'\n2,'b'\n", "keep their quotes.*--quote single"),
-        ("shop,n\na,410\nb,980\nc,1.250\nd,77\n", "'1.250' is read as 1.25.*--decimal ,"),
     ],
 )
 def test_a_doubt_is_told(read, content, notice):
     with noticing(notice):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ((HEADER + BODY).replace(",", "^"), r"one column.*--separator '\^'"),
+        ("".join(f'"{x}"\n' for x in (HEADER + BODY).splitlines()), "one column.*--quote none"),
+        (HEADER + '"big,1,2\n"old" shop,3,4\n' + BODY, "rows would be joined.*--quote none"),
+        ("shop,n\na,410\nb,980\nc,1.250\nd,77\n", "'1.250' may be a decimal.*--decimal ,"),
+        ("shop;n\na;1.250\nb;2.300\n", "'1.250' may be a decimal"),
+        ("shop\tn\na\t1,250\nb\t2,300\n", "'1,250' may be a decimal"),
+        ("name,a\nx,1,5\ny,2,6\nz,4,8\n", "one cell more.*--header 1"),
+        (HEADER + BODY + BODY.replace(",", ",7,", 99) * 3, "row 10 has 5 cell"),
+        (HEADER + BODY + BODY.replace("\n", ",7\n") * 3, "row 10 has 4 cell"),
+        ("a,b,c\n" + "x,y,z\n" * 5 + "x,new,y,z\n" * 20, "row 7 has 4 cell"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+HALF = BODY[: len(BODY) // 2]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{HALF}A,1592,16.25\n{HALF}B,1592,16.25\nAlles,3184,32.5\n",
+        f"{HALF}First total,1592,\n{HALF}Second total,1592,\n",
+        f"Total,1592,4.06\n{HALF}Total,1592,4.06\n{HALF}",
+        f"{HALF}Subtotal,,4.06\n{HALF}",
+        f"{HALF}Second half,,\n{HALF}",
+        f"{BODY}Keskiarvo,398,4.06\n",
+        f"{BODY}Razem,3184,32.5\nŚrednia,398,4.06\n",
+        f"Kaikki,3184,32.5\n{BODY}",
+    ],
+)
+def test_subtotals_headings_and_means_are_no_data_unless_footer_keeps_them(read, body):
+    with noticing("left out.*--footer 0"):
+        assert_frame_equal(read(HEADER + body), TABLE)
+    assert len(read(HEADER + body, footer=0)) == body.count("\n")
+
+
+def test_a_file_with_subtotals_is_not_read_in_parts(tmp_path):
+    (path := tmp_path / "t.csv").write_text(f"{HEADER}{HALF}Subtotal,1592,16.25\n{HALF}")
+    with pytest.raises(InputError, match=r"has a subtotal.*--no-stream"):
+        scan_table(path).sample  # noqa: B018
+
+
+@pytest.mark.parametrize("first", ["2020-0{}-01", "sample {}"])
+def test_many_rows_that_describe_the_columns_are_no_data(read, first):
+    about = "Unit,t,kg\nKind,stock,flow\nMonth,3,3\nBasis,trend,trend\nCount,8,8\n" * 2
+    rows = "".join(f"{first.format(i + 1)},{u},{p}\n" for i, (_, u, p) in enumerate(SALES))
+    rows += "".join(f"{first.format(9)},{u},{p}\n" for _, u, p in SALES) * 3
+    with noticing("read as the header"):
+        assert_frame_equal(read(f"{HEADER}{about}Code,W1,B2\n{rows}"), read(HEADER + rows))
+
+
+def test_numbers_in_quotes_of_any_kind_are_numbers(read):
+    assert read("k,n,m\na,'1',\u201c3\u201d\nb,'2',\u201c4\u201d\n").iloc[1].tolist() == ["b", 2, 4]
+
+
+def test_a_tab_among_aligned_columns_parts_them_as_the_spaces_do(read):
+    rows = "".join(f'{u:<7}{p:<8}{i}\t"shop {s}"\n' for i, (s, u, p) in enumerate(SALES))
+    frame = read("units  price   n\tshop\n" + rows)
+    assert_frame_equal(frame[["units", "price"]], TABLE[["units", "price"]])
+    assert frame["shop"][0] == "shop north"
 
 
 @pytest.mark.parametrize(
@@ -132,6 +174,7 @@ def test_a_joined_file_with_its_columns_in_another_order_is_not_mixed_in(read):
     "content",
     [
         "a,b,c\nb,a,c\nA,B,C\nc,b,a\n",  # ballots
+        "k,cover,n\n" + "a,Total,20\nb,Part,31\nc,Part,44\n" * 9,
         "k,size\n" + "a,1\nb,2\nc,3\nd,4+\n" * 9,
         "k,diagnosis\n" + "a,428\nb,250.8\n" * 15 + "c,V57\n" + "a,414\n" * 9,
         "k,x,y\n" + "a,1,\nb,,2\nc,3,4\nd,,\n" * 9,
@@ -205,13 +248,19 @@ def test_months_may_name_columns_or_fill_one(read):
     assert read("k,season\na,2011-12\nb,2012-13\n")["season"].tolist() == ["2011-12", "2012-13"]
 
 
-def test_merged_cells_fill_their_rows_and_bare_formulas_are_told(read):
+def test_merged_cells_fill_their_rows_and_bare_formulas_are_refused(read):
     rows = [["Sales"], [], ["region", "n"], ["East", 1], [None, 2], ["West", 5], [None, 4]]
     with noticing("2 merged cell.*row 4"):
         frame = read(sheet_of(rows, ["A1:B1", "A4:A5", "A6:A7"]), "t.xlsx")
     assert frame["region"].tolist() == ["East", "East", "West", "West"]
-    with noticing("2 formula.*first in C2"):
-        read(sheet_of([["a", "b", "c"], [1, 2, "=A2*2"], [3, 5, "=A3*2"]]), "t.xlsx")
+    bare = sheet_of([["a", "b", "c"], [1, 2, "=A2*2"], [3, 5, "=A3*2"]])
+    with pytest.raises(InputError, match=r"2 formula.*first in C2.*--missing ="):
+        read(bare, "t.xlsx")
+    assert read(bare, "t.xlsx", missing=["="])["b"].tolist() == [2, 5]
+
+
+def test_a_sheets_own_numbers_leave_no_doubt_about_their_point(read):
+    assert read(sheet_of([["k", "n"], ["a", 410], ["b", 1.125]]), "t.xlsx")["n"][1] == 1.125
 
 
 def test_a_wide_table_is_typed_as_a_narrow_one(read):

@@ -14,7 +14,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from tabgrove import InputError, InputWarning, read_table
+from tabgrove.reading.files import read_with
+from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.writing import write_table
+from tabgrove.table.frames import as_frame
+from tabgrove.table.schema import Schema
 
 TABLE = pd.DataFrame({"n": [3, 1, 7], "word": ["a", "b", "c"]})
 CSV = TABLE.to_csv(index=False).encode()
@@ -25,30 +29,73 @@ def write_part(path, *values):
     pd.DataFrame({"n": values}).to_parquet(path)
 
 
-def commit(folder, version, *actions):
-    (log := folder / "_delta_log").mkdir(exist_ok=True)
-    (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+def test_a_delta_table_has_its_current_rows_and_columns(tmp_path):
+    from deltalake import write_deltalake
 
+    def write(rows, **options):
+        write_deltalake(tmp_path, pa.table(rows), partition_by=["shop"], **options)
 
-def test_a_delta_table_has_only_its_current_rows(tmp_path):
-    for name, value in (("old", 1), ("new one", 2), ("later", 3), ("uncommitted", 4)):
-        write_part(tmp_path / f"{name}.parquet", value)
-    commit(tmp_path, 0, {"metaData": {"configuration": {}}}, {"add": {"path": "old.parquet"}})
-    added = {"add": {"path": "new%20one.parquet"}}
-    commit(tmp_path, 1, {"remove": {"path": "old.parquet"}}, added)
-    assert read_table(tmp_path)["n"].tolist() == [2]
+    write({"n": [1], "shop": ["007"]})
+    write({"n": [2], "shop": ["007"]}, mode="overwrite")
+    write({"n": [3], "shop": ["a b"], "new": [0.5]}, mode="append", schema_mode="merge")
+    wanted = pd.DataFrame({"n": [2, 3], "shop": ["007", "a b"], "new": [np.nan, 0.5]})
+    assert_frame_equal(read_table(tmp_path), wanted)
 
-    commit(tmp_path, 2, {"add": {"path": "later.parquet"}})
-    (tmp_path / "_delta_log" / f"{0:020}.json").unlink()
-    with pytest.raises(InputError, match="version 0 is absent"):
+    features = {"readerFeatures": ["unheardOf"], "writerFeatures": ["unheardOf"]}
+    protocol = {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
+    (tmp_path / "_delta_log" / f"{3:020}.json").write_text(json.dumps(protocol))
+    with pytest.raises(InputError, match="Delta table that cannot be read"):
         read_table(tmp_path)
-    checkpoint = tmp_path / "_delta_log" / f"{1:020}.checkpoint.parquet"
-    pq.write_table(pa.Table.from_pylist([added]), checkpoint)
-    assert sorted(read_table(tmp_path)["n"]) == [2, 3]
 
-    commit(tmp_path, 3, {"add": {"path": "later.parquet", "deletionVector": {"cardinality": 1}}})
-    with pytest.raises(InputError, match="deletion vectors"):
-        read_table(tmp_path)
+
+def test_a_folder_may_have_links_and_a_column_that_came_later(tmp_path):
+    write_part((table := tmp_path / "table") / "k=1" / "a.parquet", 1)
+    (tmp_path / "other").mkdir()
+    pd.DataFrame({"n": [2.5], "new": ["x"]}).to_parquet(tmp_path / "other" / "a.parquet")
+    (table / "k=2").symlink_to(tmp_path / "other")
+    frame = read_table(table)
+    assert frame[["n", "k"]].to_numpy().tolist() == [[1, 1], [2.5, 2]]
+    assert frame["new"].isna().tolist() == [True, False]
+
+
+SURVEY = pd.DataFrame(
+    {"sex": [1.0, 2, 1], "age": [31, 99, np.nan], "town": ["Köln", "Oslo", "Oslo"]}
+)
+
+
+@pytest.mark.parametrize("writer", ["write_dta", "write_sav"])
+def test_stata_and_spss_files_keep_their_labels_also_for_one_row(tmp_path, writer):
+    import pyreadstat
+
+    def written(frame):
+        labels = {"sex": {1: "female", 2: "male"}, "age": {99: "99 or more"}}
+        getattr(pyreadstat, writer)(frame, tmp_path / "t", variable_value_labels=labels)
+        return str(tmp_path / "t")
+
+    frame = read_table(written(SURVEY.assign(seen=pd.Timestamp("2024-03-01 10:30"))))
+    assert frame["sex"].tolist() == ["female", "male", "female"]
+    assert_frame_equal(frame[["age", "town"]], SURVEY[["age", "town"]], check_dtype=False)
+    assert frame["seen"][0] == pd.Timestamp("2024-03-01 10:30")
+    options = ReadOptions().by(Schema.learn(as_frame(frame)))
+    assert read_with(written(SURVEY[1:2]), options).frame.iloc[0].tolist() == ["male", 99, "Oslo"]
+
+
+def test_files_of_sas_and_r(tmp_path):
+    import pyreadstat
+    import rdata
+
+    pyreadstat.write_xport(SURVEY[["sex", "age"]], tmp_path / "sas")
+    assert_frame_equal(read_table(tmp_path / "sas"), SURVEY[["sex", "age"]])
+    factors = SURVEY.astype({"town": object}).astype({"town": "category"})
+    rdata.write_rds(tmp_path / "rds", factors)
+    rdata.write_rda(tmp_path / "rda", {"survey": factors})
+    for name in ("rds", "rda"):
+        frame = read_table(tmp_path / name)
+        assert frame["town"].tolist() == SURVEY["town"].tolist()
+        np.testing.assert_array_equal(frame["age"], SURVEY["age"])
+    rdata.write_rda(tmp_path / "two", {"a": factors, "b": factors})
+    with pytest.raises(InputError, match="holds 2 data frames"):
+        read_table(tmp_path / "two")
 
 
 def test_a_folder_keeps_dasks_order_and_its_keys_as_written(tmp_path):

@@ -227,7 +227,8 @@ def test_dates_amounts_and_codes_are_no_contacts(text):
 def test_the_commands_name_no_one(run):
     people = PEOPLE.assign(email=[f"person{i % 80}@example.org" for i in range(320)], spent=SPENT)
     people["member_no"] = [f"M{7000 + i % 64}" for i in range(320)]
-    people["town"] = ["Zzyzx", "ZZYZX", *people["town"][2:]]  # whose spellings get a warning
+    people["town"] = ["Zzyzx", "ZZYZX", *people["town"][2:]]
+    people["visits"] = ["ask Zzyzx", *(i % 30 for i in range(319))]  # which a warning quotes
     people.to_csv("people.csv", index=False)
     run(f"fit people.csv --target spent --report people.html {SMALL_NODE}")
     run("export people.tabgrove")
@@ -235,7 +236,7 @@ def test_the_commands_name_no_one(run):
         "model.json"
     )
     report = Path("people.html").read_bytes()
-    assert b"1 spelling(s) are read as a commoner one" in report
+    assert b"so 1 other cell(s), such as" in report
     for content in (description, Path("people.onnx").read_bytes(), report):
         assert b"Bergen" in content
         assert not any(word in content for word in (b"@example", b"M70", b"Zzyzx", b"ZZYZX"))

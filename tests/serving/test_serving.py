@@ -77,6 +77,29 @@ def test_mlflow_keeps_the_model_file_and_serves_the_chosen_method(blend, tmp_pat
         tabgrove.mlflow.load_model(tmp_path / "saved" / "data")
 
 
+def test_mlflow_takes_parameters_and_the_rows_that_the_model_takes(tmp_path):
+    from mlflow.pyfunc.scoring_server import invocations
+
+    model = NODERegressor(**QUICK).fit(X, SIGNAL)
+    rows = json.loads(
+        X[X["noise"].isna() | X["town"].isna()][:3].to_json(orient="records", date_format="iso")
+    )
+    for name, options in {"plain": {}, "shown": {"input_example": X.dropna()[:2]}}.items():
+        options |= {"pyfunc_predict_fn": "predict_interval", "model_config": {"owner": "sales"}}
+        tabgrove.mlflow.save_model(model, tmp_path / name, **options)
+        served = mlflow.pyfunc.load_model(str(tmp_path / name))
+        assert served.model_config["owner"] == "sales"
+        assert_array_equal(served.predict(X, {"coverage": 0.5}), model.predict_interval(X, 0.5))
+        for key, given in (
+            *((key, rows) for key in ("inputs", "instances", "dataframe_records")),
+            ("inputs", rows[0]),
+        ):
+            request = json.dumps({key: given, "params": {"coverage": 0.5}})
+            schema = served.metadata.get_input_schema()
+            answer = json.loads(invocations(request, "application/json", served, schema).response)
+            assert_array_equal(answer["predictions"], model.predict_interval(given, 0.5))
+
+
 def test_the_images_requirements_are_ours_without_torch():
     ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     listed = (SERVING / "requirements.txt").read_text().splitlines()[1:]

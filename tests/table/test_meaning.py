@@ -1,4 +1,4 @@
-"""A value means at prediction what it meant at fit, or a warning says otherwise."""
+"""A value means at prediction what it meant at fit, or a message says otherwise."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from exporting import assert_exports
 from helpers import LINEAR
 from numpy.testing import assert_array_equal
 
-from tabgrove import InputWarning, LinearClassifier, LinearRegressor, load, read_table
+from tabgrove import InputError, InputWarning, LinearClassifier, LinearRegressor, load, read_table
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import MISSING_CODE, UNKNOWN_CODE
@@ -92,13 +92,22 @@ def test_levels_are_the_same_in_either_precision(then, now):
     assert_array_equal(encoded(schema, levels.astype(now)), encoded(schema, levels.astype(then)))
 
 
-def test_case_counts_in_declared_levels_and_its_loss_is_told_in_others():
-    genes = ["AA", "AA", "Aa", "aa"] * 3
-    for schema in (learned(pd.Categorical(genes)), learned(genes, "exact")):
-        assert len(set(encoded(schema, genes).ravel())) == 3
-        assert encoded(schema, ["aA"]).item() == UNKNOWN_CODE
-    with pytest.warns(InputWarning, match="'Aa' as 'AA'.*'exact'"):
-        assert learned(genes).columns[0].levels == ["AA"]
+@pytest.mark.parametrize(
+    "genes", [["AA", "Aa", "aa"], ["A/A", "A/a", "a/a"], ["AaBb", "AABB", "aabb"]]
+)
+def test_case_counts_in_genotypes_and_declared_levels(genes):
+    words = ["Ash", "ASH", "ash"]
+    for cells, kind in ((genes * 3, None), (pd.Categorical(words * 3), None), (words, "exact")):
+        assert len(set(encoded(learned(cells, kind), cells).ravel())) == 3
+    assert learned(words * 3).columns[0].levels == ["ASH"]
+
+
+def test_case_counts_where_the_target_shows_that_it_does():
+    table = X.assign(unit=np.resize(["mW", "MW", "oslo", "Oslo", "OSLO"], len(X)))
+    model = LinearRegressor(**LINEAR).fit(table, Y + 9 * (table["unit"] == "MW"))
+    found = model.predict(pd.DataFrame({"a": 0.0, "unit": table["unit"][:5]}))
+    assert found[1] - found[0] == pytest.approx(9, abs=1)
+    assert found[2] == found[3] == found[4]
 
 
 def test_a_column_that_was_empty_changes_no_prediction(tmp_path):
@@ -111,18 +120,51 @@ def test_a_column_that_was_empty_changes_no_prediction(tmp_path):
         assert_exports(model, tmp_path, X.assign(remark=7.5))
 
 
-@pytest.mark.filterwarnings("ignore::tabgrove.NoSkillWarning")
-def test_an_index_in_another_order_is_warned_of():
-    with pytest.warns(InputWarning, match=r"y has the index of X in another order"):
-        LinearRegressor(**LINEAR).fit(X.sort_values("a"), Y)
+def test_an_index_in_another_order_is_refused():
+    model = LinearRegressor(**LINEAR).fit(X, Y)
+    for method in (model.fit, model.score):
+        with pytest.raises(InputError, match=r"y has the index of X in another order"):
+            method(X.sort_values("a"), Y)
+    assert model.score(X, Y.set_axis([0, 1] * 100)) == model.score(X, Y)
 
 
-@pytest.mark.parametrize(("then", "now"), [(0.5, 0.9), (None, 0.9), ("f1", "accuracy")])
-def test_a_threshold_that_changes_after_the_fit_is_warned_of(tmp_path, then, now):
-    LinearClassifier(**LINEAR, threshold=then).fit(X, Y > 0).save(tmp_path / "m")
-    wanted = (model := load(tmp_path / "m")).predict(X)
-    with pytest.warns(InputWarning, match="changed since the fit"):
-        assert_array_equal(model.set_params(threshold=now).predict(X), wanted)
+@pytest.mark.parametrize("then", [None, 0.5, "f1"])
+def test_a_threshold_that_is_set_after_the_fit_decides_everywhere(run, tmp_path, then):
+    model = LinearClassifier(**LINEAR, threshold=then).fit(X, Y > 0).set_params(threshold=0.9)
+    wanted = model.predict_proba(X)[:, 1] >= 0.9
+    assert_array_equal(model.predict(X), wanted)
+    assert model.threshold_ == 0.9
+    assert_exports(model, tmp_path, X)
+    model.save("m")
+    X.to_csv("x.csv", index=False)
+    run("predict m x.csv --out out.csv")
+    assert_array_equal(pd.read_csv("out.csv")["prediction"], wanted)
+    with pytest.raises(InputError, match="tuned on held-out rows"):
+        load("m").set_params(threshold="accuracy").predict(X)
+
+
+def test_a_dict_gets_the_same_answer_or_error_beside_any_other():
+    model = LinearRegressor(**LINEAR).fit(X.assign(b=X["a"] ** 2), Y)
+    usual, spelled = {"a": 1.0, "b": 2.0}, {"A ": 3.0, "b": 1.0}
+    assert model.predict([usual, spelled])[1] == model.predict(spelled)[0]
+    assert model.predict(pd.Series(usual))[0] == model.predict(usual)[0]
+    for rows in ({"b": 1.0}, [usual, {"b": 1.0}]):
+        with pytest.raises(InputError, match=r"lacks 1 column.*'a'"):
+            model.predict(rows)
+    sparse = [{"a": a} | ({"b": a} if a > 0 else {}) for a in X["a"]]
+    assert np.isfinite(LinearRegressor(**LINEAR).fit(sparse, Y).predict(sparse)).all()
+
+
+def test_a_code_for_missing_belongs_to_the_model(run, tmp_path):
+    table = X.assign(a=X["a"].round(2), plan=np.resize(["x", "y", "-9"], len(X)))
+    table.loc[::9, "a"] = -9
+    table.assign(y=Y).to_csv("coded.csv", index=False)
+    run("fit coded.csv --target y --model linear --missing -9 --out m")
+    from_python = read_table("coded.csv", missing=[-9]).drop(columns="y")
+    for model in (load("m"), LinearRegressor(**LINEAR).fit(from_python, Y)):
+        assert_array_equal(model.predict(table), model.predict(table.replace([-9, "-9"], np.nan)))
+        assert model.predict({"a": -9, "plan": -9}) == model.predict({"a": None, "plan": None})
+        assert_exports(model, tmp_path, table)
 
 
 def test_bands_from_cut_are_labels_that_can_be_saved(tmp_path):

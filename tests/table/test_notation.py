@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
@@ -24,6 +24,10 @@ from tabgrove.table.notation import DECIMAL_MARKS, readings, written_date, writt
         ("0,125", 0.125),
         ("1,5E-3", 0.0015),
         ("3504.", 3504),
+        ("<5", 4.5),
+        ("> -2", -1.5),
+        ("≤0.05", 0.05),
+        ("90+", 90),
     ],
 )
 def test_numbers_with_one_reading(text, value):
@@ -57,6 +61,6 @@ def test_dates_read_as_strptime_reads_them(moment, day, time):
 
 
 def test_zones_and_other_languages():
-    assert written_date("1 März 2024 01:30 -0230", "dmy") == datetime(2024, 3, 1, 4)
+    assert written_date("1 März 2024 01:30 -0230", "dmy") == datetime(2024, 3, 1, 4, tzinfo=UTC)
     with pytest.raises(ValueError, match=r"1\.2\.10"):
         written_date("1.2.10", "dmy")

@@ -119,24 +119,11 @@ def test_the_date_format_learned_at_fit_reads_an_ambiguous_row():
     assert_same_table(encode(schema, [{"day": "03/04/2020"}]), expected)
 
 
-def test_ambiguous_dates_warn_and_a_format_settles_them():
+def test_ambiguous_dates_are_refused_and_a_format_settles_them():
     X = pd.DataFrame({"day": ["01/02/2020", "03/04/2020"]})
-    with pytest.warns(InputWarning, match="'day' could be dates.*column_kinds"):
+    with pytest.raises(InputError, match=r"'day' could be dates.*column_kinds"):
         learn(X)
     assert encode(learn(X, {"day": "%m/%d/%Y"}), X).numbers[:, 2].tolist() == [1, 3]
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        [*map(str, range(50)), "n.k."],
-        [f"{i} kg" for i in range(50)],
-        [f"{'$€'[i % 2]}{i}" for i in range(50)],
-    ],
-)
-def test_numbers_that_are_read_as_categories_get_a_warning(cells):
-    with pytest.warns(InputWarning, match="'price' looks like numbers"):
-        learn(pd.DataFrame({"price": cells}))
 
 
 @pytest.mark.parametrize(
@@ -222,8 +209,7 @@ def test_case_spaces_and_spellings_of_yes_do_not_split_a_level_or_hide_a_column(
     X = pd.DataFrame(
         {"Home town": ["Oslo", "Oslo", " OSLO", "St  Ives"], "paid": ["Yes", "no", "Y", "Yes"]}
     )
-    with pytest.warns(InputWarning, match="'OSLO' as 'Oslo'"):
-        schema = learn(pd.concat([X] * 3))
+    schema = learn(pd.concat([X] * 3))
     assert [column.levels for column in schema.columns] == [["Oslo", "St  Ives"], ["Yes", "no"]]
     later = pd.DataFrame(
         {"PAID ": [True, 0, "true", "yes"], "home_town": ["oslo"] * 3 + ["st ives"]}

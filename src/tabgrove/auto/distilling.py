@@ -4,7 +4,6 @@ Through the blend it has seen every label, so it cannot be scored itself. Twins 
 Each learns in the same way from one fold's blend, and is scored on the rows that the fold held out.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +17,7 @@ from tabgrove.auto.entries import Entry, leaderboard
 from tabgrove.auto.likeness import Likeness, recombined_rows
 from tabgrove.auto.portfolio import Candidate
 from tabgrove.auto.weighing import held_out_rows
-from tabgrove.errors import CompactWarning, TrainingError, warn
+from tabgrove.errors import CompactWarning, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, BagResult, Resources, seed_of
@@ -63,12 +62,18 @@ class Distiller:
 
         If its training is stopped or fails, there is none, and the blend stays.
         """
-        started, twinned = now(), self._twinned()
         try:
-            entry = self._students(fitted, twinned, resources)
-        except TrainingError as error:
-            warn(f"The compact model failed: {error} The blend is kept in its place.")
+            return self._distil(fitted, resources)
+        except Exception as error:  # whatever it is, such as full memory, the blend is finished
+            cause = str(error).rstrip(".") or type(error).__name__
+            warn(f"The compact model failed: {cause}. The blend is kept in its place.")
             return None
+
+    def _distil(
+        self, fitted: Fitted[Blend], resources: Resources
+    ) -> tuple[Fitted[Blend], Floats] | None:
+        started, twinned = now(), self._twinned()
+        entry = self._students(fitted, twinned, resources)
         if resources.deadline.cancelled:
             return None
         scored = [
@@ -159,11 +164,10 @@ class Distiller:
         loss, before = (task.error(task.respond(each), sample) for each in (own, theirs))
         ratio = loss / before if before else 1.0
         if ratio > _NOTABLE_LOSS:
-            warnings.warn(
+            warn(
                 f"The compact model's loss is {ratio - 1:.1%} above the blend's, on "
                 f"{len(sample):,} held-out rows. Give the fit more time, or leave out compact.",
                 CompactWarning,
-                stacklevel=2,
             )
         return self.score_on(sample)(own), ratio
 

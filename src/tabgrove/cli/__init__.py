@@ -24,7 +24,7 @@ from tabgrove.cli.predict import predict
 from tabgrove.cli.tune import tune
 from tabgrove.cli.warm_up import warm_up
 from tabgrove.errors import InputError, MissingExtraError, TrainingError
-from tabgrove.runtime.clock import STOP_SIGNALS, keeping_signal_handlers
+from tabgrove.runtime.clock import STOP_SIGNALS, keeping_signal_handlers, repeating_lost_interrupts
 from tabgrove.runtime.messages import tell
 from tabgrove.version import __version__
 
@@ -72,7 +72,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # its code page may lack the table's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(), keeping_signal_handlers():
+        with warnings.catch_warnings(), keeping_signal_handlers(), repeating_lost_interrupts():
             for number in STOP_SIGNALS:  # each saves, as Ctrl-C does, unless nohup ignores it
                 if number == signal.SIGTERM or signal.getsignal(number) == signal.SIG_DFL:
                     signal.signal(number, signal.default_int_handler)

@@ -1,7 +1,6 @@
 """Applying a saved model to a file, part by part and in the file's order."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -12,8 +11,8 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.commands.data import Data, blaming, column_named
-from tabgrove.errors import DriftWarning, InputError
-from tabgrove.estimator.internals import fitted_of, table_of
+from tabgrove.errors import InputError, gathered, warn
+from tabgrove.estimator.internals import adopt, fitted_as_set, fitted_of, table_of
 from tabgrove.estimator.loading import load
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.model.bags import BagModel
@@ -30,6 +29,7 @@ def load_predictor(path: Path) -> AnyEstimator:
             f"{path} holds a {type(model).__name__}, which predicts no target. Give a model that "
             "`fit` saved."
         )
+    adopt(model, fitted_as_set(model))
     return model.set_params(n_jobs=None)  # this machine may not be the one of the fit
 
 
@@ -61,17 +61,17 @@ def encoded(
     """Yield each part with its table. A changed column is warned of once, not in every part."""
     n_rows, seen = 0, set()
     for part in parts:
-        with warnings.catch_warnings(record=True, action="always", category=DriftWarning) as caught:
+        with gathered() as caught:
             try:
                 table = table_of(model, inputs_of(model, part.to_pandas(), others))
             except InputError as error:
                 raise InputError(
                     f"in the rows from {n_rows:,} on: {error}" if n_rows else str(error)
                 ) from error
-        for each in caught or []:
-            if (key := re.sub(r"\d+%", "", str(each.message))) not in seen:
+        for each in caught:
+            if (key := re.sub(r"\d+%", "", str(each))) not in seen:
                 seen.add(key)
-                warnings.warn(each.message, stacklevel=1)
+                warn(str(each), type(each))
         n_rows += len(part.frame)
         yield part, table
 
@@ -81,7 +81,8 @@ def parts_and_kept_names(
 ) -> tuple[Iterator[Reading], list[str]]:
     """Start to read a file. Its first part tells how it spells the columns that --keep names."""
     with blaming(data):
-        first = next(parts := data.parts_for(fitted, copied=keep))
+        parts = data.with_options(keeps_every_row=True).parts_for(fitted, copied=keep)
+        first = next(parts)
         return chain([first], parts), list(kept_columns(first, keep))
 
 

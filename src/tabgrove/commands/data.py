@@ -52,10 +52,7 @@ class Data:
         self, fitted: Fitted[BagModel], as_text: Collection[str] = (), copied: Collection[str] = ()
     ) -> Iterator[Reading]:
         """Read by the kinds learned at fit, so that one row reads as it would among many."""
-        missing = [*self.options.missing, *fitted.roles.get("missing", [])]
-        data = self.with_options(
-            as_text=[*self.options.as_text, *as_text], missing=missing, copied=copied
-        )
+        data = self.with_options(as_text=[*self.options.as_text, *as_text], copied=copied)
         data = replace(data, options=data.options.by(fitted.schema))
         return (_named_like(part, fitted) for part in data.parts())
 
@@ -109,7 +106,6 @@ class Roles:
     weight: str | None = None
     qid: str | None = None
     group: str | None = None
-    missing: list[str] = field(default_factory=list)  # the codes that `fit` was given
 
     def names(self) -> list[str]:
         return list(

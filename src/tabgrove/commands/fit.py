@@ -20,7 +20,6 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.training import begin
-from tabgrove.reading.result import Reading
 from tabgrove.report.results import Evaluation
 from tabgrove.runtime.compiling import announcing_compilation
 from tabgrove.runtime.messages import tell
@@ -129,7 +128,7 @@ def _pretrain(model: AnyEstimator, problem: Problem, data: Data) -> None:
         rows = rows[[column_named(rows, name, "The training file") for name in X]]
         everything = pd.concat([X, rows.set_axis(X.columns, axis=1)], ignore_index=True)
         try:
-            model.pretrained.fit(Reading(everything, learned).inputs())
+            model.pretrained.fit(replace(problem.reading, frame=everything).inputs())
         except KeyboardInterrupt:
             if (
                 model.pretrained.__sklearn_is_fitted__()

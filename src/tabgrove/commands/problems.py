@@ -92,7 +92,7 @@ class Problem:
         reading, source = data.to_fit() if may_stream else (data.whole(), None)
         frame = reading.frame
         with blaming(data):
-            roles = replace(question.roles.found_in(frame), missing=list(data.options.missing))
+            roles = question.roles.found_in(frame)
             if reading.format == "LibSVM" and "qid" in frame and roles.qid is None:
                 ranks = question.task in (None, "ranking")
                 roles = replace(roles, qid="qid") if ranks else replace(roles, group="qid")

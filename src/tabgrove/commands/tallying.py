@@ -15,7 +15,7 @@ from tabgrove.model.fitted import Fitted
 from tabgrove.report.results import Evaluation
 from tabgrove.table.bands import as_intervals, band_edges, show_band
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import read_numbers
+from tabgrove.table.columns import NumberColumn, read_numbers
 from tabgrove.table.frames import as_cells, raw_column
 from tabgrove.targets.exposure import per_unit
 from tabgrove.targets.naive import Forecasts, hashed_levels
@@ -99,7 +99,8 @@ def exposures_of(fitted: Fitted[BagModel], frame: pd.DataFrame) -> Floats:
         return np.ones(len(frame))
     column = fitted.schema.columns[position]
     name = column_named(frame, column.name if fitted.schema.named else str(position), "The model")
-    return read_numbers(raw_column(frame[name], name), name, getattr(column, "decimal", None))
+    assert isinstance(column, NumberColumn)
+    return column.numbers(raw_column(frame[name], name))
 
 
 def _evaluation(source: str, tally: Tally) -> Evaluation:

@@ -8,6 +8,7 @@ from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import ROBUST_LOSSES, Classification, Task
+from tabgrove.targets.wild import tamed
 
 
 def link_of(task: Task) -> str | None:
@@ -28,7 +29,7 @@ def vector_size(task: Task) -> int:
 def targets_of(task: Task, sample: Sample) -> TreeTargets:
     if has_classes(task):
         return class_targets(sample.y, vector_size(task), sample.weight)
-    return vector_targets(sample.y, sample.weight)
+    return vector_targets(tamed(task, sample.y), sample.weight)  # or a leaf could hold a wild one
 
 
 def holdout_of(task: Task, sample: Sample, n_folds: int | None, seed: int) -> Holdout:

@@ -1,7 +1,6 @@
 """What every estimator does with what it learned: show it, pickle it and save it."""
 
 import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
@@ -16,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from tabgrove import legacy
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, warn
 from tabgrove.estimator import registry
 from tabgrove.rules import FLAG, JOBS, MAPPING, NONE, POSITIVE, SEED, whole
 from tabgrove.runtime.progress import History
@@ -154,11 +153,9 @@ class SavableLearner(Learner[Learned]):
     def _storable_settings(self) -> State:
         given = {k: v for k, v in self.get_params(deep=False).items() if k not in NEVER_STORED}
         if left_out := [name for name, value in given.items() if not modelfile.is_storable(value)]:
-            warnings.warn(
+            warn(
                 f"The model file cannot hold the objects given as {' and '.join(left_out)}. The "
-                "loaded model will predict the same, but set them again before fitting it anew.",
-                InputWarning,
-                stacklevel=3,
+                "loaded model will predict the same, but set them again before fitting it anew."
             )
         return {name: value for name, value in given.items() if name not in left_out}
 

@@ -9,12 +9,17 @@ from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.options import FitOptions
 from tabgrove.model.bags import Model
+from tabgrove.model.fitted import Fitted
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 
 
 def fitted_of(estimator: Learner[Learned]) -> Learned:
     return estimator._learned
+
+
+def fitted_as_set(estimator: Estimator[Model]) -> Fitted[Model]:
+    return estimator._as_set()
 
 
 def family_of(estimator: Estimator[Model]) -> Family[Model]:

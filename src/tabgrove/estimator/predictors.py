@@ -1,8 +1,8 @@
 """What makes an estimator a classifier, a regressor or a ranker."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -11,12 +11,12 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from tabgrove.arrays import Array, Floats, flatten_single
-from tabgrove.errors import InputError, InputWarning, warn
+from tabgrove.errors import InputError, warn
 from tabgrove.estimator.supervised import Estimator
 from tabgrove.fitting.goals import ClassificationGoal, Goal, RankingGoal, RegressionGoal
-from tabgrove.fitting.rows import RowArguments
+from tabgrove.fitting.rows import RowArguments, refuse_other_order
 from tabgrove.model.bags import Model
-from tabgrove.model.decisions import THRESHOLD, decision_key
+from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
 from tabgrove.rules import (
     AUTO,
@@ -71,7 +71,7 @@ class Classifier(ClassifierMixin, Estimator[Model]):
         `predict` gives the positive class, or each label, from this probability on. It is tuned on
         the held-out rows for "f1", "balanced_accuracy", "accuracy", "matthews_corrcoef", or costs
         such as {"false_positive": 1, "false_negative": 5}. None predicts the likeliest class.
-        See `threshold_`.
+        A number can be changed after the fit. See `threshold_`.
     positive_class : label or None, default=None
         The class that `threshold` is about. Of two, None means the second in `classes_`.
     """
@@ -89,14 +89,30 @@ class Classifier(ClassifierMixin, Estimator[Model]):
 
     def predict(self, X: Any) -> Array:
         """Return each row's label, by `threshold` if it is set. Several labels get 0 or 1 each."""
+        return self._deciding().decide(self._predictions(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows that `predict` gets right."""
+        refuse_other_order(RowArguments(X, y, sample_weight))
+        return float(super().score(X, y, sample_weight))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("threshold", "positive_class") and self.__sklearn_is_fitted__():
+            self.threshold_ = self._attributes(self._learned)["threshold"]
+
+    def _deciding(self) -> Classification:
         task = self._learned.task
         assert isinstance(task, Classification)
-        if task.asked not in (None, decision_key(self.threshold, self.positive_class)):
-            warn(
-                "threshold or positive_class has changed since the fit, and predict still decides "
-                "as it did. Fit again, or compare predict_proba with the new threshold."
+        if (found := picked(ClassificationGoal, self).redecided(task)) is None:
+            raise InputError(
+                f"threshold={self.threshold!r} is tuned on held-out rows, and it or positive_class "
+                "was set after the fit. Fit again, or give the threshold as a number."
             )
-        return task.decide(self._predictions(X))
+        return found
+
+    def _as_set(self) -> Fitted[Model]:
+        return replace(self._learned, task=self._deciding())
 
     def _goal(self) -> Goal:
         return picked(ClassificationGoal, self)
@@ -104,11 +120,14 @@ class Classifier(ClassifierMixin, Estimator[Model]):
     def _attributes(self, fitted: Fitted[Model]) -> State:
         task = fitted.task
         assert isinstance(task, Classification)
-        threshold = (
-            task.thresholds[0] if task.thresholds and not task.multilabel else task.thresholds
-        )
-        shown = {"classes": task.classes, "temperature": fitted.temperature, "threshold": threshold}
-        return super()._attributes(fitted) | shown
+        with suppress(InputError):  # `predict` says what is wrong with a later setting
+            task = picked(ClassificationGoal, self).redecided(task) or task
+        thresholds = task.thresholds
+        return super()._attributes(fitted) | {
+            "classes": task.classes_for_scorers,
+            "temperature": fitted.temperature,
+            "threshold": thresholds[0] if thresholds and not task.multilabel else thresholds,
+        }
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -159,10 +178,14 @@ class Regressor(RegressorMixin, Estimator[Model]):
         return found if self._task.has_several_quantiles else flatten_single(found)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R², or for several quantiles the mean share of the pinball loss that is saved."""
-        if not self._task.has_several_quantiles:
+        """Return R², or for quantiles the mean share of the pinball loss that is saved."""
+        refuse_other_order(RowArguments(X, y, sample_weight))
+        if (task := self._task).loss != "quantile":
             return float(super().score(X, y, sample_weight))
-        pairs = zip(self.predict(X).T, self._task.output_names, strict=True)
+        found = self.predict(X)
+        pairs = zip(
+            found.T if task.has_several_quantiles else [found], np.ravel(task.quantile), strict=True
+        )
         scores = [
             d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for own, q in pairs
         ]
@@ -241,6 +264,7 @@ class Ranker(Estimator[Model]):
 
     def score(self, X: Any, y: Any, qid: Any = None, *, k: int | None = 10) -> float:
         """Return the mean NDCG at `k`, with gain 2**y - 1, of the queries with a relevant row."""
+        refuse_other_order(RowArguments(X, y, query=qid))
         scores = self.predict(X)
         relevance = Targets.read(y, len(scores), type(self).__name__).numbers()[:, 0]
         query = read_groups(or_one_query(qid, X), "qid", len(scores))
@@ -258,5 +282,5 @@ class Ranker(Estimator[Model]):
 def or_one_query(qid: Any, X: Any) -> Any:
     if qid is not None:
         return qid
-    warnings.warn("No qid was given, so all rows form one query.", InputWarning, stacklevel=3)
+    warn("No qid was given, so all rows form one query.")
     return np.zeros(as_frame(X).n_rows, int)

@@ -71,7 +71,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
         cells are. Of two classes it is about `positive_class`, or the second. The blend, NODE and
         the linear model can keep to it, and the others refuse.
     warm_start : bool, default=False
-        Continue from the fitted model, keeping its columns, classes and scaling.
+        Continue from the fitted model, keeping its columns, classes, scaling and loss. Set it
+        before the first fit, so that each row keeps its fold when others are added.
     checkpoint : path or None, default=None
         A folder for the work in progress. The same fit, started again, goes on from there.
     cluster : str or None, default=None
@@ -128,7 +129,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its reading of the raw columns, for onnxruntime."""
-        write_onnx(self._learned, self._family().to_onnx, path)
+        write_onnx(self._as_set(), self._family().to_onnx, path)
 
     @abstractmethod
     def _family(self) -> Family[Model]:
@@ -137,6 +138,10 @@ class Estimator(SavableLearner[Fitted[Model]]):
     @abstractmethod
     def _goal(self) -> Goal:
         """Return the kind of task, with a copy of the settings that are its own."""
+
+    def _as_set(self) -> Fitted[Model]:
+        """Return what was learned, with any settings that apply without a new fit."""
+        return self._learned
 
     def _options(self) -> FitOptions:
         if self.validation == "random" and self.time_column is not None:

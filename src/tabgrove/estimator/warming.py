@@ -1,12 +1,12 @@
 """Filling the compile cache ahead of need: for families' fits, or for one model's predictions."""
 
-import warnings
 from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from tabgrove.errors import gathered
 from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.loading import estimator_for
 from tabgrove.estimator.registry import FAMILIES
@@ -39,7 +39,7 @@ def warm_up_texts_and_screening() -> None:
     model = estimator_for("linear", "regression")(
         column_kinds={0: "text"}, max_columns=1, n_bags=1, verbose=0
     )
-    with warnings.catch_warnings(action="ignore"):
+    with gathered():
         warm_up_model(model.fit(texts, np.arange(40) % 5))
 
 

@@ -163,6 +163,9 @@ class Value:
     def is_nan(self) -> Value:
         return self("IsNaN", dtype=bool)
 
+    def matches(self, pattern: str) -> Value:
+        return self("RegexFullMatch", pattern=pattern, dtype=bool)
+
     def unless(self, condition: Any, other: Any) -> Value:
         """`other` where the condition holds."""
         return self.graph.op(

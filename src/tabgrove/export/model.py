@@ -71,6 +71,7 @@ def _input_names(columns: list[str]) -> list[str]:
 
 
 def _regressed(raw: Value, task: Regression) -> Value:
+    raw = raw if task.ceilings is None else raw.at_most(task.highest_raw)
     values = (raw("Exp") if task.has_log_link else raw) * task.scale + task.centre
     return values.sorted(task.n_outputs, 1, falling=False) if task.has_several_quantiles else values
 

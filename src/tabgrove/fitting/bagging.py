@@ -1,5 +1,6 @@
 """One model per fold, trained side by side, with predictions for the rows that each held out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,6 @@ from tabgrove.fitting.family import Family, FitPlan, Fitter
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources, SelfValidated
 from tabgrove.model.bags import Model, main_columns, predict_raw
 from tabgrove.model.explanation import shuffle_effects
-from tabgrove.model.fitted import Loader
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Pages
 from tabgrove.runtime.progress import Figures, Record
@@ -31,7 +31,7 @@ def fit_family(
 
 
 def fit_bags(
-    fit_bag: FitBag[Model], loader: Loader[Model], jobs: Sequence[BagJob[Model]], shared: Resources
+    fit_bag: FitBag[Model], family: Family[Model], jobs: Sequence[BagJob[Model]], shared: Resources
 ) -> list[BagResult[Model]]:
     """Share the time among the jobs. Those whose turn comes too late are left out."""
     n_cores = shared.n_cores
@@ -43,7 +43,7 @@ def fit_bags(
         tell = partial(shared.monitor.record, index, job.effort is not None)
         share = _TRAINING_SHARE / (-(-len(jobs) // n_cores) - index // n_cores)
         if (state := own.checkpoint.load()) is not None:
-            model = loader.load_model(
+            model = family.load_model(
                 state.pop("member"), job.train.table.layout, job.task.n_outputs
             )
             outcome = _Outcome(model, **state).replayed(job, tell)
@@ -51,7 +51,8 @@ def fit_bags(
             return None
         elif is_remote:
             work = partial(_fit, fit_bag, replace(job, checkpoint=Checkpoint()), share, None)
-            outcome = cluster.call(work, job.deadline).replayed(job, tell)
+            prepare = family.warm_up if job.deadline.end < math.inf else None  # for a new worker
+            outcome = cluster.call(work, job.deadline, prepare).replayed(job, tell)
         else:
             outcome = _fit(fit_bag, job, share, tell)
         if state is None and not job.deadline.cancelled:

@@ -59,7 +59,8 @@ def directions_of(constraints: Constraints | None, schema: Schema, task: Task) -
         if kind != "number":
             raise InputError(
                 f"monotonic_cst names {name!r}, which is read as {kind!r}, but only numbers can "
-                "be constrained. Turn it into numbers in the order that you mean."
+                "be constrained. Turn it into numbers in the order that you mean, or set "
+                f"column_kinds={{{name!r}: 'number'}}."
             )
         directions[schema.slots[position]] = direction
     return directions

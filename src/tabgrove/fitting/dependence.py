@@ -1,13 +1,12 @@
 """Reading a fit's rows with care for how they hang together: by a key, or over time."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scipy.stats import rankdata
 
-from tabgrove.errors import DependenceWarning, InputError, InputWarning
+from tabgrove.errors import DependenceWarning, InputError, gathered, warn
 from tabgrove.fitting.keys import Key, Outcomes, possible_keys, without_keys
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import (
@@ -18,6 +17,7 @@ from tabgrove.fitting.rows import (
     surveyed,
     with_copies,
 )
+from tabgrove.fitting.spellings import with_cases_apart
 from tabgrove.fitting.time_order import find_time_column
 from tabgrove.reading.sources import FileTable
 from tabgrove.table.frames import Frame
@@ -62,7 +62,7 @@ def read_training_rows(
         found = _Found(schema or reader.learn_schema(frame, options.column_kinds))
         before = found.schema
         # The sample may lack a rare class, and any other fault is met again in the whole file.
-        with suppress(InputError), warnings.catch_warnings(action="ignore", category=InputWarning):
+        with suppress(InputError), gathered():
             rows = with_copies(read_rows(sample, reader, options, found.schema, task))
             found = _examine(rows, frame, given.X.n_rows, options, is_new=is_new)
         rows = with_copies(read_rows(given, reader, found.applied_to(options), found.schema, task))
@@ -71,7 +71,7 @@ def read_training_rows(
         frame, before = reader.as_frame(given.X), rows.schema
         found = _examine(rows, frame, frame.n_rows, options, is_new=is_new)
         if found.schema is not before or found[1:] != (None, None):
-            with warnings.catch_warnings(action="ignore", category=InputWarning):  # told already
+            with gathered():  # told already
                 rows = read_rows(given, reader, found.applied_to(options), found.schema, task)
             rows = with_copies(rows)
     _tell(before, found)
@@ -96,7 +96,7 @@ def _examine(
     frame = frame if len(some) == frame.n_rows else frame.take(some.rows)
     settled = _settled(rows.schema, options)
     keys = possible_keys(rows.schema, frame, _outcomes(some, rows.task), n_rows, settled)
-    schema = without_keys(rows.schema, keys) if is_new else rows.schema
+    schema = without_keys(with_cases_apart(rows.schema, keys), keys) if is_new else rows.schema
     is_decided = options.validation != "auto" or options.has_validation_rows
     if is_decided or sample.group is not None or rows.timeline is not None:
         return _Found(schema)
@@ -166,4 +166,4 @@ def _tell(before: Schema, found: _Found) -> None:
             f"set column_kinds={{{left_out[0]!r}: 'category'}}."
         )
     for message in messages:
-        warnings.warn(message, DependenceWarning, stacklevel=5)
+        warn(message, DependenceWarning)

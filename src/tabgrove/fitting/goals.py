@@ -12,7 +12,7 @@ from tabgrove.errors import InputError
 from tabgrove.fitting.wandering import Outlook, wandering_of
 from tabgrove.model.bags import Model
 from tabgrove.model.calibration import class_rates, shifts_to_rates
-from tabgrove.model.decisions import decision_key, tuned_threshold
+from tabgrove.model.decisions import THRESHOLD, decision_key, tuned_threshold
 from tabgrove.model.fitted import Fitted
 from tabgrove.model.intervals import Intervals, slots_for_intervals
 from tabgrove.rules import NOT_NEGATIVE
@@ -58,6 +58,10 @@ class Goal(ABC):
 
     def check(self, task: Task, *, holds_out: bool) -> None:
         """Refuse, before any training, what `finish` could not do."""
+        return
+
+    def check_unchanged(self, task: Task) -> None:
+        """Refuse to continue a model that was fitted to predict something else."""
         return
 
     def sign(self, task: Task) -> int:
@@ -113,6 +117,18 @@ class ClassificationGoal(Goal):
             raise InputError(
                 "A threshold is tuned on held-out rows. Give a number, or a validation."
             )
+
+    def redecided(self, task: Classification) -> Classification | None:
+        """Return a fitted task with today's threshold, or None if that would have to be tuned."""
+        if task.asked == (asked := decision_key(self.threshold, self.positive_class)):
+            return task
+        if isinstance(self.threshold, str | Mapping):  # the oldest files do not say what was asked
+            return task if task.asked is None and task.thresholds else None
+        if not THRESHOLD.accepts(self.threshold):
+            raise InputError(f"threshold must be {THRESHOLD.wanted}; got {self.threshold!r}.")
+        count = len(task.classes) if task.multilabel else 1
+        thresholds = None if self.threshold is None else [float(self.threshold)] * count
+        return replace(task, positive=self._positive(task), thresholds=thresholds, asked=asked)
 
     def sign(self, task: Task) -> int:
         return -1 if self._positive(task) == 0 else 1
@@ -183,6 +199,21 @@ class RegressionGoal(Goal):
             )
         return task
 
+    def check_unchanged(self, task: Task) -> None:
+        assert isinstance(task, Regression)
+        _require_same("loss", self.loss, task.loss)
+        _require_same("exposure_column", self.exposure_column is None, task.exposure is None)
+        if self.loss == "quantile":
+            _require_same("quantile", np.array(self.quantile, float).tolist(), task.quantile)
+        if self.loss == "tweedie":
+            _require_same("tweedie_power", self.tweedie_power, task.power)
+        if self.loss == "huber" and self.huber_delta != "auto" and task.scale.all():
+            _require_same(
+                "huber_delta",
+                np.allclose(task.loss_parameters * task.scale, self.huber_delta),
+                True,
+            )
+
     def finish(self, fitted: Fitted[Model], evidence: Evidence) -> Fitted[Model]:
         """Fit the prediction intervals of each target."""
         task, held_out, outlook = fitted.task, evidence.held_out, evidence.outlook
@@ -206,3 +237,14 @@ class RankingGoal(Goal):
 
     def learn_task(self, targets: Targets, weight: Floats) -> Task:
         return Ranking.learn(targets, weight, self.loss)
+
+    def check_unchanged(self, task: Task) -> None:
+        _require_same("loss", self.loss, task.loss)
+
+
+def _require_same(name: str, now: object, then: object) -> None:
+    if now != then:
+        raise InputError(
+            f"{name} has changed, but warm_start and partial_fit continue the fitted model with "
+            "its own. Restore it, or fit anew with warm_start=False."
+        )

@@ -1,11 +1,9 @@
 """The warning about a column that gives the target away."""
 
-import warnings
-
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.errors import LeakWarning
+from tabgrove.errors import LeakWarning, warn
 from tabgrove.fitting.rows import TrainingRows
 from tabgrove.targets.screening import screened_slots
 
@@ -42,11 +40,10 @@ def warn_of_leaks(rows: TrainingRows) -> None:
         order = np.lexsort((cells, _level_means(cells, ranks) if kind == "category" else cells))
         has_many_levels = kind == "category" and len(np.unique(cells)) > len(cells) / 10
         if roughness(order) < _UNEXPLAINED * by_chance and not has_many_levels:
-            warnings.warn(
+            warn(
                 f"Column {schema.names[position]!r} alone all but gives the target away. If it is "
                 "not known at the time of prediction, drop it.",
                 LeakWarning,
-                stacklevel=4,
             )
 
 

@@ -5,13 +5,12 @@ weights and the temperature. Each choice gains a little on them by luck, which c
 few. So each fold's rows are predicted by a whole further fit that never had them.
 """
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.errors import InputError, InputWarning, TrainingError
+from tabgrove.errors import InputError, TrainingError, gathered
 from tabgrove.fitting.calibrated import fit_calibrated
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.jobs import BagJob, Resources, seed_of
@@ -111,7 +110,7 @@ def _outputs_of_fit(
     weight = rows.everything.weight * np.isin(rows.everything.rows, known)
     rows = rows.with_weights(weight)
     try:
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
+        with gathered():
             jobs = plan_jobs(rows, family, options, seed, resources.checkpoint)
             fitted = fit_calibrated(
                 rows, family, options, jobs, resources, seed, is_scored=False

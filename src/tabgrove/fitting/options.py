@@ -28,6 +28,7 @@ class FitOptions:
     n_bags: int | Literal["auto"] = "auto"
     validation: Literal["auto", "random"] | float | Splitter | None = "auto"
     refit: bool | Literal["auto"] = False  # "auto" refits if rows are held out by their time
+    warm_start: bool = False
     nested: bool | Literal["auto"] = False
     scoring: str | Callable[..., float] | RawScoring | None = None
     time_limit: float | None = None

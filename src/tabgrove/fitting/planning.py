@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tabgrove.fitting.continuing import has_lasting_folds
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.jobs import BagJob, seed_of
 from tabgrove.fitting.options import FitOptions
@@ -33,6 +34,7 @@ def plan_jobs(
         bags_are_free=options.n_bags == "auto",
         times=rows.times,
         time_column=rows.time_name,
+        is_lasting=has_lasting_folds(rows, options, previous),
     )
     validation = family.adjust_folds(validation, n_rows, checkpoint.branch("folds"))
     folds = validation.folds(rows, seed)

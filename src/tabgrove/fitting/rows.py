@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.errors import InputError, warn
+from tabgrove.errors import InputError
 from tabgrove.fitting.copies import find_copies
 from tabgrove.fitting.keys import key_numbers
 from tabgrove.fitting.options import FitOptions
@@ -106,7 +106,7 @@ def read_rows(
     """Read the inputs and the targets. A schema or task that is not given is learned."""
     exposure = task.exposure if task else options.goal.exposure_column
     schema, table, timeline, given = read_inputs(given, reader, options, schema, exposure)
-    _warn_of_other_order(given)
+    refuse_other_order(given)
     targets = Targets.read(given.y, len(table), options.name, f"y{given.suffix}")
     weight = read_weights(given.weight, f"sample_weight{given.suffix}", len(table))
     exposures = None
@@ -133,19 +133,20 @@ def read_rows(
     return TrainingRows(schema, task, sample, timeline, exposures, key_column=options.key_column)
 
 
-def _warn_of_other_order(given: RowArguments) -> None:
-    """Rows are matched by position, as in scikit-learn, though pandas would go by the index."""
+def refuse_other_order(given: RowArguments) -> None:
+    """scikit-learn matches rows by position and pandas by the index, so either may be meant."""
     if not isinstance(given.X, pd.DataFrame):
         return
     vectors = {"y": given.y, "sample_weight": given.weight, "groups": given.groups}
     for name, vector in (vectors | {"qid": given.query}).items():
         if not isinstance(vector, pd.Series | pd.DataFrame) or vector.index.equals(given.X.index):
             continue
-        if len(vector) == len(given.X) and vector.index.isin(given.X.index).all():
+        own, wanted = vector.index, given.X.index
+        if len(own) == len(wanted) and own.isin(wanted).all() and wanted.isin(own).all():
             X, name = f"X{given.suffix}", f"{name}{given.suffix}"
-            warn(
-                f"{name} has the index of {X} in another order, but rows are matched by position. "
-                f"Give {name}.loc[{X}.index], or {name}.to_numpy() if the positions are right."
+            raise InputError(
+                f"{name} has the index of {X} in another order. Give {name}.loc[{X}.index] to "
+                f"match the rows by it, or {name}.to_numpy() if their positions are right."
             )
 
 

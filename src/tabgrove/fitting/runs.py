@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.table.columns import DateColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
 from tabgrove.targets.agreement import agreement
 from tabgrove.targets.encoding import level_means

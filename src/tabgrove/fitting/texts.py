@@ -5,6 +5,7 @@ Over time they come from earlier rows alone, as those of a new row will.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -36,6 +37,7 @@ _WORD_EMPHASIS = 2.5  # or the far more numerous character n-grams would drown t
 _MOST_ENTRIES, _SECONDS_FOR_MOST = 16e6, 32  # of all text columns' vectors together
 _ENTRIES_PER_CHARACTER = {True: 3.5, False: 0.35}  # with character n-grams, and without
 _MOST_CHECKED, _DEVIATIONS = 20_000, 1  # rows, and by how much a score must beat chance on them
+_WITHOUT_WORDS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff]")  # scripts such as Thai have no spaces
 
 
 def with_text_scores(
@@ -84,6 +86,8 @@ def _cross_fitted(
     size = sum(min(len(texts[row] or ""), FOR_SCORES.most_characters) for row in sample.rows) or 1
     most_entries /= max(1, len(chosen) / 4)
     with_characters = size * _ENTRIES_PER_CHARACTER[True] <= most_entries or size < 20 * len(sample)
+    some = "".join((texts[row] or "")[:200] for row in sample.thinned(100).rows)
+    with_characters |= 2 * len(_WITHOUT_WORDS.findall(some)) > len(some)
     share = most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters])
     sample = sample.thinned(max(100, int(share * len(sample))))
     own_texts = [texts[row] for row in sample.rows]

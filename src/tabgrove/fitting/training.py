@@ -13,6 +13,7 @@ from tabgrove.fitting import nesting
 from tabgrove.fitting.baselines import forecaster_of, held_out_forecasts
 from tabgrove.fitting.calibrated import Calibrated, fit_calibrated
 from tabgrove.fitting.constraints import has_any
+from tabgrove.fitting.continuing import has_lasting_folds, refuse_learned_rows
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.goals import Evidence
 from tabgrove.fitting.jobs import BagJob, Resources
@@ -33,8 +34,10 @@ from tabgrove.storage.checkpoints import Checkpoint
 from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.scoring import held_out_score
 from tabgrove.targets.splits import Split
+from tabgrove.targets.tasks import Regression
 
 _ROWS_AT_ONCE = 100_000
+_REACH, _REACH_OVER_TIME = 2, 16  # times the largest target
 _SECONDS_PER_OUTPUT = 1e-7  # for the out-of-fold predictions and their score
 
 
@@ -67,7 +70,9 @@ def train(
     previous: Fitted[Model] | None = None,
 ) -> Trained[Model]:
     """Fit a model to the rows. A warm start continues `previous`."""
-    threads = count_threads(options.n_jobs)
+    if previous is not None:
+        options.goal.check_unchanged(previous.task)
+    rows, threads = _with_ceilings(rows), count_threads(options.n_jobs)
     if options.cluster is None:
         threads = min(threads, family.most_threads() or threads)
     on_gpu = options.cluster is not None and family.trains_on_gpu()
@@ -76,6 +81,7 @@ def train(
         thread_budget(threads),
         cluster.connected(options.cluster, threads, on_gpu=on_gpu),
     ):
+        deadline = cluster.warm_up(family.warm_up, deadline)
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         n_outputs = len(rows.everything) * rows.task.n_outputs
         closing = options.goal.seconds_to_finish + _SECONDS_PER_OUTPUT * n_outputs
@@ -84,6 +90,8 @@ def train(
         )
         kept_back = min(closing, 0.1 * (options.time_limit or 0))
         jobs = plan_jobs(rows, family, options, seed, checkpoint, previous)
+        if previous is not None:
+            refuse_learned_rows(rows, options, jobs, previous)
         outer = nesting.outer_splits(rows, family, options, jobs)
         with monitoring(options.name, len(jobs), verbose=options.verbose) as monitor:
             resources = Resources(threads, deadline.earlier(kept_back), monitor, checkpoint)
@@ -100,7 +108,8 @@ def train(
                 calibrated = Calibrated(calibrated.fitted, nested, nested)
         forecasts = held_out_forecasts(rows, options.goal.season, _splits(rows, jobs))
         fitted = _finished(calibrated, rows, options, jobs, forecasts)
-        fitted, outputs = replace(fitted, history=monitor.history()), calibrated.outputs
+        is_lasting, outputs = has_lasting_folds(rows, options, previous), calibrated.outputs
+        fitted = replace(fitted, history=monitor.history(), has_lasting_folds=is_lasting)
     if not deadline.cancelled:
         checkpoint.remove()
     if rows.valid is not None:  # then no training row was held out
@@ -121,6 +130,14 @@ def fit_tiny(family: Family[Model]) -> None:
     rows = with_copies(read_rows(RowArguments(x, x[:, 0]), family, options))
     fitted = train(rows, family, options, Deadline()).fitted
     fitted.predict(rows.everything.table.take(slice(1)))
+
+
+def _with_ceilings(rows: TrainingRows) -> TrainingRows:
+    if not (isinstance(task := rows.task, Regression) and task.has_log_link):
+        return rows
+    may_grow = rows.timeline is not None or any(x.kind == "date" for x in rows.schema.columns)
+    y = rows.everything.weighted_rows().y
+    return replace(rows, task=task.with_ceilings(y, _REACH_OVER_TIME if may_grow else _REACH))
 
 
 def _open_checkpoint(

@@ -8,11 +8,11 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import warn
+from tabgrove.fitting.continuing import lasting_places
 from tabgrove.fitting.rows import TrainingRows
 from tabgrove.table.schema import Schema
 from tabgrove.targets import splits
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Task
 
 _MOST_HELD_OUT = 50_000  # per bag, with "auto": more rows are better spent on training
 _FEWEST_LATEST = 20  # rows, which is enough for 90% intervals
@@ -29,23 +29,22 @@ class Validation:
     bags_are_free: bool  # the user left n_bags alone, so a splitter or the family may choose
     times: Floats | None  # of all the rows
     time_column: str | int | None
+    is_lasting: bool = False  # a row's own cells decide its fold
 
     def folds(self, rows: TrainingRows, seed: int) -> list[Fold]:
         """Return each bag's rows. The user's own validation rows, if any, serve all bags."""
         train, given = rows.grouped.weighted_rows(), rows.valid
         if given is not None or self.setting is None:
             return [(train, given)] * self.n_bags
-        chosen = self._splits(rows.task, rows.everything, train, seed)
+        chosen = self._splits(rows, train, seed)
         if splits.is_splitter(self.setting) and self.times is None:
             warn_of_disorder(rows.schema, train, chosen)
         return [(train.take(a), train.take(b) if len(b) else None) for a, b in chosen]
 
-    def _splits(
-        self, task: Task, everything: Sample, train: Sample, seed: int
-    ) -> list[splits.Split]:
+    def _splits(self, rows: TrainingRows, train: Sample, seed: int) -> list[splits.Split]:
         if splits.is_splitter(self.setting):
             chosen = splits.splitter_splits(
-                self.setting, everything.y, everything.group, train.rows, self.times
+                self.setting, rows.everything.y, rows.everything.group, train.rows, self.times
             )
             return chosen if self.bags_are_free else chosen[-self.n_bags :]
         if isinstance(self.setting, Real):
@@ -59,7 +58,10 @@ class Validation:
         if self.times is not None:
             latest = splits.time_split(self.times[train.rows], fraction, self.time_column)
             return [latest] * self.n_bags
-        strata, rng = task.strata(train.y), np.random.default_rng(seed)
+        strata, rng = rows.task.strata(train.y), np.random.default_rng(seed)
+        if self.is_lasting:
+            places = lasting_places(rows, train, seed)
+            return splits.around_circle(places, self.n_bags, fraction, strata, train.group)
         return splits.random_splits(
             len(train), self.n_bags, fraction, strata=strata, groups=train.group, rng=rng
         )

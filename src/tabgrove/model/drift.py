@@ -1,14 +1,13 @@
 """Warnings about new rows that are unlike the training rows."""
 
-import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import bdtrc
 
-from tabgrove.arrays import Floats
-from tabgrove.errors import DriftWarning
+from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.errors import DriftWarning, warn
 from tabgrove.storage.state import State, checked
 from tabgrove.table.anonymity import FEWEST_ROWS, shared_ranges
 from tabgrove.table.hashing import row_hashes
@@ -46,8 +45,7 @@ class Profile:
             for each, codes in zip(counts, part.codes.T, strict=True):
                 each += np.bincount(codes, minlength=len(each))
         gaps = np.r_[gaps, [each[MISSING_CODE] for each in counts]]
-        # Good and Turing: levels seen once tell how often a new one comes.
-        new = [each[UNKNOWN_CODE] + np.sum(each[FIRST_LEVEL_CODE:] == 1) for each in counts]
+        new = [each[UNKNOWN_CODE] + _n_barely_known(each[FIRST_LEVEL_CODE:]) for each in counts]
         return cls(len(table), lows, highs, gaps / len(table), np.array(new, float) / len(table))
 
     def with_range(self, slot: int, values: Floats) -> Self:
@@ -92,7 +90,7 @@ class Profile:
         if len(found) > _MOST_WARNINGS:
             found[_MOST_WARNINGS:] = [f"{len(found) - _MOST_WARNINGS} more columns have changed."]
         for message in found:
-            warnings.warn(message, DriftWarning, stacklevel=5)
+            warn(message, DriftWarning)
 
     def to_state(self) -> State:
         return asdict(self)
@@ -110,19 +108,28 @@ class Profile:
         )
 
 
-def rows_checksum(schema: Schema, table: Table, exposure: int | None) -> int:
-    """Sum the rows' hashes, so that a file of the same rows is known in any order and any parts.
+def _n_barely_known(counts: Ints) -> int:
+    """Count the rows whose level would be unseen without them, as Good and Turing do."""
+    fewest = counts[counts > 0].min(initial=FEWEST_ROWS)
+    return int(counts[counts == fewest].sum())
+
+
+def content_hashes(schema: Schema, table: Table, exposure: int | None) -> Array:
+    """Return a hash of each row that is the same in every fit and prediction of one model.
 
     Texts and any exposure are left out, as a fit reads those otherwise than a prediction does.
     """
     unread = [at for at, column in enumerate(schema.columns) if column.kind == "text"]
     unread += [] if exposure is None else [exposure]
     slots = np.flatnonzero(~np.isin(table.layout.number_sources, unread))
-    if table.layout.sparse or len(slots) + table.codes.shape[1] == 0:
-        return 0
-    total = 0
-    for start in range(0, len(table), _CHUNK):
-        part = table.take(slice(start, start + _CHUNK))
+    hashes = np.zeros(len(table), np.uint64)
+    for start in range(0, 0 if table.layout.sparse else len(table), _CHUNK):
+        part = table.take(rows := slice(start, start + _CHUNK))
         numbers = np.nan_to_num(part.numbers[:, slots], nan=np.inf)  # NaN has many bit patterns
-        total += int((row_hashes(replace(part, numbers=numbers)) >> np.uint64(32)).sum())
-    return total
+        hashes[rows] = row_hashes(replace(part, numbers=numbers))
+    return hashes
+
+
+def rows_checksum(schema: Schema, table: Table, exposure: int | None) -> int:
+    """Sum the rows' hashes, so that a file of the same rows is known in any order and any parts."""
+    return int((content_hashes(schema, table, exposure) >> np.uint64(32)).sum())

@@ -74,6 +74,7 @@ class Fitted(Generic[Bag]):
     naive: NaiveForecaster | None = None  # for a regression with a time column
     group_column: str | None = None  # the key that the fit found, and held out rows by
     time_column: str | None = None  # given or found
+    has_lasting_folds: bool = False  # each row's own cells decided its fold
 
     is_shared: ClassVar[bool] = True  # a cluster gets it once
 
@@ -167,12 +168,15 @@ class Fitted(Generic[Bag]):
             "score": self.score,
             "naive": self.naive and self.naive.to_state(),
             "held_out_by": {"group": self.group_column, "time": self.time_column},
+            "has_lasting_folds": self.has_lasting_folds,
             "members": [bag.to_state() for bag in self.bags],
         }
 
     @classmethod
     def from_state(cls, state: State, family: Loader[Bag]) -> Fitted[Bag]:
-        schema, task = Schema.from_state(state["schema"]), Task.from_state(state["task"])
+        roles = dict(state["roles"])  # which had the codes for missing, up to format 3
+        schema = Schema.from_state({"missing": roles.pop("missing", [])} | state["schema"])
+        task = Task.from_state(state["task"])
         layout, (resolved, findings) = schema.layout, parted(state["resolved"], family)
         require(len(state["members"]) > 0, "it holds no model")
         require(task.exposure in (None, *layout.number_sources), "the exposure is no number")
@@ -189,13 +193,14 @@ class Fitted(Generic[Bag]):
             resolved=resolved,
             findings=findings,
             seed=state["seed"],
-            roles=dict(state["roles"]),
+            roles=roles,
             intervals=[Intervals.from_state(each, layout) for each in state.get("intervals", [])],
             profile=Profile.from_state(state["profile"], layout) if state.get("profile") else None,
             score=dict(state.get("score", {})),
             naive=naive and NaiveForecaster.from_state(naive, layout.n_columns, task.n_outputs),
             group_column=held_out_by.get("group"),
             time_column=held_out_by.get("time"),
+            has_lasting_folds=bool(state.get("has_lasting_folds")),
         )
 
 

@@ -6,7 +6,6 @@ ratios turn the guess for a new row into its interval. Over time, the level of t
 as well, which widens the interval the more the further a row lies ahead.
 """
 
-import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -14,9 +13,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.errors import InputError
+from tabgrove.errors import FILTERS, InputError
 from tabgrove.storage.state import State, checked, require, require_indices
-from tabgrove.table.columns import DateColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
@@ -75,9 +74,14 @@ class Intervals:
         sizes = np.abs(errors) + (_FLOOR * np.abs(errors).mean() or 1e-30)
         forest = ExtraTreesRegressor(
             _TREES, max_leaf_nodes=_LEAVES, min_samples_leaf=_ROWS_PER_LEAF, bootstrap=True
-        ).set_params(oob_score=lambda *_: 0.0, random_state=seed)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # handled below
-            guesses = forest.fit(x, sizes).oob_prediction_
+        ).set_params(random_state=seed)
+        is_unseen = np.ones((_TREES, len(x)), bool)
+        with FILTERS:  # scikit-learn resets them for each tree
+            by_tree = [tree.predict(x) for tree in forest.fit(x, sizes)]
+        for tree, drawn in enumerate(forest.estimators_samples_):
+            is_unseen[tree, drawn] = False
+        totals = (is_unseen * by_tree).sum(axis=0)
+        guesses = totals / np.maximum(is_unseen.sum(axis=0), 1)
         ratios = errors / np.where(guesses > 0, guesses, sizes.mean())  # 0 if every tree drew it
         order = np.argsort(ratios)
         weight = np.cumsum(sample.weight[order], dtype=np.float64)

@@ -15,7 +15,8 @@ from tabgrove.node.sparse import SparseNODE
 from tabgrove.node.terms import Terms
 from tabgrove.table.bands import as_intervals, show_band
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.columns import LIMIT, DateColumn, NumberColumn
+from tabgrove.table.columns import LIMIT, NumberColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table
 from tabgrove.targets.tasks import Classification, Regression

@@ -10,7 +10,8 @@ from tabgrove.model.fitted import Fitted
 from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.columns import DateColumn, NumberColumn
+from tabgrove.table.columns import NumberColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell
 from tabgrove.table.table import FIRST_LEVEL_CODE

@@ -13,7 +13,8 @@ from tabgrove.model.explanation import Explanation, of_output
 from tabgrove.runtime.threads import using_cores
 from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.columns import DateColumn, NumberColumn
+from tabgrove.table.columns import NumberColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.showing import show_cell, show_change, show_number
 from tabgrove.table.table import Table

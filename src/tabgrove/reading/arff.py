@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass, replace
+from datetime import datetime
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -10,8 +12,8 @@ from tabgrove.errors import InputError
 from tabgrove.reading.delimited import typed_reading
 from tabgrove.reading.options import ReadOptions, notify
 from tabgrove.reading.result import Reading
+from tabgrove.reading.typing import as_dates
 from tabgrove.runtime.memory import require_memory
-from tabgrove.table.zones import LOCAL
 
 ARFF = re.compile(rb"(?i)(\s*+%[^\n]*\n)*\s*@relation")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -66,15 +68,14 @@ def read_arff(content: bytes, path: str, options: ReadOptions) -> Reading:
     options = replace(options, as_text=[*options.as_text, *words], decimal=".")
     arrays = {name: pa.chunked_array([cells], pa.string()) for name, cells in columns.items()}
     found = typed_reading(arrays, options, path)
-    frame, zones = found.frame, dict(found.zones)
+    frame = found.frame
     for each in attributes:
         if each.kind == "nominal":
             frame[each.name] = frame[each.name].astype("category")
         elif each.kind == "date" and each.details and each.name not in options.as_text:
             form = _strptime_format(each.details[0] or "")
             frame[each.name] = _dates(columns[each.name], form, f"{path}: {each.name!r}")
-            zones |= {each.name: LOCAL} if "%z" in form else {}
-    return replace(found, frame=frame, zones=zones)
+    return found
 
 
 def _attribute(line: str, place: str) -> _Attribute:
@@ -135,9 +136,10 @@ def _strptime_format(pattern: str) -> str:
 
 def _dates(cells: list[str | None], form: str, label: str) -> pd.Series:
     try:
-        moments = pd.to_datetime(pd.Series(cells, dtype=object), format=form, utc=True)
+        moments = [datetime.strptime(cell, form) for cell in cells if cell is not None]
     except (ValueError, re.error) as error:
         raise InputError(
             f"{label} has a date that does not fit its pattern ({str(error)[:80]}). Correct it."
         ) from error
-    return moments.dt.tz_localize(None).dt.as_unit("us")
+    is_known = np.array([cell is not None for cell in cells], bool)
+    return as_dates(moments, np.where(is_known, np.cumsum(is_known) - 1, -1))

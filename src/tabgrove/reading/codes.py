@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Array
 from tabgrove.reading.options import ReadOptions, notify, option
+from tabgrove.reading.result import Reading
 from tabgrove.table.cells import number_or_nan
 from tabgrove.table.schema import listing
 
@@ -15,13 +17,14 @@ _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+|-9{2,}[78]|-32768")
 _FEWEST_OTHERS = 10
 
 
-def without_codes(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+def without_codes(found: Reading, options: ReadOptions) -> Reading:
+    frame = found.frame
     codes = [code for code in map(number_or_nan, options.missing) if not np.isnan(code)]
     words = [code for code in options.missing if isinstance(code, str)]
     for name in frame.columns if options.missing else []:
         if (is_code := frame[name].isin(codes if frame[name].dtype.kind in "iuf" else words)).any():
             frame[name] = frame[name].mask(is_code)
-    return frame
+    return replace(found, missing=[str(code) for code in options.missing])
 
 
 def _ends_of(values: Array) -> list[float]:

@@ -45,7 +45,11 @@ def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     frame = table.to_pandas(date_as_object=False, integer_object_nulls=True, use_threads=False)
-    # pandas stores its index too. It is a column, unless it is nameless and numbers the rows.
+    return with_index_as_columns(frame)
+
+
+def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """A stored index is a column, unless it is nameless and numbers the rows."""
     levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
     for level in reversed(levels):
         if level.name is not None or level.dtype.kind not in "iu":

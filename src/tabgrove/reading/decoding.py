@@ -1,7 +1,9 @@
 """Turning a file's bytes into UTF-8."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import chardet
 
@@ -9,9 +11,13 @@ from tabgrove.errors import InputError
 from tabgrove.reading.options import notify, option
 
 _ENCODINGS = [
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "gb18030", "big5", "cp932", "cp949"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp874"),
+    *(*(f"cp{page}" for page in range(1250, 1257)), "gb18030", "big5", "cp932", "cp949"),
 ]
+_FROM_ACCENT, _LETTERS_AT_END = re.compile(rb"[\x80-\xff][0-9@-\xff]*"), re.compile(rb"[A-Za-z]*\Z")
+# Signs such as £ and °, and the letters æ, è, ï and ñ, would make a Western file pass for another.
+_TELLING = re.compile(rb"[\x80-\xff]{2}|(?![\xc6\xe6\xe8\xef\xf1])[\x81-\x90\x9a-\x9f\xc0-\xff]")
+_MOST_WORDS, _WIDE_BYTES = 20_000, 4096
 
 
 def utf8_pieces(
@@ -38,17 +44,31 @@ def utf8_pieces(
 
 
 def _detected(content: bytes, path: str) -> str:
-    size = len(content) or 1
+    shown = _telling_part(content)
     found = chardet.detect(
-        content, include_encodings=_ENCODINGS, max_bytes=size, compat_names=False
+        shown,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+        empty_input_encoding="ascii" if content.isascii() else "cp1252",
     )
-    name = found["encoding"] or "utf-8"  # there is none where control characters part the cells
+    name = found["encoding"] or "utf-8"
     # Any bytes are text in these code pages, so on a few accents the answer is only a guess.
     is_guess = name.startswith("cp125") and found["confidence"] < 0.1
-    if is_guess and content.decode(name, "replace") != content.decode("cp1252", "replace"):
+    if is_guess and shown.decode(name, "replace") != shown.decode("cp1252", "replace"):
         notify(
             path,
             f"its encoding is guessed to be {name}. If any letters or signs look wrong, give "
             f"{option('encoding', 'cp1252')} or another.",
         )
     return name
+
+
+def _telling_part(content: bytes) -> bytes:
+    """Return the words beyond ASCII, wherever they are. In UTF-16 and UTF-32 any part tells."""
+    if content.count(b"\0", 0, _WIDE_BYTES) > 1:
+        return content[:_WIDE_BYTES]
+    ends = () if content.isascii() else islice(_FROM_ACCENT.finditer(content), _MOST_WORDS)
+    words = (
+        _LETTERS_AT_END.findall(content[max(0, x.start() - 20) : x.start()])[0] + x[0] for x in ends
+    )
+    return b" ".join(filter(_TELLING.search, dict.fromkeys(words)))

@@ -4,22 +4,29 @@ import re
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabgrove.errors import InputError
-from tabgrove.reading.doubts import notify_of_doubts
+from tabgrove.reading.asides import find_asides
 from tabgrove.reading.layout import TextLayout, find_layout
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.result import Reading
 from tabgrove.reading.rows import DataRows, split_rows
-from tabgrove.reading.separators import SPACES, find_separator, first_rows, spaces_to_commas
+from tabgrove.reading.separators import (
+    SEPARATORS,
+    SPACES,
+    find_separator,
+    first_rows,
+    spaces_to_commas,
+)
 from tabgrove.reading.typing import typed_columns
 from tabgrove.table.cells import level_key
-from tabgrove.table.zones import SAMPLED_CELLS, zone_of
 
-_HEAD_BYTES = 2**22
+_HEAD_BYTES, _SAMPLED_CELLS = 2**22, 50
+_RARE_SEPARATORS = ":^~#!¦§\x01\x1f"
 
 
 def read_delimited(content: bytes, path: str, options: ReadOptions) -> Reading:
@@ -27,8 +34,25 @@ def read_delimited(content: bytes, path: str, options: ReadOptions) -> Reading:
     content, separator, shown = with_separator(content.rstrip(b"\0\x1a"), options)
     layout, start = find_body(content, separator, options, path)
     layout, body = _chosen_table(content[start:], layout, options, path)
-    found = typed_reading(named_columns(body.columns, layout), options, path, separator)
-    notify_of_doubts(found.frame, options, path)
+    columns = named_columns(body.columns, layout)
+    found = typed_reading(columns, options, path, separator)
+    if (
+        len(columns) == 1
+        and options.separator is None
+        and not columns.keys() <= {*options.expected}
+    ):
+        _refuse_unsplit(next(iter(columns)), found.frame.iloc[:, 0], path)
+    is_settled = options.footer == 0 or options.keeps_every_row
+    if asides := {} if is_settled else find_asides(found.frame):
+        for kind, rows in asides.items():
+            notify(
+                path,
+                f"left out {rows.sum():,} row(s) as a {kind}, first row {rows.argmax() + 1} of the "
+                f"data. To keep them, give {option('footer', 0)}.",
+            )
+        is_data = ~np.any(list(asides.values()), axis=0)
+        columns = {name: cells.filter(is_data) for name, cells in columns.items()}
+        found = typed_reading(columns, options, path, separator)  # their words hid some types
     return replace(found, separator=shown, first_row=layout.skipped + 1)
 
 
@@ -36,7 +60,7 @@ def _chosen_table(
     content: bytes, layout: TextLayout, options: ReadOptions, path: str
 ) -> tuple[TextLayout, DataRows]:
     """Find the wanted one of several stacked tables. `content` is the body of the first."""
-    body = split_rows(content, layout, path, options.footer)
+    body = split_rows(content, layout, path, options)
     if body.next_table is not None and options.table is None:
         notify(
             path,
@@ -50,7 +74,7 @@ def _chosen_table(
         passed = first_rows(text, layout.dialect, body.next_table)
         content = text[passed[-1].end :].encode()
         layout, start = find_body(content, layout.dialect.separator, options, path)
-        body = split_rows(content := content[start:], layout, path, options.footer)
+        body = split_rows(content := content[start:], layout, path, options)
     return layout, body
 
 
@@ -95,17 +119,21 @@ def typed_reading(
     as_written = {
         k: cells.to_pandas() for k, cells in columns.items() if copied and level_key(k) in copied
     }
-    zones = {
-        name: zone
-        for name, values in typed.items()
-        if values.dtype.kind == "M" and (zone := zone_of(name, _spread_over(columns[name])))
-    }
-    return Reading(pd.DataFrame(typed, copy=False), notations, as_written, zones)
+    return Reading(pd.DataFrame(typed, copy=False), notations, as_written)
 
 
-def _spread_over(cells: pa.ChunkedArray) -> list[str]:
-    cells = cells.drop_null()
-    return [cells[row].as_py() for row in range(0, len(cells), 1 + len(cells) // SAMPLED_CELLS)]
+def _refuse_unsplit(name: str, cells: pd.Series, path: str) -> None:
+    """A table of one column, whose name and cells all hold some mark, is split by that."""
+    sample = [str(cell) for cell in cells.dropna().iloc[:_SAMPLED_CELLS]]
+    for mark in (SEPARATORS + _RARE_SEPARATORS) if cells.dtype.kind in "OUT" else "":
+        if mark in name and 2 * sum(x.count(mark) == name.count(mark) for x in sample) > len(
+            sample
+        ):
+            raise InputError(
+                f"{path} comes out as one column. If {mark!r} parts its cells, give "
+                f"{option('separator', 'tab' if mark.isspace() else mark)}, with "
+                f"{option('quote', 'none')} if whole lines are quoted."
+            )
 
 
 def as_text(cell: Any) -> str:

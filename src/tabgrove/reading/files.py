@@ -18,6 +18,7 @@ from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.parts import parquet_parts
 from tabgrove.reading.records import JSON, read_json
 from tabgrove.reading.result import Reading
+from tabgrove.reading.statistical import FORMATS, read_statistical
 from tabgrove.reading.unpacking import read_whole
 from tabgrove.reading.workbooks import read_workbook
 
@@ -40,13 +41,13 @@ def read_table(
     footer: int | None = None,
     quote: str | None = None,
 ) -> pd.DataFrame:
-    """Read a file as a pandas frame. The options are needed only where a warning names them.
+    """Read a file as a pandas frame. The options are needed only where a message names them.
 
     Parameters
     ----------
     path : path
-        CSV or other delimited text, Excel, Parquet, Arrow, JSON Lines, ARFF or LibSVM, compressed
-        or not; a folder of Parquet files; or "-" for standard input.
+        CSV or other delimited text, Excel, Parquet, Arrow, JSON, ARFF, LibSVM, Stata, SPSS, SAS
+        or R, compressed or not; a folder of Parquet files; or "-" for standard input.
     as_text : collection of str
         Columns to keep as written, even if they look like numbers or dates.
     sheet : str or int
@@ -62,9 +63,9 @@ def read_table(
     dates : "dmy" or "mdy"
         How to read 01/02/2024.
     missing : list
-        More cells that mean missing, such as [-200].
+        More cells that mean missing, such as [-200]. A model of this frame keeps them.
     footer : int
-        How many of the last rows are no data. 0 keeps those that look like totals or notes.
+        How many of the last rows are no data. 0 keeps all that look like totals or notes.
     quote : "double", "single" or "none"
         The mark around a cell that holds the separator.
     """
@@ -81,7 +82,7 @@ def read_with(path: str, options: ReadOptions) -> Reading:
         )
     else:
         found = _read_content(read_whole(path), "standard input" if path == "-" else path, options)
-    found = replace(found, frame=without_codes(found.frame, options))
+    found = without_codes(found, options)
     if not options.expected:
         notify_of_codes(found.frame, path)
     return found
@@ -90,6 +91,10 @@ def read_with(path: str, options: ReadOptions) -> Reading:
 def binary_format(start: bytes, path: str) -> str | None:
     if start.startswith(_LFS_POINTER):
         raise InputError(f"{path} only points to a file in Git LFS. Fetch that with git lfs pull.")
+    if start.startswith(b"SQLite format 3\0"):
+        raise InputError(f"{path} is a SQLite database. Export its table as CSV or Parquet.")
+    if kind := next((name for name, (mark, _) in FORMATS.items() if mark.match(start)), None):
+        return kind
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return "workbook"
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
@@ -112,6 +117,8 @@ def _read_content(content: bytes, path: str, options: ReadOptions) -> Reading:
         return replace(read_workbook(content, path, options), format=kind)
     if options.sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheet {options.sheet!r}.")
+    if kind in FORMATS:
+        return Reading(read_statistical(content, kind, path, options), format=kind)
     if kind is not None:
         return Reading(read_columnar(content, kind, path), format=kind)
     ((content, encoding),) = utf8_pieces([content], options.encoding, path)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import groupby, pairwise, takewhile
 
 from tabgrove import limits
 from tabgrove.errors import InputError
@@ -12,10 +12,11 @@ from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.separators import SNIFFED_ROWS, Row, first_rows, usual_width
 from tabgrove.reading.typing import is_value, unwrapped
 from tabgrove.table.cells import is_missing_word, level_key
+from tabgrove.table.hints import names_key
 from tabgrove.table.notation import DATE_ORDERS, readings, written_date
 from tabgrove.table.schema import listing
 
-_MOST_HEADER_ROWS = 5
+_MOST_HEADER_ROWS = 30
 _JUDGED_ROWS, _JUDGED_COLUMNS = 40, 1000
 
 
@@ -36,6 +37,7 @@ def find_layout(text: str, separator: str, options: ReadOptions, path: str) -> T
         raise InputError(
             f"{path} is empty, or has a line that never ends. It needs a header and rows."
         )
+    rows = _before_widening(rows)
     first = _first_of_table(rows, usual_width(rows), options, path)
     above, rows = rows[:first], rows[first:]
     if (width := max(usual_width(rows), len(rows[0].cells))) > limits.MOST_COLUMNS:
@@ -44,18 +46,21 @@ def find_layout(text: str, separator: str, options: ReadOptions, path: str) -> T
             "sparse matrix."
         )
     body = [row.cells for row in rows[1:] if row.cells != rows[0].cells]
+    lower = body[min(_MOST_HEADER_ROWS, len(body) // 2) :] if len(body) > 8 else []
     valued = [
         i
         for i in range(min(width, _JUDGED_COLUMNS))
-        if _holds_values([cells[i] for cells in body[:_JUDGED_ROWS] if i < len(cells)])
+        if any(
+            _holds_values([x[i] for x in own[:_JUDGED_ROWS] if i < len(x)]) for own in (body, lower)
+        )
     ]
     if options.header == "auto":
         _notify_of_skipped(above, rows[0], width, path)
     if _has_header(rows[0].cells, body, valued, options, path):
         header, full = rows[0].cells, [cells for cells in body if len(cells) == width]
         if len(header) == width - 1 and any(cells[-1] for cells in full):
-            is_quoted = text.startswith('"', rows[0].end)
-            header = _with_one_more_name(header, full, path, is_quoted=is_quoted)
+            is_sure = text.startswith('"', rows[0].end) or options.header != "auto"
+            header = _with_one_more_name(header, full, path, is_sure=is_sure)
         rows[0] = rows[0]._replace(cells=_widened(header, width))
         names, last = _read_names(above, rows, valued, options, path)
         return TextLayout(dialect, names, rows[0].cells, valued, last.end, last.number)
@@ -77,35 +82,48 @@ def _notify_of_skipped(above: list[Row], first: Row, width: int, path: str) -> N
         )
 
 
+def _before_widening(rows: list[Row]) -> list[Row]:
+    """Cut off wider rows that follow a header and rows of its width. They get their error later."""
+    width = usual_width(rows)
+    above = list(takewhile(lambda row: len(row.cells) != width, rows))
+    runs = [list(run) for _, run in groupby(above, lambda row: len(row.cells))]
+    if not runs or len(run := runs[-1]) < 2 or not 1 < len(run[0].cells) < width:
+        return rows
+    values = [list(filter(is_value, row.cells)) for row in (run[0], run[-1], rows[len(above)])]
+    is_table = not values[0] and values[1] and not run[0].cells[0].startswith("#")
+    goes_on = values[2] and not _is_scale(values[2]) and 2 * len(run[0].cells) >= width
+    is_long = len(run) > 3 and len(run[0].cells) > 2
+    is_nearly_full = len(run) > 3 and len(run[0].cells) == width - 1 > 1
+    return above if (is_table and (goes_on or is_long)) or is_nearly_full else rows
+
+
 def _with_one_more_name(
-    header: list[str], body: list[list[str]], path: str, *, is_quoted: bool
+    header: list[str], body: list[list[str]], path: str, *, is_sure: bool
 ) -> list[str]:
     """R leaves out the name of its row names, which it quotes. Other files lack their last name."""
-    firsts, lasts = ({cells[at] for cells in body} for at in (0, -1))
-    has_row_names = len(firsts) == len(body) and (is_quoted or len(lasts) > 1)
-    if not (has_row_names and is_quoted):
-        notify(
-            path,
-            "its rows have one cell more than its header has names, and the "
-            f"{'first' if has_row_names else 'last'} cell is taken for the nameless one. Add that "
-            f"name to the header, or give {option('header', False)}.",
+    firsts, lasts = ([cells[at] for cells in body] for at in (0, -1))
+    if len(set(firsts)) < len(body) or (len(set(lasts)) == 1 and not is_sure):
+        notify(path, "its rows have one cell more than its header, so their last cell has no name.")
+        return header
+    is_counted = firsts == [str(i + 1) for i in range(len(body))] and not names_key(header[0])
+    if not (is_sure or is_counted):
+        raise InputError(
+            f"{path}: its rows have one cell more than its header has names. Add the name that is "
+            f"lacking, or give {option('header', 1)} if the first cell names its row."
         )
-    return ["", *header] if has_row_names else header
+    return ["", *header]
 
 
 def _read_names(
     above: list[Row], rows: list[Row], valued: list[int], options: ReadOptions, path: str
 ) -> tuple[list[str], Row]:
     """And the header's last row. Where there are several, one fills the other's gaps."""
-    further = takewhile(
-        lambda row: _is_second_header(row.cells, valued), rows[1:-1][: _MOST_HEADER_ROWS - 1]
-    )
-    headers = [rows[0], *further]
+    headers = rows[: 1 + _count_further_headers(rows[1:-1][:_MOST_HEADER_ROWS], valued)]
     last, main, other = headers[-1], rows[0].cells, []
     if len(headers) > 1:
         choices = [_widened(row.cells, len(main)) for row in headers]
         if type(options.header) is not int:
-            choices.sort(key=lambda cells: -len(set(cells) - {""}))
+            choices.sort(key=lambda cells: -len(set(cells[len(cells) > 2 :]) - {""}))
         main, other = choices[:2]
         numbers = "and {} are both" if len(headers) == 2 else "to {} are all"
         notify(
@@ -192,7 +210,7 @@ def _is_scale(cells: list[str]) -> bool:
     try:
         steps = [b - a for a, b in pairwise(map(float, cells))]
     except ValueError:  # one column per date
-        dates = readings(cells, written_date, DATE_ORDERS).values()
+        dates = readings(cells, lambda x, how: written_date(x, how).date(), DATE_ORDERS).values()
         is_ordered = any(own in (sorted(set(own)), sorted(set(own))[::-1]) for own in dates)
         are_periods = is_ordered and all(len(re.findall(r"\d+", cell)) < 3 for cell in cells)
         return (are_periods and len(cells) > 1) or (
@@ -202,6 +220,18 @@ def _is_scale(cells: list[str]) -> bool:
     is_even = len(set(steps)) == 1 and steps[0] != 0
     is_even = is_even and (are_years or (steps[0] == 1 and cells[0] == "0") or len(cells) > 4)
     return is_even or (len(cells) > (2 if are_years else 8) and min(steps) > 0)
+
+
+def _count_further_headers(rows: list[Row], valued: list[int]) -> int:
+    """Count the rows that describe the columns. Between those of words, some may hold numbers."""
+    count = n_worded = 0
+    for number, row in enumerate(rows, 1):
+        if _is_second_header(row.cells, valued):
+            count = number if 2 * (n_worded := n_worded + 1) >= number else count
+    # Where the first column holds dates or numbers, a word there says what its row is.
+    below = (row.cells[0] for row in rows[count:] if 0 in valued and len(valued) > 1)
+    n_labelled = len(list(takewhile(lambda x: not (is_value(x) or is_missing_word(x)), below)))
+    return count + n_labelled if count + n_labelled > 1 else count
 
 
 def _is_second_header(cells: list[str], valued: list[int]) -> bool:

@@ -2,14 +2,15 @@
 
 import codecs
 import shlex
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from tabgrove.errors import InputError, InputWarning
-from tabgrove.table.columns import DateColumn, NumberColumn
-from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS
+from tabgrove.errors import InputError, warn
+from tabgrove.table.columns import NumberColumn
+from tabgrove.table.conventions import Notation
+from tabgrove.table.dates import DateColumn
+from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, EITHER_MARK
 from tabgrove.table.schema import Schema
 
 QUOTES = {"double": '"', "single": "'", "none": ""}
@@ -31,9 +32,11 @@ class ReadOptions:
     missing: Sequence[Any] = ()
     footer: int | None = None
     quote: str | None = None
-    learned: Mapping[str, str] = field(default_factory=dict)  # notations, by column
+    learned: Mapping[str, Notation] = field(default_factory=dict)  # by column
     copied: Collection[str] = ()  # these columns also come as they were written
     expected: Sequence[str] = ()  # a model's columns; with them, notices that it has had are spared
+    has_typed_numbers: bool = False  # as a sheet has, so that 1.250 is no thousand
+    keeps_every_row: bool = False  # even empty ones, so that results stay beside their rows
 
     def __post_init__(self) -> None:
         for name in ("as_text", "missing"):
@@ -62,19 +65,18 @@ class ReadOptions:
 
     def by(self, schema: Schema) -> Self:
         """Add a model's kinds, so that one row of a later file reads as it would among many."""
-        columns = schema.columns
-        words = [each.name for each in columns if each.kind not in ("number", "date")]
-        words += [
-            c.name for c in columns if isinstance(c, DateColumn) and "%" in (c.text_format or "")
-        ]
-        learned = {each.name: each.decimal for each in columns if isinstance(each, NumberColumn)}
-        learned |= {each.name: each.text_format for each in columns if isinstance(each, DateColumn)}
-        return replace(
-            self,
-            as_text=[*self.as_text, *words],
-            learned={**self.learned, **{name: how for name, how in learned.items() if how}},
-            expected=schema.names,
-        )
+        words, learned = list(self.as_text), dict(self.learned)
+        for column in schema.columns:
+            if isinstance(column, NumberColumn) and column.decimal != EITHER_MARK:
+                learned[column.name] = Notation(decimal=column.decimal)
+            elif isinstance(column, DateColumn) and "%" not in (column.text_format or ""):
+                learned[column.name] = Notation(
+                    order=column.text_format, first_year=column.first_year
+                )
+            else:  # the model reads these cells itself
+                words.append(column.name)
+        missing = [*self.missing, *schema.missing]
+        return replace(self, as_text=words, learned=learned, missing=missing, expected=schema.names)
 
 
 class Notes(dict[str, Any]):
@@ -92,7 +94,7 @@ def option(name: str, value: Any) -> str:
 
 
 def notify(path: str, message: str) -> None:
-    warnings.warn(f"{path}: {message}", InputWarning, stacklevel=3)
+    warn(f"{path}: {message}")
 
 
 def _is_encoding(name: str) -> bool:

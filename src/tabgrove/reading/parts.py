@@ -1,5 +1,6 @@
 """Large files, some rows at a time."""
 
+import os
 from collections.abc import Iterator
 from itertools import chain
 
@@ -11,7 +12,6 @@ from tabgrove.errors import InputError
 from tabgrove.reading.columnar import DAMAGE, from_arrow, open_parquet
 from tabgrove.reading.decoding import utf8_pieces
 from tabgrove.reading.delimited import find_body, with_separator
-from tabgrove.reading.folders import parquet_files
 from tabgrove.reading.layout import TextLayout
 from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.quoting import Dialect
@@ -24,18 +24,21 @@ PART_BYTES = 2**24
 
 def parquet_parts(path: str, options: ReadOptions) -> Iterator[pd.DataFrame]:
     """Yield the rows of a file, or of a folder's files in order, with any partition keys."""
-    names = None
     try:
-        for own_path, keys in parquet_files(path, options):
-            with open_parquet(str(own_path), buffer_size=2**16) as file:
-                if (own := set(file.schema_arrow.names)) != (names := names or own):
-                    raise InputError(
-                        f"{own_path} has other columns than the files before it. Move it out of "
-                        f"{path}."
-                    )
-                batches = file.iter_batches(1 + PART_CELLS // len(own), use_threads=False)
-                for batch in batches if file.metadata.num_rows else [file.read()]:
-                    yield from_arrow(batch).assign(**keys)
+        if os.path.isdir(path):
+            from tabgrove.reading.folders import open_folder  # its imports are slow
+
+            files, columns = open_folder(path, options)
+            size, n_rows = 1 + PART_CELLS // len(columns), 0
+            for file in files:
+                for batch in file.to_batches(columns, batch_size=size, batch_readahead=0):
+                    n_rows += len(batch)
+                    yield from_arrow(batch)
+            yield from [] if n_rows else [from_arrow(columns.empty_table())]
+            return
+        with open_parquet(path, buffer_size=2**16) as file:
+            batches = file.iter_batches(1 + PART_CELLS // len(file.schema_arrow), use_threads=False)
+            yield from map(from_arrow, batches if file.metadata.num_rows else [file.read()])
     except InputError:
         raise
     except DAMAGE as error:
@@ -61,7 +64,7 @@ def text_parts(
         end = len(content) if piece is None else _last_row_end(content, layout.dialect)
         if end or piece is None:
             body = split_rows(
-                content[:end], layout, path, options.footer, first_row=n_rows, is_end=piece is None
+                content[:end], layout, path, options, first_row=n_rows, is_end=piece is None
             )
             if body.next_table is not None:
                 raise InputError(

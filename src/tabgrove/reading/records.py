@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -37,7 +38,7 @@ def read_json(content: bytes, path: str, options: ReadOptions) -> Reading:
         k: pa.chunked_array([v + [None] * (n_rows - len(v))], pa.string())
         for k, v in columns.items()
     }
-    return typed_reading(arrays, options, path)
+    return typed_reading(arrays, replace(options, has_typed_numbers=True), path)
 
 
 def _records(content: bytes, path: str, options: ReadOptions) -> Iterable[Any]:

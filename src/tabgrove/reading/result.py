@@ -1,11 +1,12 @@
 """What comes of reading a file, or one part of it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from tabgrove.reading.options import Notes
+from tabgrove.table.conventions import Notation
 from tabgrove.table.frames import Frame, as_frame
 
 
@@ -14,9 +15,9 @@ class Reading:
     """A file's rows, with how the file was understood."""
 
     frame: pd.DataFrame
-    notations: Mapping[str, str] = field(default_factory=dict)  # decimal marks and date orders
+    notations: Mapping[str, Notation] = field(default_factory=dict)
     as_written: Mapping[str, pd.Series] = field(default_factory=dict)  # of the `copied` columns
-    zones: Mapping[str, str] = field(default_factory=dict)  # of moments, before they became UTC
+    missing: Sequence[str] = ()  # the further cells that were said to mean missing
     format: str | None = None
     sheet: str | None = None
     encoding: str | None = None
@@ -40,6 +41,6 @@ class Reading:
         """Return the frame for a user, who may fit on it. Its `attrs` carry the notations."""
         frame = self.frame.copy(deep=False)
         frame.attrs["tabgrove"] = Notes(
-            self.about(), separator=self.separator, notations=self.notations, zones=self.zones
+            self.about(), separator=self.separator, written=self.notations, missing=self.missing
         )
         return frame

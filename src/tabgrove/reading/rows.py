@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
@@ -15,7 +16,7 @@ from tabgrove import limits
 from tabgrove.arrays import Array
 from tabgrove.errors import InputError
 from tabgrove.reading.layout import TextLayout
-from tabgrove.reading.options import notify, option
+from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.separators import RULE
 from tabgrove.reading.totals import (
@@ -30,7 +31,7 @@ from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 
 _MOST_NOTES, _MOST_GAPS = 100, 1000
-_SEARCHED_COLUMNS = 8
+_SEARCHED_COLUMNS, _MOST_LAST_EMPTY = 8, 3
 # Files joined end to end each bring a byte order mark, which also hides the quote after it.
 _AROUND_A_NAME = ' \t"\N{ZERO WIDTH NO-BREAK SPACE}'
 
@@ -45,13 +46,13 @@ def split_rows(
     content: bytes,
     layout: TextLayout,
     path: str,
-    footer: int | None,
+    options: ReadOptions,
     *,
     first_row: int = 0,
     is_end: bool = True,
 ) -> DataRows:
     """`first_row` counts the body's rows before this content."""
-    return _Rows(content, layout, path, first_row + layout.skipped).tidied(footer, is_end=is_end)
+    return _Rows(content, layout, path, first_row + layout.skipped).tidied(options, is_end=is_end)
 
 
 class _Rows:
@@ -59,7 +60,7 @@ class _Rows:
         self.layout, self.path, self.n_above, self.width = layout, path, n_above, len(layout.names)
         self.ragged: dict[int, list[str]] = {}  # by row
         self._read: dict[int, list[str]] = {}
-        self.table = self._parse(content)
+        self.content, self.table = content, self._parse(content)
         self.columns: list[pa.ChunkedArray] = self.table.columns
         self.n_filled = np.zeros(len(self.table), np.int32)
         for number, column in enumerate(self.columns):
@@ -71,7 +72,7 @@ class _Rows:
         for row in {0, len(self.kept) - 1} if len(self.kept) else ():
             self.kept[row] &= bool("".join(self._cells(row)).strip("-=_:+ "))  # a ruled line
 
-    def tidied(self, footer: int | None, *, is_end: bool) -> DataRows:
+    def tidied(self, options: ReadOptions, *, is_end: bool) -> DataRows:
         same, reordered = self._find_headers()
         self._drop_repeated_headers(same)
         if (next_table := self._find_next_table()) is not None:
@@ -83,13 +84,31 @@ class _Rows:
                 "the rows' columns in one order."
             )
         ends_here = is_end or next_table is not None
-        if ends_here and footer is None:
+        if ends_here and options.footer is None:
             self._drop_tail()
-        elif ends_here and footer:
-            self.kept[np.flatnonzero(self.kept)[-footer:]] = False
+        elif ends_here and options.footer:
+            self.kept[np.flatnonzero(self.kept)[-options.footer :]] = False
         self._check_ragged()
+        if options.keeps_every_row and not self.n_filled.all():
+            self._restore_empty_rows(is_end=ends_here)
         table = self.table if self.kept.all() else self.table.filter(self.kept)
         return DataRows(list(table.columns), next_table)
+
+    def _restore_empty_rows(self, *, is_end: bool) -> None:
+        """A row of empty cells is data. A blank line is none, unless there is only one column."""
+        lines = io.StringIO(self.layout.dialect.plain(self.content).decode(), newline="")
+        widths = np.zeros(len(self.kept), int)
+        with suppress(csv.Error):  # a huge cell
+            for row, cells in zip(
+                range(len(widths)), self.layout.dialect.reader(lines), strict=False
+            ):
+                widths[row] = len(cells)
+        is_empty = (self.n_filled == 0) & (widths >= min(2, self.width))
+        end = np.flatnonzero(self.kept).max(initial=-1) + 1 if is_end else len(widths)
+        is_empty[:end] |= (self.n_filled[:end] == 0) & (self.width == 1)
+        if self.n_filled[end:].any() or is_empty[end:].sum() > _MOST_LAST_EMPTY:  # a sheet's margin
+            is_empty[end:] = False
+        self.kept |= is_empty
 
     def _parse(self, content: bytes) -> pa.Table:
         dialect, names = self.layout.dialect, [str(position) for position in range(self.width)]
@@ -155,12 +174,14 @@ class _Rows:
                 f"it, or give {option('quote', 'none')}."
             )
         if not dialect.is_well_quoted(content):
-            notify(
-                self.path,
+            fault = (
                 f"in row {self.n_above + dialect.first_broken_row(content) + 1}, a cell goes on "
-                "after its closing quote, so its quotes are lost, and rows may be joined. Double "
-                f"the quotes within a cell, or give {option('quote', 'none')}.",
+                "after its closing quote. Double the quotes within a cell, or give "
+                f"{option('quote', 'none')}."
             )
+            if any(pc.any(pc.match_substring(each, "\n")).as_py() for each in table.columns):
+                raise InputError(f"{self.path}: rows would be joined, as {fault}")
+            notify(self.path, f"some quotes are dropped, as {fault}")
         if len(content) <= limits.MOST_CELL_BYTES:
             return
         for name, column in zip(self.layout.names, table.columns, strict=True):

@@ -59,6 +59,8 @@ def find_separator(text: str) -> str:
         )
         if _agreement(below[-3:]) == 1 and has_header and any(map(is_value, below[-1].cells)):
             return other
+    if separator == "\t" and 2 * sum(any(map(_is_aligned, row.cells)) for row in rows) > len(rows):
+        agreement = 0  # the tabs only stand among the spaces
     is_spaced = agreement < 1 and _is_spaced(head, max(agreement, 0.8), usual_width(rows))
     return SPACES if is_spaced else separator
 
@@ -87,6 +89,11 @@ def spaces_to_commas(text: str) -> str:
     out = io.StringIO()
     csv.writer(out).writerows(rows)
     return out.getvalue()
+
+
+def _is_aligned(cell: str) -> bool:
+    """Tell whether it holds several numbers with gaps between them."""
+    return "  " in cell and 2 * sum(map(is_value, words := cell.split()[:20])) > len(words)
 
 
 def _agreement(rows: list[Row]) -> float:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, gathered
+from tabgrove.reading.asides import find_asides
 from tabgrove.reading.codes import notify_of_codes, without_codes
 from tabgrove.reading.delimited import named_columns, typed_reading
-from tabgrove.reading.doubts import notify_of_doubts
 from tabgrove.reading.files import binary_format, text_format
-from tabgrove.reading.options import ReadOptions
+from tabgrove.reading.options import ReadOptions, option
 from tabgrove.reading.parts import parquet_parts, text_parts
 from tabgrove.reading.result import Reading
 from tabgrove.reading.unpacking import pieces
@@ -101,7 +101,7 @@ class FileTable:
         for part in (
             map(Reading, parquet_parts(self.path, options)) if is_parquet else self._texts(options)
         ):
-            yield self._after_drop(replace(part, frame=without_codes(part.frame, options)))
+            yield self._after_drop(without_codes(part, options))
 
     def _after_drop(self, found: Reading) -> Reading:
         names = loose_matches(self.drop, list(found.frame)).values()
@@ -116,9 +116,7 @@ class FileTable:
             learned = {**sample.notations, **options.learned}
             options = replace(options, as_text=[*options.as_text, *words], learned=learned)
         while True:
-            with warnings.catch_warnings():
-                if is_repeat:
-                    warnings.simplefilter("ignore", InputWarning)
+            with gathered() if is_repeat else nullcontext():
                 if (found := next(stream, None)) is None:
                     return
             layout, columns = found
@@ -152,8 +150,12 @@ class FileTable:
             parts, n_rows = _thinned(tables(), lambda part, rows: part.take(rows))
             columns = named_columns(pa.concat_tables(parts).columns, layouts[0])
             found = typed_reading(columns, self.options, self.path, layouts[0].dialect.separator)
-            notify_of_doubts(found.frame, self.options, self.path)
-        found = replace(found, frame=without_codes(found.frame, self.options), format=self.format)
+            if self.options.footer is None and (asides := find_asides(found.frame)):
+                raise InputError(
+                    f"{self.path} has a {next(iter(asides))} among its rows, so it cannot be read "
+                    f"in parts. Give --no-stream, or {option('footer', 0)} if all rows are data."
+                )
+        found = replace(without_codes(found, self.options), format=self.format)
         notify_of_codes(found.frame, self.path)
         return found, n_rows
 

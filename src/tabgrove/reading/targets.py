@@ -7,6 +7,7 @@ import pandas as pd
 
 from tabgrove.arrays import Array
 from tabgrove.errors import warn
+from tabgrove.table.categories import are_genotypes
 from tabgrove.table.cells import is_missing, level_key
 from tabgrove.table.frames import Cells, raw_column
 
@@ -27,7 +28,7 @@ def with_labels_merged(
         if frame[name].dtype.kind in "biufMm":
             continue
         labels = frame[name].value_counts().index.tolist()
-        if all(isinstance(label, str) for label in labels):
+        if all(isinstance(label, str) for label in labels) and not are_genotypes([*known, *labels]):
             spellings = {level_key(label): label for label in reversed([*known, *labels])}
             merged = {x: x if x in known else spellings[level_key(x)] for x in labels}
             if changed := [(old, new) for old, new in merged.items() if old != new]:

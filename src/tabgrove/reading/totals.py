@@ -2,24 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from warnings import catch_warnings
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Array, Floats
 from tabgrove.table.cells import number_or_nan
 
 _TOTAL = r"totale?s?|sums?|summe|gesamt\w*|insgesamt|somme|suma|totaal|итого|[合总總小][计計]|합계"
 TOTAL_LABEL = re.compile(
     rf"(?i)((grand|sub|overall)[- ]?)?({_TOTAL}|average|mean|평균)( (général|general|result))?:?"
 )
-TOTAL_WORD = re.compile(rf"(?i)\b(sub)?({_TOTAL})\b")
+TOTAL_WORD = re.compile(rf"(?i)\b(sub|zwischen)?({_TOTAL}|소계)\b")
+SUBTOTAL_LABEL = re.compile(r"(?i)(sub[- ]?totale?s?|sous-total|zwischensumme|小[计計]|소계):?")
 SUMMED_ROWS, SUMMED_COLUMNS = 100_000, 8
 SURE_ADDENDS = 5  # fewer may add up by chance
 _FEWEST_ADDENDS, _LONGEST_GROUP = 3, 2000
-_LAST_ROWS, _TOLERANCE = 20, 1e-4
+_LAST_ROWS, _TOLERANCE, _ROUNDING = 20, 1e-4, 2e-3
 _END_ROWS = 4
 _NEAR_MEAN = 0.005  # of a typical cell's distance from the mean
 _SMALL = 12  # whole numbers up to here often add up by chance
@@ -69,6 +69,19 @@ def subtotal_rows(values: Floats) -> list[int]:
     return rows if len(rows) > 1 and 2 * rows[-1] >= len(values) else []
 
 
+def add_up_between(values: Floats, is_marked: Array) -> bool:
+    """Tell whether, in some column, most marked rows add up the rows above them or those below."""
+    values, marks = np.nan_to_num(values, posinf=0, neginf=0), np.flatnonzero(is_marked)
+    others, stretch = values * ~is_marked[:, None], np.cumsum(is_marked)
+    for own, column in zip(values[marks].T, others.T, strict=True):
+        sums, counts = (np.bincount(stretch, each) for each in (column, column != 0))
+        for side in (slice(-1), slice(1, None)):
+            is_telling = (counts[side] > 1) & ((np.abs(own) > _SMALL) | (own % 1 != 0))
+            if 2 * (is_telling & np.isclose(sums[side], own, _ROUNDING)).sum() >= len(marks):
+                return True
+    return False
+
+
 def _last_cells(column: pa.ChunkedArray) -> list[str]:
     return [cell or "" for cell in column[-_LAST_ROWS:].to_pylist()]
 
@@ -90,7 +103,7 @@ def ends_in_means(values: Floats) -> bool:
     above, last = values[:-1], values[-1]
     is_telling = np.isfinite(last) & (np.isfinite(above).sum(axis=0) >= SURE_ADDENDS)
     above, last = above[:, is_telling], last[is_telling]
-    with np.errstate(over="ignore", invalid="ignore"), catch_warnings(action="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         means = np.nanmean(above, axis=0)
         is_mean = np.abs(last - means) < _NEAR_MEAN * np.nanmedian(np.abs(above - means), axis=0)
     is_new = ~(above == last).any(axis=0)  # the centre of a designed experiment is a mean too

@@ -1,7 +1,8 @@
 """From columns of text to numbers, booleans and dates, where every cell is one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabgrove.arrays import Array
+from tabgrove.errors import InputError
 from tabgrove.reading.options import ReadOptions, notify, option
-from tabgrove.table import notation
 from tabgrove.table.cells import (
     NEVER_A_LEVEL,
     TRUTH_WORDS,
@@ -19,14 +20,24 @@ from tabgrove.table.cells import (
     level_key,
     look_like_codes,
 )
+from tabgrove.table.conventions import Notation, date_readings, monthly_order, number_readings
 from tabgrove.table.frames import EXACT_INTEGERS
 from tabgrove.table.inference import all_readable
-from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
+from tabgrove.table.notation import (
+    DATE_ORDERS,
+    DECIMAL_MARKS,
+    readings,
+    unit_in,
+    written_date,
+    written_number,
+)
+from tabgrove.table.zones import AS_WRITTEN, clock_of, zone_named
 
 _PEEKED_ROWS = 200
 _MANY_COLUMNS, _FEW_ROWS = 500, 300  # in such a table, a call per column costs more than its cells
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d\d?)?)?$"
 _PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
+_IN_QUOTES = "^['\u2018\u201c\u201e](.*)['\u2019\u201c\u201d]$"
 _OUR_APOSTROPHE = r"(?s)^'([=+\-@\d](.*[^'])?)$"
 
 
@@ -34,9 +45,8 @@ def is_value(cell: str) -> bool:
     """A number or a date, in any notation."""
     if not any(map(str.isdigit, cell)):
         return False
-    return all_readable([cell], float) or bool(
-        _numbers([cell]) or readings([cell], written_date, DATE_ORDERS)
-    )
+    is_number = all_readable([cell], float) or readings([cell], written_number, DECIMAL_MARKS)
+    return bool(is_number or readings([cell], written_date, DATE_ORDERS))
 
 
 def unwrapped(name: str) -> str:
@@ -45,7 +55,7 @@ def unwrapped(name: str) -> str:
 
 def typed_columns(
     columns: Mapping[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str
-) -> tuple[dict[str, pd.Series | Array], dict[str, str]]:
+) -> tuple[dict[str, pd.Series | Array], dict[str, Notation]]:
     """And the notation of each column that needed one."""
     typer = _Typer(columns, options, path, separator)
     plain = typer.plain_numbers(columns)
@@ -53,11 +63,19 @@ def typed_columns(
         name: plain[name] if name in plain else typer.typed(name, cells)
         for name, cells in columns.items()
     }
-    for name, (index, choices) in typer.open_dates.items():  # another column may have settled them
-        shown = set(typer.notations.values()) & set(DATE_ORDERS)
-        known = options.dates or typer.learned(name, DATE_ORDERS)
-        if order := known or (len(shown) == 1 and shown.pop()):
-            found[name], typer.notations[name] = _dates(choices[order], index), order
+    shown = {each.get("order") for each in typer.notations.values()} - {None}
+    order = options.dates or (shown.pop() if len(shown) == 1 else None)  # one column settles others
+    for name, (index, choices) in typer.open_dates.items():
+        if (
+            own := options.dates
+            or typer.learned(name).get("order")
+            or order
+            or monthly_order(choices)
+        ):
+            found[name], typer.notations[name]["order"] = as_dates(choices[own], index), own
+    for name, cells in found.items():  # a fit may yet find numbers or dates among stray words
+        if cells.dtype.kind in "OUT" and (typer.mark or order):
+            typer.notations[name] = Notation(decimal=typer.mark, order=order)
     return found, typer.notations
 
 
@@ -70,20 +88,21 @@ class _Typer:
         separator: str,
     ) -> None:
         self.options, self.path, self.separator = options, path, separator
-        self.notations: dict[str, str] = {}
+        self.notations: dict[str, Notation] = {}
         self.open_dates: dict[str, tuple[Any, dict[str, list[Any]]]] = {}
         self._as_text = set(map(level_key, options.as_text))
         self._learned = {level_key(name): how for name, how in options.learned.items()}
         self._missing = [str(code) for code in options.missing]
         self.mark = options.decimal or _shown_mark(list(columns.values()))
 
-    def learned(self, name: str, notations: Sequence[str]) -> str | None:
-        return how if (how := self._learned.get(level_key(name))) in notations else None
+    def learned(self, name: str) -> Notation:
+        return self._learned.get(level_key(name), {})
 
     def plain_numbers(self, columns: Mapping[str, pa.ChunkedArray]) -> dict[str, Array]:
         """Convert all the columns of a wide table at once, where they hold nothing but numbers."""
         is_wide = len(columns) > _MANY_COLUMNS and 0 < len(next(iter(columns.values()))) < _FEW_ROWS
-        if not is_wide or self._missing or self.mark == "," or "," in self._learned.values():
+        marks = [self.mark, *(each.get("decimal") for each in self._learned.values())]
+        if not is_wide or self._missing or "," in marks:
             return {}
         cells = pa.concat_arrays([chunk for each in columns.values() for chunk in each.chunks])
 
@@ -115,7 +134,11 @@ class _Typer:
         for wrapping in (_PROTECTED, _OUR_APOSTROPHE):
             if any(re.match(wrapping, cell) for cell in texts[:_PEEKED_ROWS].to_pylist()):
                 texts = pc.replace_substring_regex(texts, wrapping, r"\1")
-        if not is_text and (found := self._written(name, texts, index)) is not None:
+        is_wrapped = (
+            len(texts) and re.match(_IN_QUOTES, texts[0].as_py()) and not self.options.quote
+        )
+        bare = pc.replace_substring_regex(texts, _IN_QUOTES, r"\1") if is_wrapped else texts
+        if not is_text and (found := self._written(name, bare, index)) is not None:
             return found
         absent = [""] if is_text else ["", *NEVER_A_LEVEL, *["NA"] * (not _are_codes(texts))]
         texts = pc.if_else(pc.is_in(texts, pa.array(absent)), None, texts)
@@ -125,7 +148,7 @@ class _Typer:
         """Arrow's own conversions, which are far quicker."""
         start = cells[:_PEEKED_ROWS]
         usual = "," if self.separator == ";" else "."
-        known = self.mark or self.learned(name, DECIMAL_MARKS)
+        known = self.mark or self.learned(name).get("decimal")
         mark = known or usual
         for kind in (pa.int64(), *[pa.float64()] * (mark == "."), pa.timestamp("us")):
             try:
@@ -153,7 +176,7 @@ class _Typer:
         if all(cell.lower() in TRUTH_WORDS for cell in known):
             truths = [bool(TRUTH_WORDS[cell.lower()]) for cell in known]
             return pd.Series(pd.array([*truths, None], "boolean")[index])
-        if numbers := _numbers(known):
+        if numbers := number_readings(known):
             values = self._chosen(name, known, numbers)
             if values is None:
                 return None
@@ -161,13 +184,14 @@ class _Typer:
             is_whole = (np.abs(found) < EXACT_INTEGERS).all() and (found == found.round()).all()
             has_mark = any(re.search(r"[.,](\d{0,2}|\d{4,})(\D|$)", cell) for cell in known)
             return pd.Series(found.astype(np.int64) if is_whole and not has_mark else found)
-        dates = readings(
-            known, written_date, [self.options.dates] if self.options.dates else DATE_ORDERS
-        )
+        orders = [self.options.dates] if self.options.dates else DATE_ORDERS
+        dates, first_year = date_readings(name, known, orders, self.learned(name).get("first_year"))
+        if dates:
+            self.notations[name] = Notation(first_year=first_year)
         if len(dates) == 1:
             ((order, moments),) = dates.items()
-            self.notations |= {name: order} if order else {}
-            return _dates(moments, index)
+            self.notations[name]["order"] = order or None
+            return as_dates(moments, index)
         if dates:
             self.open_dates[name] = index, dates
         return None
@@ -180,32 +204,33 @@ class _Typer:
             # Among decimal points, 1,2 is more likely a list.
             if mark and (mark != (self.options.decimal or mark) or (mark, self.mark) == (",", ".")):
                 return None
-        elif not (mark := self.mark or self.learned(name, DECIMAL_MARKS) or ""):
-            example = next(
-                cell for cell, a, b in zip(known, *numbers.values(), strict=True) if a != b
-            )
-            is_grouped = "." in example and _points_group_thousands(pa.chunked_array([known]))
-            mark = "," if self.separator == ";" and ("," in example or is_grouped) else "."
-            other, value = DECIMAL_MARKS[mark == "."], notation.written_number(example, mark)
-            notify(
-                self.path,
-                f"in column {name!r}, {example!r} is read as {value:g}. If "
-                f"the decimal mark is {other!r}, give {option('decimal', other)}.",
-            )
-        if written := mark or self.mark:
-            self.notations[name] = written
+        elif not (mark := self.mark or self.learned(name).get("decimal") or ""):
+            pairs = zip(known, *numbers.values(), strict=True)
+            mark = self._likely_mark(name, known, next(cell for cell, a, b in pairs if a != b))
+        self.notations[name] = Notation(decimal=mark or self.mark)
         return numbers[mark]
 
-
-def _numbers(texts: list[str]) -> dict[str, list[float]]:
-    found = readings(texts, _number, DECIMAL_MARKS)
-    digits = [text for text in texts if not text[-1].isalpha() or any(map(str.isdigit, text))]
-    return found if found and notation.has_one_unit(digits) else {}
-
-
-def _number(text: str, mark: str) -> float:
-    is_infinite = text.lstrip("+-").lower() in ("inf", "infinity")
-    return float(text) if is_infinite else notation.written_number(text, mark)
+    def _likely_mark(self, name: str, known: list[str], example: str) -> str:
+        """No cell shows what the mark in such as 1,234 means, so the separator and sizes must."""
+        shown, usual = "," if "," in example else ".", "," if self.separator == ";" else "."
+        digits = [re.sub(r"[^\d.]", "", cell.replace(",", ".")) for cell in known]
+        is_grouped = _points_group_thousands(pa.chunked_array([digits]))
+        if shown == usual == "." and (self.options.has_typed_numbers or not is_grouped):
+            return "."
+        is_amount = shown == self.separator or unit_in(example) not in (None, "%")
+        if is_grouped if shown == usual else not (is_grouped or is_amount):
+            raise InputError(
+                f"{self.path}: in column {name!r}, the {shown!r} of {example!r} may be a decimal "
+                f"mark or group thousands. Give {option('decimal', '.')} or "
+                f"{option('decimal', ',')}."
+            )
+        other, value = DECIMAL_MARKS[usual == "."], written_number(example, usual)
+        notify(
+            self.path,
+            f"in column {name!r}, {example!r} is read as {value:g}. If the decimal mark is "
+            f"{other!r}, give {option('decimal', other)}.",
+        )
+        return usual
 
 
 def _shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
@@ -214,7 +239,7 @@ def _shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     for column in columns[:500]:
         first = column[:_PEEKED_ROWS].unique().to_pylist()
         cells = [cell for cell in first if cell and ("," in cell or "." in cell)]
-        if len(marks := readings(cells[:20], notation.written_number, DECIMAL_MARKS)) == 1:
+        if len(marks := readings(cells[:20], written_number, DECIMAL_MARKS)) == 1:
             shown += marks
     counts = {mark: shown.count(mark) for mark in DECIMAL_MARKS}
     return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
@@ -261,5 +286,12 @@ def _are_codes(texts: pa.Array) -> bool:
     return sum(cell.isupper() and len(cell) > 1 for cell in others) >= len(others) / 2
 
 
-def _dates(moments: list[Any], index: Any) -> pd.Series:
-    return pd.Series(np.array([*moments, None], "datetime64[us]")[index])
+def as_dates(moments: list[datetime], index: Array) -> pd.Series:
+    """Moments with offsets get the zone that has those."""
+    if (clock := clock_of([each for each in moments if each.tzinfo])) == AS_WRITTEN:
+        return pd.Series(np.array([*moments, None], "datetime64[us]")[index])
+    zone = zone_named(clock)
+    zoned = [each.replace(tzinfo=each.tzinfo or zone) for each in moments]
+    in_utc = np.array([*(x.replace(tzinfo=None) for x in zoned), None], "datetime64[us]")
+    in_utc[:-1] -= np.array([each.utcoffset() for each in zoned], "timedelta64[us]")
+    return pd.Series(in_utc[index]).dt.tz_localize("UTC").dt.tz_convert(zone)

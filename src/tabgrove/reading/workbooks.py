@@ -31,9 +31,11 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
         _check_size(content, path)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         name = _choose_sheet(book, options, path)
-        sheet = book.get_sheet_by_name(name)
+        is_ods = b"opendocument" in content[:100]  # whose merged cells calamine does not read
+        sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
         rows, merged = sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
-        _notify_of_formulas(content, book.sheet_names.index(name), path)
+        if "=" not in options.missing:
+            _refuse_bare_formulas(content, book.sheet_names.index(name), path)
     except InputError:
         raise
     except (calamine.CalamineError, *DAMAGE) as error:
@@ -52,7 +54,7 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
     )
     is_pasted = all(not any(row[1:]) for row in rows)  # CSV text, all in the first column
     found = "\n".join(as_text(row[0]) for row in rows if row) if is_pasted else text.getvalue()
-    options = options if is_pasted else replace(options, separator=",")
+    options = options if is_pasted else replace(options, separator=",", has_typed_numbers=True)
     reading = read_delimited(found.encode(), path, options)
     _notify_of_merged(merged, reading, path)
     return replace(reading, sheet=name, separator=None)
@@ -77,7 +79,7 @@ def _notify_of_merged(merged: list[CellRange], reading: Reading, path: str) -> N
         )
 
 
-def _notify_of_formulas(content: bytes, position: int, path: str) -> None:
+def _refuse_bare_formulas(content: bytes, position: int, path: str) -> None:
     """Only a spreadsheet program computes formulas; libraries write them without a value."""
     if not content.startswith(b"PK"):
         return
@@ -85,10 +87,10 @@ def _notify_of_formulas(content: bytes, position: int, path: str) -> None:
         name = f"xl/worksheets/sheet{position + 1}.xml"
         cells = _BARE_FORMULA.findall(archive.read(name)) if name in archive.namelist() else []
     if cells:
-        notify(
-            path,
-            f"{len(cells):,} formula(s) have never been computed, first in {cells[0].decode()}, "
-            "and are read as missing. Open the file in a spreadsheet program, and save it.",
+        raise InputError(
+            f"{path}: {len(cells):,} formula(s) have never been computed, first in "
+            f"{cells[0].decode()}. Open the file in a spreadsheet program and save it, or give "
+            f"{option('missing', ['='])} to go without them."
         )
 
 
@@ -105,9 +107,8 @@ def _choose_sheet(book: Any, options: ReadOptions, path: str) -> str:
         for each in book.sheets_metadata
         if str(each.visible).endswith(".Visible") and str(each.typ).endswith("WorkSheet")
     ]
-    sizes = {
-        name: (s := book.get_sheet_by_name(name)).height * s.width for name in visible or names
-    }
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible or names)
+    sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets}
     filled = [name for name, size in sizes.items() if size]
     if not filled:
         raise InputError(f"{path} is empty. It needs a header line and rows.")

@@ -7,7 +7,8 @@ import pandas as pd
 
 from tabgrove.model.drift import Profile
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.columns import Column, DateColumn, NumberColumn
+from tabgrove.table.columns import Column, NumberColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell
 
@@ -55,7 +56,8 @@ def _values(line: dict[str, Any]) -> str:
     if levels := line.get("levels"):
         shown = ", ".join(show_cell(level, 20) for level in levels[:_MOST_LEVELS_SHOWN])
         return f"{len(levels):,} level(s): {shown}{', …' * (len(levels) > _MOST_LEVELS_SHOWN)}"
-    notations = {",": "decimal comma", ".": "", "dmy": "day first", "mdy": "month first"}
+    notations = {",": "decimal comma", ".": "", ".,": "decimal point or comma"}
+    notations |= {"dmy": "day first", "mdy": "month first"}
     written = notations.get(line.get("written", "."), line.get("written"))
     words = {"identifier": "left out", "ignore": "left out", "text": "words and character n-grams"}
     words["category"] = "no level that three rows share"

@@ -1,13 +1,13 @@
 """What a report says about a fit or a comparison."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from tabgrove.errors import ignoring
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.model.drift import Profile
@@ -71,7 +71,7 @@ def write_fit(
     if held_out.tenths:
         words = f"{tables.totals(held_out)} These are the means, from the lowest predictions on."
         sections.append(Section("Actual against predicted", words, tables.tenths(held_out)))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with ignoring(UserWarning):
         reasons = list(figures.of_reasons(model, X))
         inside = list(figures.of_inner_workings(model, X))
     sections.append(Section("Why it predicts what it does", drawings=reasons))

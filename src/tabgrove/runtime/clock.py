@@ -1,16 +1,21 @@
 """Time limits, the signal that stops every thread of a fit, and the record of both."""
 
+import _thread
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 Pages = dict[str, dict[str, int]]  # by a ledger's name, and then by the number of the question
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_SECONDS_TO_LEAVE_HOOK = 0.01
+_excused: ContextVar[float] = ContextVar("excused", default=0.0)
 
 
 def now() -> float:
@@ -109,7 +114,40 @@ class Deadline:
 
 
 def _received(seconds: float, sent: float, ledger: Ledger | None) -> Deadline:
-    return Deadline.after(seconds - max(0, time.time() - sent), ledger)  # less any wait in a queue
+    waited = max(0, time.time() - sent - _excused.get())  # in a queue
+    return Deadline.after(seconds - waited, ledger)
+
+
+@contextmanager
+def excusing(seconds: float) -> Iterator[None]:
+    """A deadline that is received in this block does not count so many seconds of its wait."""
+    token = _excused.set(seconds)
+    try:
+        yield
+    finally:
+        _excused.reset(token)
+
+
+@contextmanager
+def repeating_lost_interrupts() -> Iterator[None]:
+    """Python drops a Ctrl-C that strikes in a callback from C, as LLVM makes. Send it again."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = sys.unraisablehook
+
+    def repeat(lost: "sys.UnraisableHookArgs") -> None:
+        ours = [x for x in STOP_SIGNALS if signal.getsignal(x) is signal.default_int_handler]
+        if lost.exc_type is KeyboardInterrupt and ours:
+            threading.Timer(_SECONDS_TO_LEAVE_HOOK, _thread.interrupt_main, ours[:1]).start()
+        else:
+            before(lost)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = before
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Running tasks on Ray. Outside `connected`, the same calls run on this machine's threads."""
 
 import contextvars
+import copy
 import io
 import logging
 import math
@@ -11,15 +12,17 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 from unittest import mock
 
 import numpy as np
 
 from tabgrove.errors import InputError, needing, warn
-from tabgrove.runtime.clock import Deadline, keeping_signal_handlers
+from tabgrove.runtime.clock import Deadline, excusing, keeping_signal_handlers, now
+from tabgrove.runtime.pool import Pool, wait_for
 from tabgrove.runtime.threads import map_tasks, thread_budget
 
 Item = TypeVar("Item")
@@ -44,9 +47,14 @@ class Cluster:
     def n_cores(self) -> int:
         return max(1, int(self.ray.cluster_resources().get("CPU", 1)))
 
-    def call(self, function: Callable[[], Result], deadline: Deadline | None) -> Result:
+    def call(
+        self,
+        function: Callable[[], Result],
+        deadline: Deadline | None,
+        prepare: Callable[[], None] | None = None,
+    ) -> Result:
         """Run the function as a task. Raise `Abandoned` if the deadline is cancelled first."""
-        task = self._task.remote(*self._packed(function))
+        task = self._task.remote(*self._packed(function), prepare)
         while not self.ray.wait([task], timeout=0.1)[0]:
             if deadline is not None and deadline.cancelled:
                 self.ray.cancel(task, force=True)
@@ -121,7 +129,11 @@ def connected(address: str | None, n_cores: int, *, on_gpu: bool = False) -> Ite
         # Without address="local", Ray joins any cluster that it finds.
         embedded = {"num_cpus": n_cores, "include_dashboard": False} if address == "local" else {}
         try:
-            with without_usage_reporter(), keeping_signal_handlers():  # Ray exits on SIGTERM
+            with (
+                without_usage_reporter(),
+                _on_loopback() if address == "local" else nullcontext(),
+                keeping_signal_handlers(),  # Ray exits on SIGTERM
+            ):
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **embedded)
         except (ConnectionError, ValueError) as error:
             raise InputError(
@@ -155,10 +167,39 @@ def without_usage_reporter() -> Iterator[None]:
         yield
 
 
-def call(function: Callable[[], Result], deadline: Deadline | None = None) -> Result:
-    """Run the function on the cluster if there is one, and otherwise here."""
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Start Ray as it starts on macOS: it then seeks no route outside, and listens on no other."""
+    with (
+        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+def call(
+    function: Callable[[], Result],
+    deadline: Deadline | None = None,
+    prepare: Callable[[], None] | None = None,
+) -> Result:
+    """Run the function on the cluster if there is one, and otherwise here.
+
+    A worker first calls `prepare`, whose time does not count against the function's deadlines.
+    """
     cluster = current()
-    return function() if cluster is None else cluster.call(function, deadline)
+    return function() if cluster is None else cluster.call(function, deadline, prepare)
+
+
+def warm_up(prepare: Callable[[], None], deadline: Deadline) -> Deadline:
+    """Let any cluster's workers load their kernels, and put off the deadline for so long."""
+    if (cluster := current()) is None or deadline.end == math.inf:
+        return deadline
+    started = now()
+    try:
+        side_by_side(lambda _: call(prepare, deadline), range(cluster.n_cores))
+    except Abandoned:
+        raise KeyboardInterrupt from None
+    return deadline.earlier(started - now())
 
 
 def side_by_side(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -172,28 +213,39 @@ def in_order(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
         yield from map(task, items)
         return
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(n_cores := cluster.n_cores) as pool:
-        try:
-            for item in items:
-                pending.append(pool.submit(contextvars.copy_context().run, task, item))
-                if len(pending) > 2 * n_cores:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    pool = Pool(n_cores := cluster.n_cores)
+
+    def oldest() -> Result:
+        wait_for([pending[0]])
+        return pending.popleft().result()
+
+    try:
+        for item in items:
+            pending.append(pool.submit(partial(task, item)))
+            if len(pending) > 2 * n_cores:
+                yield oldest()
+        while pending:
+            yield oldest()
+    finally:
+        pool.close()
+        wait_for([future for future in pending if not future.cancel()])
 
 
-def _run_task(content: bytes, references: list[Any]) -> bytes:
+def _run_task(content: bytes, references: list[Any], prepare: Callable[[], None] | None) -> bytes:
     import ray
 
     # The store's arrays are read-only, for which Numba would compile every kernel again.
-    shared = [np.array(x) if isinstance(x, np.ndarray) else x for x in ray.get(references)]
+    shared = copy.deepcopy(ray.get(references))
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
             return shared[number]
 
     with thread_budget(1):
-        result: bytes = ray.cloudpickle.dumps(Unpacker(io.BytesIO(content)).load()(), protocol=4)
+        started = now()
+        if prepare is not None:
+            prepare()
+        with excusing(now() - started):
+            function = Unpacker(io.BytesIO(content)).load()
+        result: bytes = ray.cloudpickle.dumps(function(), protocol=4)
     return result

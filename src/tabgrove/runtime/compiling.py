@@ -13,7 +13,15 @@ from typing import NamedTuple
 import numba
 from numba.core import event
 
+from tabgrove.runtime.clock import repeating_lost_interrupts
 from tabgrove.runtime.messages import tell
+
+# Without the collector it is a tenth faster. Its input ends when this process does, even by a kill.
+_PREAMBLE = """
+import gc, os, threading
+gc.disable()
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+"""
 
 
 class Compilation(NamedTuple):
@@ -61,7 +69,7 @@ def announcing_compilation(*, verbose: int) -> Iterator[None]:
         if verbose:
             tell(f"Compiling kernels. {rest}")
 
-    with on_first_compile(announce):
+    with on_first_compile(announce), repeating_lost_interrupts():
         yield
 
 
@@ -77,8 +85,9 @@ def compile_side_by_side(work: Sequence[Compilation], n_cores: int) -> None:
     def help_out() -> None:
         with suppress(IndexError, OSError):  # nothing is left, or no process can be started
             while True:
-                running.append(process := _start_python(waiting.pop().program))
-                process.wait()
+                with _start_python(waiting.pop().program) as process:
+                    running.append(process)
+                    process.wait()
 
     def start_helpers(is_cached: bool) -> None:
         can_help = is_cached and sys.executable and not getattr(sys, "frozen", False)
@@ -110,5 +119,5 @@ def _start_python(program: str) -> subprocess.Popen[bytes]:
     """Start a silent Python that imports the same packages as this one."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     nowhere = subprocess.DEVNULL
-    command = [sys.executable, "-P", "-c", f"import gc; gc.disable()\n{program}"]  # a tenth faster
-    return subprocess.Popen(command, env=environment, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    command, pipe = [sys.executable, "-P", "-c", _PREAMBLE + program], subprocess.PIPE
+    return subprocess.Popen(command, env=environment, stdin=pipe, stdout=nowhere, stderr=nowhere)

@@ -49,6 +49,11 @@ class _OnlyInlined(Compiler):
 class _ForgivingCache(FunctionCache):
     """A cache that is damaged, or whose disk is full, costs a compilation and nothing more."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # The name has the source's checksum. Numba before 0.68 would also go by the file's time.
+        self._cache_file._source_stamp = None  # noqa: SLF001
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)

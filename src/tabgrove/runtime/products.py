@@ -4,7 +4,8 @@ Unlike BLAS, these start no threads, take no lock, and give a row the same bits 
 """
 
 import numpy as np
-from llvmlite import binding
+from numba.core import config
+from numba.core.codegen import get_host_cpu_features
 
 from tabgrove.arrays import Floats, aligned_zeros
 from tabgrove.runtime.kernels import bare_kernel, helper
@@ -21,7 +22,8 @@ from tabgrove.runtime.lanes import (
 
 LANES = 16
 # Six sums of this width fill the registers. The results do not depend on it.
-_WIDEST = 32 if binding.get_host_cpu_features().get("avx512f") else LANES
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_WIDEST = 32 if "+avx512f" in _FEATURES or config.CPU_NAME == "x86-64-v4" else LANES
 _SQUARE = 8
 _OUTPUTS_AT_ONCE = 48
 

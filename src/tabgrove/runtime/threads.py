@@ -9,13 +9,14 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, TypeVar
 
 from joblib import cpu_count
+
+from tabgrove.runtime.pool import Pool, wait_for
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,12 +43,12 @@ class _Budget:
 
 
 _budget: contextvars.ContextVar[_Budget | None] = contextvars.ContextVar("budget", default=None)
-_pool: ThreadPoolExecutor
+_pool: Pool
 
 
 def _start_afresh() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="tabgrove")  # on demand
+    _pool = Pool(1024)
 
 
 _start_afresh()
@@ -129,13 +130,11 @@ def map_tasks(
         finally:
             budget.add(1)
 
-    helpers = [
-        _pool.submit(contextvars.copy_context().run, work_then_free_core) for _ in range(n_helpers)
-    ]
+    helpers = [_pool.submit(work_then_free_core) for _ in range(n_helpers)]
     try:
         work_then_free_core()
     finally:
-        wait(helpers)  # they write into arrays that the caller owns
+        wait_for(helpers)  # they write into arrays that the caller owns
         budget.add(-1)
     for helper in helpers:
         helper.result()

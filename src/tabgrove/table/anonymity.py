@@ -1,5 +1,7 @@
 """Summaries of a column's numbers that a model may store, because none is one row's own value."""
 
+import math
+
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
@@ -26,6 +28,11 @@ def pooled_values(values: Floats) -> tuple[Floats, Ints]:
     nearest = np.searchsorted((points[:-1].astype(np.float64) + points[1:]) / 2, distinct)
     counts = np.bincount(nearest, counts, len(points)).astype(np.int64)
     return points[counts > 0], counts[counts > 0]
+
+
+def rounded_median(middle: float, spread: float) -> float:
+    """Round a median, which is one row's own value, to the power of ten below the spread."""
+    return round(float(middle), -math.floor(math.log10(spread)))
 
 
 def count_sharers(values: Ints, people: Ints | None) -> Ints:

@@ -1,9 +1,10 @@
 """A column of categories: its levels, and which other spellings and types find each of them."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -18,13 +19,14 @@ from tabgrove.table.cells import (
     level_key,
     number_or_nan,
     to_level,
-    to_seconds,
+    to_moment,
 )
 from tabgrove.table.contacts import without_contacts
 from tabgrove.table.frames import EXACT_INTEGERS, RawColumn, as_cells
 from tabgrove.table.table import FIRST_LEVEL_CODE, MISSING_CODE, UNKNOWN_CODE
 
 _MANY_LEVELS = 1000
+_GENOTYPE = re.compile(r"(?i)(([a-z])[/|]?\2 ?)+")  # such as Aa, a/a or AaBb
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class CategoryColumn:
             if count and (level := to_level(cell)) is not None:
                 counts[level] += count
         if not (is_exact or cells.declared_category):
-            counts = _merged(name, counts)
+            counts = _merged(counts)
         if keeps_rare_levels:  # among very many levels, one seen once would only swell the file
             fewest = 2 if len(counts) > _MANY_LEVELS else 1
             return cls(name, sorted(level for level, count in counts.items() if count >= fewest))
@@ -74,7 +76,7 @@ class CategoryColumn:
         if level.lower() in MISSING_WORDS and level.lower() != "none":
             return MISSING_CODE
         if isinstance(cell, date):
-            return self._codes_by_moment.get(to_seconds(cell), UNKNOWN_CODE)
+            return self._codes_by_moment.get(_utc_or_none(cell), UNKNOWN_CODE)
         if not abs(value := number_or_nan(cell)) < EXACT_INTEGERS:
             return UNKNOWN_CODE
         if value in self._codes_by_value or value.is_integer():
@@ -87,7 +89,7 @@ class CategoryColumn:
 
     @cached_property
     def _key_of(self) -> Callable[[str], str]:
-        return _key_for(self.levels)
+        return spelling_key(self.levels)
 
     @cached_property
     def _codes_by_key(self) -> dict[Hashable, int]:
@@ -107,7 +109,7 @@ class CategoryColumn:
     @cached_property
     def _codes_by_moment(self) -> dict[Hashable, int]:
         """So that a date finds "2021-07"."""
-        return self._codes_by(_seconds_or_none)
+        return self._codes_by(_utc_or_none)
 
     def _codes_by(self, key_of: Callable[[str], Hashable]) -> dict[Hashable, int]:
         """A key that two levels share finds neither."""
@@ -117,36 +119,43 @@ class CategoryColumn:
         return codes
 
 
-def _merged(name: str, spellings: Counter[str]) -> Counter[str]:
+def _merged(spellings: Counter[str]) -> Counter[str]:
     """Count each level under its commonest spelling."""
-    key_of, commonest, counts = _key_for(spellings), dict[str, str](), Counter[str]()
-    recased = []
+    key_of, commonest, counts = spelling_key(spellings), dict[str, str](), Counter[str]()
     for spelling, count in sorted(spellings.items(), key=lambda pair: (-pair[1], pair[0])):
-        counts[level := commonest.setdefault(key_of(spelling), spelling)] += count
-        if key_of is level_key and spelling.split() != level.split():
-            recased.append(f"{spelling!r} as {level!r}")
-    if recased:
-        warn(
-            f"In column {name!r}, {len(recased):,} spelling(s) are read as a commoner one, such as "
-            f"{' and '.join(recased[:2])}. If they differ in meaning, set "
-            f"column_kinds={{{name!r}: 'exact'}}."
-        )
+        counts[commonest.setdefault(key_of(spelling), spelling)] += count
     return counts
 
 
-def _key_for(levels: Iterable[str]) -> Callable[[str], str]:
-    return _answer_key if all(level_key(level) in ANSWERS for level in levels) else level_key
+def spelling_key(spellings: Collection[str]) -> Callable[[str], str]:
+    """Return what the spellings of one level share, in a column that has these."""
+    if all(level_key(each) in ANSWERS for each in spellings):
+        return _answer_key
+    return _cased_key if are_genotypes(spellings) else level_key
+
+
+def are_genotypes(spellings: Collection[str]) -> bool:
+    """Tell whether they are pairs of letters, some of which differ only in case."""
+    known = [each for each in spellings if each.lower() not in MISSING_WORDS]
+    return all(map(_GENOTYPE.fullmatch, known)) and len(set(map(level_key, known))) < len(
+        set(map(_cased_key, known))
+    )
+
+
+def _cased_key(level: str) -> str:
+    return " ".join(level.split())
 
 
 def _answer_key(level: str) -> str:
     return str(ANSWERS.get(key := level_key(level), f" {key}"))
 
 
-def _seconds_or_none(level: str) -> float | None:
+def _utc_or_none(cell: object) -> datetime | None:
     try:
-        return to_seconds(level)
+        moment = to_moment(cell)
     except ValueError:
         return None
+    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def _is_rounded(cell: object) -> bool:

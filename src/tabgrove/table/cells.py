@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -44,7 +45,6 @@ TRUTH_WORDS |= dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], 0.0
 ANSWERS = TRUTH_WORDS | dict.fromkeys(["yes", "y", "t", "1", "ja", "oui", "sí", "是"], 1.0)
 ANSWERS |= dict.fromkeys(["no", "n", "f", "0", "nein", "non", "否"], 0.0)
 
-_EPOCH = datetime(1970, 1, 1)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LEADING_ZERO = re.compile(r"\s*0\d+(\.\d+)?\s*")
 _STRIKES = "*#:"  # how instruments, narrow spreadsheet columns and Eurostat write "no value"
@@ -99,6 +99,8 @@ def to_written_number(cell: Any, mark: str | None = None) -> float:
     if mark != ",":
         with suppress(ValueError):
             return to_number(cell)
+    if mark == notation.EITHER_MARK:
+        mark = max(notation.DECIMAL_MARKS, key=cell.rfind)
     found = notation.readings([cell], notation.written_number, notation.DECIMAL_MARKS)
     if len(found) == 1 or mark in found:
         return float((found.get(mark or "") or next(iter(found.values())))[0])
@@ -114,29 +116,29 @@ def number_or_nan(cell: Any, decimal: str | None = None) -> float:
         return math.nan
 
 
-def to_seconds(cell: Any, text_format: str | None = None) -> float:
-    """Seconds since 1970. `text_format` is one of `strptime`, "dmy" or "mdy"; ISO always reads."""
+def to_moment(
+    cell: Any, text_format: str | None = None, first_year: int | None = None
+) -> datetime | None:
+    """None is missing. `text_format` is one of `strptime`, "dmy" or "mdy"; ISO always reads."""
     if is_missing_word(cell):
-        return math.nan
+        return None
     if isinstance(cell, str):
         text, form = cell.strip(), text_format or ""
         if "%" in form and (form.startswith("%Y-") or not _ISO_DATE.match(text)):
-            cell = datetime.strptime(text, form)
-        else:
-            orders = [form] if form in notation.DATE_ORDERS else notation.DATE_ORDERS
-            if len(found := notation.readings([text], notation.written_date, orders)) != 1:
-                raise ValueError(cell)
-            cell = found.popitem()[1][0]
-    elif isinstance(cell, np.datetime64):
+            return notation.formatted_date(text, form)
+        orders = [form] if form in notation.DATE_ORDERS else notation.DATE_ORDERS
+        read = partial(notation.written_date, first_year=first_year)
+        if len(found := notation.readings([text], read, orders)) != 1:
+            raise ValueError(cell)
+        return found.popitem()[1][0]
+    if isinstance(cell, np.datetime64):
         cell = pd.Timestamp(cell)
     elif isinstance(cell, pd.Period):
         cell = cell.start_time
     if isinstance(cell, pd.Timestamp):
-        cell = cell.to_pydatetime(warn=False)
-    if isinstance(cell, datetime):
-        return (notation.in_utc(cell) - _EPOCH).total_seconds()
+        return cell.to_pydatetime(warn=False)
     if isinstance(cell, date):
-        return (cell - _EPOCH.date()).total_seconds()
+        return cell if isinstance(cell, datetime) else datetime.combine(cell, time())
     raise ValueError(cell)
 
 
@@ -151,6 +153,11 @@ def to_level(cell: Any) -> str | None:
     if isinstance(cell, bytes):
         return to_level(cell.decode(errors="backslashreplace"))
     return str(cell)
+
+
+def name_key(name: str) -> str:
+    """What the names of a column share if they differ only in case, spaces or underscores."""
+    return level_key(name.replace("_", " ").removeprefix("=").strip('"'))
 
 
 def level_key(text: str) -> str:

@@ -1,10 +1,10 @@
 """The door: whatever the user passes as X becomes columns of NumPy values or of distinct cells."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,10 @@ from scipy import sparse
 
 from tabgrove.arrays import Array, Ints
 from tabgrove.errors import CellTypeError, InputError
-from tabgrove.table.zones import ABSENT, SAMPLED_CELLS, zone_of
+from tabgrove.table.cells import name_key, number_or_nan
+from tabgrove.table.conventions import Notation
+
+Value = TypeVar("Value")
 
 EXACT_INTEGERS = 2**53  # floats hold every whole number up to here
 _MANY_COLUMNS = 1000
@@ -33,11 +36,27 @@ class Cells:
         values: Array = np.array([function(cell) for cell in self.distinct], dtype)
         return values[self.index]
 
+    def read(
+        self, function: Callable[[Any], Value], label: str, wanted: str, *, is_lenient: bool
+    ) -> list[Value | None]:
+        """Read each distinct cell. One that does not read is None if `is_lenient`, or an error."""
+        values: list[Value | None] = [None] * len(self.distinct)
+        for position, cell in enumerate(self.distinct):
+            try:
+                values[position] = function(cell)
+            except ValueError:
+                if not is_lenient and len(rows := np.flatnonzero(self.index == position)):
+                    raise InputError(
+                        f"{label} must hold {wanted}, but row {rows[0]} (counting from 0) has "
+                        f"{cell!r}. Correct the cell, or empty it to mark it as missing."
+                    ) from None
+        return values
+
     def __len__(self) -> int:
         return len(self.index)
 
 
-RawColumn: TypeAlias = Array | Cells  # arrays hold numbers, booleans, dates or durations
+RawColumn: TypeAlias = Array | Cells  # arrays hold numbers, booleans, durations or zoneless dates
 
 
 @dataclass(frozen=True)
@@ -47,26 +66,16 @@ class Frame:
     n_columns: int
     values: Callable[[int], Any]  # a column as a pandas series or a NumPy array
     matrix: Any = None  # all the cells, if they came as one array or sparse matrix
-    notations: Mapping[str, str] = field(default_factory=dict)  # how a file wrote its columns
-    zones: Mapping[str, str] = field(default_factory=dict)  # that a file's moments had
+    notations: Mapping[str, Notation] = field(default_factory=dict)  # how a file wrote its columns
+    missing: Sequence[str] = ()  # further cells that mean missing, such as "-200"
+    incomplete: Collection[str] = ()  # the columns for which some of its dicts have no key
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
 
     def column(self, position: int) -> RawColumn:
-        return raw_column(self.values(position), f"Column {self.name(position)!r}")
-
-    def zone(self, position: int) -> str | None:
-        """Tell whether a column's moments have a time zone, or had one in their file."""
-        values = self.values(position)
-        if isinstance(values.dtype, np.dtype) and values.dtype.kind == "M":
-            found = None if np.isnat(np.asarray(values)).all() else ABSENT
-        else:
-            known = np.flatnonzero(pd.notna(values))
-            found = zone_of(
-                self.name(position), values.take(known[:: 1 + len(known) // SAMPLED_CELLS])
-            )
-        return self.zones.get(self.name(position), found) if found == ABSENT else found
+        raw = raw_column(self.values(position), f"Column {self.name(position)!r}")
+        return without_codes(raw, self.missing) if self.missing else raw
 
     def take(self, rows: Ints) -> Self:
         matrix = None if self.matrix is None else self.matrix[rows]
@@ -87,7 +96,7 @@ class Frame:
 
     def holds_plain_numbers(self, positions: Ints) -> bool:
         """Whether `matrix` gives these columns as floats, with no cell that needs reading."""
-        if self.matrix is None:
+        if self.matrix is None or self.missing:
             return False
         if self.matrix.dtype != object or self.n_rows > _FEW_ROWS:
             return self.matrix.dtype.kind in "biuf"
@@ -105,9 +114,9 @@ def as_frame(X: Any, *, keep_dtypes: bool = True) -> Frame:
         _check_matrix(X)
         return _from_sparse(sparse.csr_array(X))
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
-        keys = list(dict.fromkeys(key for row in X for key in row))
-        rows = [[row.get(key) for key in keys] for row in X]
-        return _from_matrix(_rows_to_matrix(rows), _names(keys))
+        return _from_dicts(X)
+    if isinstance(X, pd.Series) and all(isinstance(label, str) for label in X.index):
+        return _from_matrix(_rows_to_matrix([X.tolist()]), _names(X.index.tolist()))  # one row
     if isinstance(X, Mapping):
         if X and all(map(_is_cell, X.values())):
             return _from_matrix(_rows_to_matrix([list(X.values())]), _names(list(X)))
@@ -174,8 +183,36 @@ def raw_column(values: Any, label: str) -> RawColumn:
         if dtype.kind == "f" or not (np.abs(floats) >= EXACT_INTEGERS).any():
             return floats
     elif dtype.kind == "M":
-        return np.asarray(pd.to_datetime(values, utc=True).dt.tz_localize(None), "datetime64[us]")
+        moments = pd.DatetimeIndex(values)
+        if moments.tz is None:
+            return np.asarray(moments, "datetime64[us]")
+        index, distinct = pd.factorize(moments, use_na_sentinel=False)
+        return Cells(distinct, index)
     return _distinct_cells(values, label)
+
+
+def are_moments(column: RawColumn) -> bool:
+    """Tell whether it came with a type of dates. Those with a time zone are `Cells`."""
+    if isinstance(column, Cells):
+        return isinstance(column.distinct, pd.DatetimeIndex)
+    return column.dtype.kind == "M"
+
+
+def without_codes(column: RawColumn, codes: Sequence[str]) -> RawColumn:
+    """Make the cells missing that are one of those codes, as written or as a number."""
+    numbers = np.array([number_or_nan(code) for code in codes])
+    if are_moments(column):
+        return column
+    if isinstance(column, Cells):
+        cells = (
+            None if str(cell).strip() in codes or number_or_nan(cell) in numbers else cell
+            for cell in column.distinct
+        )
+        return replace(column, distinct=list(cells))
+    if column.dtype.kind not in "iuf":
+        return column
+    is_code = np.isin(column, numbers.astype(column.dtype if column.dtype.kind == "f" else float))
+    return np.where(is_code, np.nan, column) if is_code.any() else column
 
 
 def as_cells(column: RawColumn) -> Cells:
@@ -216,7 +253,25 @@ def _from_pandas(frame: pd.DataFrame, keep_dtypes: bool) -> Frame:
         found = Frame(names, len(frame), frame.shape[1], lambda i: frame.iloc[:, i])
     if not (notes := frame.attrs.get("tabgrove")):
         return found
-    return replace(found, notations=notes.get("notations", {}), zones=notes.get("zones", {}))
+    return replace(found, notations=notes.get("written", {}), missing=notes.get("missing", ()))
+
+
+def _from_dicts(rows: Sequence[Mapping[Any, Any]]) -> Frame:
+    """Keys that are spelled almost alike are one column, unless some row has both."""
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    alike: dict[str, list[Any]] = {}
+    for key in keys if any(len(row) < len(keys) for row in rows) else []:
+        alike.setdefault(name_key(str(key)), []).append(key)
+    first = {
+        key: spellings[0]
+        for spellings in alike.values()
+        if len(spellings) > 1 and all(sum(x in row for x in spellings) < 2 for row in rows)
+        for key in spellings
+    }
+    if first:
+        return _from_dicts([{first.get(k, k): cell for k, cell in row.items()} for row in rows])
+    found = _from_matrix(_rows_to_matrix([list(map(row.get, keys)) for row in rows]), _names(keys))
+    return replace(found, incomplete={str(k) for k in keys if any(k not in row for row in rows)})
 
 
 def _from_matrix(matrix: Array, names: list[str] | None) -> Frame:
@@ -240,7 +295,7 @@ def _check_matrix(matrix: Any) -> None:
     if matrix.ndim != 2:
         raise InputError(
             f"X must have rows and columns; got shape {matrix.shape}. Reshape your data: "
-            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+            "np.reshape(X, (-1, 1)) is one column, and np.reshape(X, (1, -1)) one row."
         )
 
 

@@ -9,27 +9,32 @@ import numpy as np
 from tabgrove.errors import InputError, warn
 from tabgrove.table import notation
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.cells import (
-    is_missing_word,
-    look_like_codes,
-    number_or_nan,
-    to_number,
-    to_seconds,
-)
-from tabgrove.table.columns import Column, DateColumn, IgnoredColumn, NumberColumn
+from tabgrove.table.cells import is_missing_word, look_like_codes, to_level, to_moment, to_number
+from tabgrove.table.columns import Column, IgnoredColumn, NumberColumn
 from tabgrove.table.contacts import are_contacts
-from tabgrove.table.frames import Cells, Frame, RawColumn
+from tabgrove.table.conventions import (
+    Notation,
+    date_readings,
+    format_of_digits,
+    monthly_order,
+    number_readings,
+)
+from tabgrove.table.dates import DateColumn
+from tabgrove.table.frames import Cells, Frame, RawColumn, are_moments
 from tabgrove.table.hints import names_phone
-from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_date
+from tabgrove.table.notation import DATE_ORDERS
+from tabgrove.table.strays import dates_among, few_numbers_among, numbers_among
 from tabgrove.table.text import TextColumn
 
-_MANY_DISTINCT = 20
+_MANY_DISTINCT, _MOST_STAND_INS = 20, 1000
 _FEWEST_IDENTIFIERS = 30
 _MANY_LONE_CELLS, _LONE_SHARE = 200, 0.25
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|index|no|nr|number)\.?$|^id[\W_]|^unnamed: 0$)|[a-z]I[dD]$"
 )
-_WORDS = re.compile(r"[^\W\d]{2}\S* +\S*[^\W\d]{2}|[\u2e80-\ud7ff]{4}")
+_LETTER = r"(?:[^\W\d]|[\u0300-\u1dff])"  # Python counts no vowel sign as part of a word
+_UNSPACED = r"[\u2e80-\ud7ff]{4}|[\u0e00-\u109f\u1200-\u137f\u1780-\u17ff\u200b]{12}"
+_WORDS = re.compile(rf"{_LETTER}{{2}}\S* +\S*{_LETTER}{{2}}|{_UNSPACED}")
 
 
 def learn_column(
@@ -39,32 +44,22 @@ def learn_column(
     name = frame.name(position)
     if kind == "ignore":
         return IgnoredColumn(name)
-    raw, written = frame.column(position), frame.notations.get(name)
-    distinct = raw.distinct if isinstance(raw, Cells) else []
-    known = [cell for cell in distinct if not is_missing_word(cell)]
-    is_declared = kind is not None
-    if not is_declared and _holds_contacts(name, raw, known):
-        return IgnoredColumn(name, is_identifier=True, is_contact=True)
-    kind = _guess_kind(name, raw, known) if kind is None else kind
-    if kind == "identifier":
-        return IgnoredColumn(name, is_identifier=True)
+    raw, written = frame.column(position), frame.notations.get(name, {})
+    known = _known_cells(raw)
+    if kind is None:
+        return _guessed(name, raw, known, written, keeps_rare_levels=keeps_rare_levels)
     if kind == "number":
-        return NumberColumn.learn(
-            name, raw, _decimal_mark(name, known) or (written if written in DECIMAL_MARKS else None)
-        )
+        return _learned(_as_numbers(name, known, written) or NumberColumn(name), raw)
     if kind in ("category", "exact"):
-        return CategoryColumn.learn(
-            name, raw, is_exact=kind == "exact", keeps_rare_levels=keeps_rare_levels or is_declared
-        )
+        return CategoryColumn.learn(name, raw, is_exact=kind == "exact", keeps_rare_levels=True)
     if kind == "text":
         return TextColumn.learn(name, raw)
     if kind == "date":
-        orders = list(readings(_texts(known), written_date, DATE_ORDERS))
-        order = orders[0] if len(orders) == 1 else None
-        order = order or (written if written in DATE_ORDERS else None)
-        return DateColumn.learn(name, raw, order, frame.zone(position))
-    if isinstance(kind, str) and ("%" in kind or kind in DATE_ORDERS):
-        return DateColumn.learn(name, raw, kind, frame.zone(position))
+        found = _as_digit_dates(name, raw, known, is_declared=True)
+        return _learned(found or _as_dates(name, known, written) or DateColumn(name), raw)
+    if isinstance(kind, str) and (kind in DATE_ORDERS or "%" in kind):
+        found = _as_dates(name, known, written, [kind]) if kind in DATE_ORDERS else None
+        return _learned(found or DateColumn(name, text_format=kind), raw)
     raise InputError(
         f"column_kinds gives {kind!r} for {name!r}. Use 'number', 'category', 'exact', 'text', "
         "'date', 'ignore', or a date format such as 'dmy' or '%d/%m/%Y'."
@@ -84,6 +79,54 @@ def are_numbers(cells: Sequence[Any]) -> bool:
     return all_readable(cells, to_number) and not look_like_codes(cells)
 
 
+def _known_cells(raw: RawColumn) -> list[Any]:
+    """Return the different cells that need reading, which those of a typed column do not."""
+    if not isinstance(raw, Cells) or are_moments(raw):
+        return []
+    return [cell for cell in raw.distinct if not is_missing_word(cell)]
+
+
+def _guessed(
+    name: str, raw: RawColumn, known: list[Any], written: Notation, *, keeps_rare_levels: bool
+) -> Column:
+    if _holds_contacts(name, raw, known):
+        return IgnoredColumn(name, is_identifier=True, is_contact=True)
+    if are_moments(raw):
+        return _learned(_as_dates(name, known, written) or DateColumn(name), raw)
+    if isinstance(raw, Cells) and (raw.declared_category or not known):
+        return CategoryColumn.learn(name, raw, keeps_rare_levels=keeps_rare_levels)
+    if not isinstance(raw, Cells) or are_numbers(known):
+        if _numbers_rows(name, raw):
+            return IgnoredColumn(name, is_identifier=True)
+        plain = NumberColumn(name, decimal=written.get("decimal"))
+        return _learned(_as_digit_dates(name, raw, known) or plain, raw)
+    numbers = None
+    if not look_like_codes(known):
+        numbers = _as_numbers(name, known, written) or few_numbers_among(name, raw)
+    dates = _as_dates(name, known, written) if numbers is None or numbers.has_words else None
+    if (found := dates or numbers) is not None:
+        return _learned(found, raw)
+    if (kind := _kind_of_words(raw, known)) == "identifier":
+        return IgnoredColumn(name, is_identifier=True)
+    if kind == "text":
+        return TextColumn.learn(name, raw)
+    return CategoryColumn.learn(name, raw, keeps_rare_levels=keeps_rare_levels)
+
+
+def _learned(reading: NumberColumn | DateColumn, raw: RawColumn) -> Column:
+    """Fit a way of reading to the cells, and tell of those that it takes for missing."""
+    column = reading.learned(raw)
+    if column.has_words and isinstance(raw, Cells):
+        is_stray = np.isnan(column.encode(raw)[:, 0]) & ~raw.map(is_missing_word, bool)
+        example = str(raw.distinct[raw.index[np.argmax(is_stray)]])[:40]
+        warn(
+            f"Column {column.name!r} holds {column.kind}s, so {is_stray.sum():,} other cell(s), "
+            f"such as {example!r}, count as missing. If all its cells are labels, set "
+            f"column_kinds={{{column.name!r}: 'category'}}."
+        )
+    return column
+
+
 def _holds_contacts(name: str, raw: RawColumn, known: list[Any]) -> bool:
     if isinstance(raw, Cells):
         return are_contacts(name, known)
@@ -91,38 +134,71 @@ def _holds_contacts(name: str, raw: RawColumn, known: list[Any]) -> bool:
     return is_named and are_contacts(name, np.unique(raw).tolist())
 
 
-def _guess_kind(name: str, raw: RawColumn, known: list[Any]) -> str:
-    if not isinstance(raw, Cells):
-        if raw.dtype.kind == "M":
-            return "date"
-        return "identifier" if _numbers_rows(name, raw) else "number"
-    if raw.declared_category or not known:
-        return "category"
-    if are_numbers(known):
-        is_identifier = _IDENTIFIER_NAME.search(name) and _numbers_rows(
-            name, raw.map(to_number, float)
+def _as_numbers(name: str, known: list[Any], written: Notation) -> NumberColumn | None:
+    """Find the way to read these cells as numbers, if nearly all are."""
+    column, texts = NumberColumn(name, decimal=written.get("decimal")), _texts(known)
+    if all_readable(known, to_number):
+        return column
+    if not all_readable([cell for cell in known if not isinstance(cell, str)], to_number):
+        return None
+    if len(known) > _MANY_DISTINCT and all_readable(texts, notation.clock_seconds):
+        return column
+    unit, has_words = None, False
+    if not (marks := list(number_readings(_written(known, texts)))):
+        if (found := numbers_among(name, _written(known, texts))) is None:
+            return None
+        texts, unit, has_words = found
+        marks = list(number_readings(texts))
+    if len(marks) > 1 and not column.decimal:
+        warn(
+            f"In column {name!r}, the comma or point of {texts[0]!r} is read as in English. If "
+            "that is wrong, convert the column, or read the file with decimal=','."
         )
-        return "identifier" if is_identifier else "number"
-    texts, others = _texts(known), [cell for cell in known if not isinstance(cell, str)]
-    if all_readable(others, to_number) and not look_like_codes(texts):
-        is_written = readings(
-            texts, notation.written_number, DECIMAL_MARKS
-        ) and notation.has_one_unit(texts)
-        if is_written or (
-            len(known) > _MANY_DISTINCT and all_readable(texts, notation.clock_seconds)
-        ):
-            return "number"
-    if all_readable(others, to_seconds) and (orders := readings(texts, written_date, DATE_ORDERS)):
-        if len(orders) == 1:
-            return "date"
-        finding = f"could be dates with the day or the month first, as in {texts[0]!r}"
-        _warn(name, finding, "'dmy'", " or --dates dmy")
-        return "category"
-    if len(known) > _MANY_DISTINCT and _warn_of_near_misses(
-        name, known[:: 1 + len(known) // 1000], known
-    ):
-        return "category"
-    return _kind_of_words(raw, known)
+    mark = (column.decimal or ".") if len(marks) > 1 else marks[0] or column.decimal
+    return NumberColumn(name, decimal=mark, unit=unit, has_words=has_words)
+
+
+def _as_dates(
+    name: str, known: list[Any], written: Notation, orders: Sequence[str] = DATE_ORDERS
+) -> DateColumn | None:
+    """Find the way to read these cells as dates, if nearly all are. An open order is refused."""
+    order, first_year = written.get("order"), written.get("first_year")
+    if len(orders) == 1:
+        order = orders[0]
+    texts = [_as_iso(cell) for cell in known]
+    found, has_words = date_readings(name, texts, orders, first_year), False
+    if known and not found.by_order:
+        if (dated := dates_among(name, texts)) is None:
+            return None
+        found, has_words = date_readings(name, dated, orders, first_year), True
+        if not found.by_order:
+            raise InputError(
+                f"Column {name!r} has dates with the day first and others with the month first. "
+                f"Write them all alike, or set column_kinds={{{name!r}: 'category'}}."
+            )
+    if len(found.by_order) == 1:
+        order = next(iter(found.by_order)) or order
+    elif found.by_order and not (order := order or monthly_order(found.by_order)):
+        if len(known) == 1:  # a constant, which says nothing either way
+            return None
+        raise InputError(
+            f"Column {name!r} could be dates with the day or the month first, as in "
+            f"{texts[0]!r}. Settle it with column_kinds={{{name!r}: 'dmy'}} or 'mdy' (--dates dmy)."
+        )
+    first_year = found.first_year or first_year
+    return DateColumn(name, text_format=order, first_year=first_year, has_words=has_words)
+
+
+def _as_digit_dates(
+    name: str, raw: RawColumn, known: list[Any], *, is_declared: bool = False
+) -> DateColumn | None:
+    if isinstance(raw, Cells):
+        values = np.array([to_number(cell) for cell in known] if are_numbers(known) else [])
+    else:
+        values = raw if raw.dtype.kind in "iuf" else np.empty(0)
+    if (form := format_of_digits(name, values, is_declared=is_declared)) is None:
+        return None
+    return DateColumn(name, text_format=form, is_number=not _texts(known))
 
 
 def _kind_of_words(raw: Cells, known: list[Any]) -> str:
@@ -138,57 +214,26 @@ def _kind_of_words(raw: Cells, known: list[Any]) -> str:
     return "identifier" if len(known) > 0.95 * n_known else "category"
 
 
-def _numbers_rows(name: str, values: Any) -> bool:
+def _numbers_rows(name: str, raw: RawColumn) -> bool:
     """Whole numbers that all differ may well be prices, so the name must say so too."""
-    are_many_numbers = len(values) >= _FEWEST_IDENTIFIERS and values.dtype.kind in "iuf"
-    if not (are_many_numbers and _IDENTIFIER_NAME.search(name)):
+    if len(raw) < _FEWEST_IDENTIFIERS or not _IDENTIFIER_NAME.search(name):
         return False
-    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)
+    values = raw.map(to_number, float) if isinstance(raw, Cells) else raw
+    are_whole = values.dtype.kind in "iuf" and bool((values == np.round(values)).all())
+    return are_whole and len(np.unique(values)) == len(values)
 
 
 def _texts(cells: list[Any]) -> list[str]:
     return [cell.strip() for cell in cells if isinstance(cell, str)]
 
 
-def _decimal_mark(name: str, known: list[Any]) -> str | None:
-    if all_readable(known, to_number):
-        return None
-    marks = list(readings(_texts(known), notation.written_number, DECIMAL_MARKS))
-    if len(marks) > 1:
-        warn(
-            f"In column {name!r}, the comma or point of {known[0]!r} is read as in English. If "
-            "that is wrong, convert the column, or read the file with decimal=','."
-        )
-    return (marks[0] or None) if marks else None
+def _written(known: list[Any], texts: list[str]) -> list[str]:
+    """Return the texts, and a stand-in that fits any notation for each cell that is a number."""
+    return [*texts, *map(str, range(min(len(known) - len(texts), _MOST_STAND_INS)))]
 
 
-def _warn_of_near_misses(name: str, sample: list[Any], cells: list[Any]) -> bool:
-    """Numbers or dates with a few stray words, or with mixed units, are rarely categories."""
-
-    def is_number(cell: Any) -> bool:
-        return not np.isnan(number_or_nan(cell, "."))
-
-    def is_date(cell: Any) -> bool:
-        return bool(readings([str(cell).strip()], written_date, DATE_ORDERS))
-
-    def has_unit(cell: Any) -> bool:
-        return is_number(re.sub(r"^[<>~]\s*|\s?[^\W\d]{1,4}$", "", str(cell)))
-
-    if look_like_codes(sample):
-        return False
-    for kind, fits, nearly in (("number", is_number, has_unit), ("date", is_date, is_date)):
-        if np.mean([nearly(cell) for cell in sample]) >= 0.9:
-            stray = next((cell for cell in cells if not fits(cell)), None)
-            finding = (
-                "they are not all written alike" if stray is None else f"{stray!r} is not a {kind}"
-            )
-            _warn(name, f"looks like {kind}s, but {finding}", "'category'")
-            return True
-    return False
-
-
-def _warn(name: str, finding: str, kind: str, more: str = "") -> None:
-    warn(
-        f"Column {name!r} {finding}, so it is read as categories. Correct the cells, or settle "
-        f"it with column_kinds={{{name!r}: {kind}}}{more}."
-    )
+def _as_iso(cell: Any) -> str:
+    """Write a cell as text, so that the dates among a column's objects count as written ones."""
+    if isinstance(cell, str) or not all_readable([cell], to_moment):
+        return to_level(cell) or ""
+    return str(to_moment(cell))

@@ -3,17 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 DECIMAL_MARKS, DATE_ORDERS = (".", ","), ("dmy", "mdy")
+EITHER_MARK = ".,"  # the last of the two in a cell is its decimal mark
 
 _CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč"
 _UNIT = rf"%|[A-Z]{{0,2}}[$€£¥₹₩₽₺₪฿₫元円]|{_CODES}"
 _DECORATED = re.compile(
+    r"(?:(?P<bound>[<>]=?|[≤≥~≈]) ?)?"
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_UNIT})? ?(?P<late_open>\()?(?P<late_sign>[-+])?"
     r"(?P<digits>[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?)"
-    rf" ?(?P<after>{_UNIT})?(?P<close>\))?(?P<minus>-)?"
+    rf" ?(?P<after>{_UNIT})?(?P<close>\))?(?P<minus>-)?(?P<or_more>\+)?"
 )
 _DIGITS = {
     mark: re.compile(
@@ -60,7 +63,7 @@ _DAYS = (
 )
 _TIME = (
     r"(?:(?:,? |t|:)(?P<H>\d\d?)[:.](?P<M>\d\d)(?:[:.](?P<S>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d:?\d\d)?)?"
+    r" ?(?P<utc>z|utc|gmt)?(?P<zone>[-+]\d\d:?\d\d)?)?"
 )
 _DATES = [re.compile(_WEEKDAY + day + _TIME) for day in _DAYS]
 _YEAR = r"(?P<y>(?:18|19|20)\d\d)"
@@ -75,21 +78,47 @@ _PERIODS = (
 _DATES += map(re.compile, _PERIODS)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?")
-_LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
+_FIRST_SHORT_YEAR = 1969  # as in POSIX
+_SERIAL, _SHEET_EPOCH = re.compile(r"[1-7]\d{4}(\.\d+)?"), datetime(1899, 12, 30)  # 1927 to 2119
 
 
 def written_number(text: str, mark: str) -> float:
-    """With that decimal mark, and any grouping, currency, percent sign or accountant's minus."""
+    """With that decimal mark, and any grouping, currency, percent sign or accountant's minus.
+
+    A bound such as <5 lies half a unit of its last digit beyond the number.
+    """
     found = _decorated(text)
+    if mark == EITHER_MARK:
+        mark = max(DECIMAL_MARKS, key=found["digits"].rfind)
     if not _DIGITS[mark].fullmatch(digits := found["digits"]):
         raise ValueError(text)
     plain = re.sub(rf"[^\deE+\-{mark}]", "", digits).replace(",", ".")
-    if "%" in (found["before"], found["after"]):
-        value = float(plain) / 100 if "e" in plain.lower() else float(f"{plain}e-2")
-    else:
-        value = float(plain)
     is_negative = found["close"] or "-" in (found["sign"], found["late_sign"], found["minus"])
-    return -value if is_negative else value
+    is_percent, value = "%" in (found["before"], found["after"]), float(plain)
+    if is_percent:
+        value = value / 100 if "e" in plain.lower() else float(f"{plain}e-2")
+    value = -value if is_negative else value
+    if found["bound"] in ("<", ">") and "e" not in plain.lower():
+        step = 0.5 * 0.1 ** (len(plain.partition(".")[2]) + 2 * is_percent)
+        value += step if found["bound"] == ">" else -step
+    return value
+
+
+def is_bound(number: str) -> bool:
+    """Tell whether a number is written as such as <5, ~5 or 90+."""
+    return number.strip().startswith(tuple("<>≤≥~≈")) or number.strip().endswith("+")
+
+
+def without_unit(text: str, unit: str) -> str:
+    """Cut a word in lower case, such as "kg", from the end of a cell that has it in any case."""
+    text = text.strip()
+    return text[: -len(unit)].rstrip() if unit and text.lower().endswith(unit) else text
+
+
+def unit_in(number: str) -> str | None:
+    """Return a number's currency or percent sign."""
+    found = _decorated(number)
+    return found["before"] or found["after"]
 
 
 def has_one_unit(texts: Sequence[str]) -> bool:
@@ -99,13 +128,11 @@ def has_one_unit(texts: Sequence[str]) -> bool:
     return len(units) <= 1 or ("%" not in units and len(units - {None}) == 1)
 
 
-def written_date(text: str, order: str) -> datetime:
-    """`order` matters only for such as 01/02/2024. A moment with a time zone is moved to UTC."""
+def written_date(text: str, order: str, first_year: int | None = None) -> datetime:
+    """`order` matters only for such as 01/02/2024, and `first_year` for years of two digits."""
     if _ISO.match(text):
-        try:
-            return in_utc(datetime.fromisoformat(text))
-        except ValueError:
-            pass
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     text = " ".join(unicodedata.normalize("NFKC", text).lower().split())
     parts = next((found.groupdict() for form in _DATES if (found := form.fullmatch(text))), None)
     if parts is None:
@@ -116,15 +143,39 @@ def written_date(text: str, order: str) -> datetime:
         parts[order[0]], parts[order[1]] = parts["a"], parts["b"]
     year, month = int(parts["y"]), _MONTHS.get(parts["m"]) or int(parts["m"])
     if len(parts["y"]) == 2:
-        year += 2000 if year <= _LAST_SHORT_YEAR else 1900
+        first_year = first_year or _FIRST_SHORT_YEAR
+        year = first_year + (year - first_year) % 100
     hour = _hour(int(parts["H"] or 0), parts["half"])
     moment = datetime(year, month, int(parts.get("d") or 1), hour, int(parts["M"] or 0))
-    zone = parts["zone"] or "+0000"
-    ahead = timedelta(hours=int(zone[:3]), minutes=int(zone[0] + zone[-2:]))
+    if parts["zone"] or parts["utc"]:
+        moment = moment.replace(tzinfo=datetime.strptime(parts["zone"] or "Z", "%z").tzinfo)
     try:
-        return moment + timedelta(seconds=float(parts["S"] or 0)) - ahead
+        return moment + timedelta(seconds=float(parts["S"] or 0))
     except OverflowError:
         raise ValueError(text) from None
+
+
+def has_short_year(text: str, day: datetime) -> bool:
+    return f"{day.year:04}" not in text and f"{day.year:04}" not in unicodedata.normalize(
+        "NFKC", text
+    )
+
+
+def is_serial(text: str) -> bool:
+    """Tell whether it could be a date of a spreadsheet that has lost its format."""
+    return _SERIAL.fullmatch(text) is not None
+
+
+def sheet_date(text: str, order: str, first_year: int | None = None) -> datetime:
+    """Like `written_date`, for a column of dates in which some cells may be serial numbers."""
+    if is_serial(text):
+        return _SHEET_EPOCH + timedelta(seconds=round(86_400 * float(text)))
+    return written_date(text, order, first_year)
+
+
+def formatted_date(text: str, form: str) -> datetime:
+    """Read a format of `strptime`. A week, "%G%V", starts on its Monday."""
+    return datetime.strptime(*((f"{text}1", f"{form}%u") if form == "%G%V" else (text, form)))
 
 
 def _start_of_period(parts: dict[str, str]) -> datetime:
@@ -139,10 +190,6 @@ def clock_seconds(text: str) -> float:
     if (found := _CLOCK.fullmatch(text.strip().lower())) is None:
         raise ValueError(text)
     return 3600 * _hour(int(found[1]), found[4]) + 60 * int(found[2]) + float(found[3] or 0)
-
-
-def in_utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
 def readings(

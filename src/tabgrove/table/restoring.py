@@ -8,10 +8,12 @@ import pandas as pd
 from tabgrove.arrays import Array, Floats
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import Column, DateColumn, NumberColumn
+from tabgrove.table.columns import Column, NumberColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import as_frame, to_pandas
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import FIRST_LEVEL_CODE, Table
+from tabgrove.table.zones import AS_WRITTEN, zone_named
 
 _FORMATS = {None: "%Y-%m-%d %H:%M:%S", "dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}
 
@@ -68,9 +70,12 @@ def _restored(column: Column, numbers: Floats, like: pd.Series) -> Any:
     if isinstance(column, DateColumn):
         times = pd.to_datetime(np.round(column.centre + numbers * 86_400), unit="s")
         if like.dtype.kind != "M":
-            return times.strftime(_FORMATS.get(column.text_format, column.text_format))
-        zone = getattr(like.dtype, "tz", None)
-        return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+            texts = times.strftime(_FORMATS.get(column.text_format, column.text_format))
+            return texts.astype(np.int64) if like.dtype.kind in "iuf" else texts
+        if (zone := getattr(like.dtype, "tz", None)) is None:
+            return times
+        clock = zone if column.clock == AS_WRITTEN else zone_named(column.clock)
+        return times.tz_localize(clock, False, "shift_forward").tz_convert(zone)
     assert isinstance(column, NumberColumn)
     values = numbers * column.scale + column.centre
     if like.dtype.kind == "m":

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -16,11 +16,10 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError, warn
 from tabgrove.storage.state import State, require
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.cells import level_key
+from tabgrove.table.cells import name_key
 from tabgrove.table.columns import (
     KINDS,
     Column,
-    DateColumn,
     IgnoredColumn,
     NumberColumn,
     Numeric,
@@ -48,6 +47,8 @@ class Schema:
     columns: list[Column]
     named: bool
     sparse: bool = False
+    missing: Sequence[str] = ()  # further cells that mean missing, as the training file was read
+    needs_every_key: bool = False  # of each dict in a list, as no training row lacked one
 
     @classmethod
     def of_sparse(cls, frame: Frame) -> Self:
@@ -98,7 +99,8 @@ class Schema:
             )
         if is_empty:
             raise InputError("column_kinds ignores every column. Leave at least one to learn from.")
-        return cls(columns, named=frame.names is not None)
+        named, is_whole = frame.names is not None, not frame.incomplete
+        return cls(columns, named, missing=list(frame.missing), needs_every_key=is_whole)
 
     @cached_property
     def names(self) -> list[str]:
@@ -131,6 +133,7 @@ class Schema:
 
     def _encode_dense(self, frame: Frame, owner: str) -> Table:
         """In parts, so that no float64 copy of the whole table is ever made."""
+        frame = replace(frame, missing=self.missing) if self.missing else frame
         numbers = np.empty((frame.n_rows, len(self.layout.number_sources)), np.float32)
         codes = np.empty((frame.n_rows, len(self.layout.code_sources)), np.int32)
         positions, plain = np.asarray(self.locate(frame, owner)), self._plain_numbers
@@ -145,8 +148,6 @@ class Schema:
             remaining = plain.others
         for number, slot in remaining.items():
             column, raw = self.columns[number], frame.column(int(positions[number]))
-            if isinstance(column, DateColumn) and column.zone is not None:
-                column.warn_of_other_zone(frame.zone(int(positions[number])))
             if isinstance(column, Numeric):
                 numbers[:, slot : slot + column.width] = column.encode(raw)
             elif isinstance(column, CategoryColumn):
@@ -192,6 +193,10 @@ class Schema:
             keys = self.names if self.named else [str(i) for i in range(len(self.columns))]
             if not positions.keys() >= set(keys):
                 positions |= {k: positions[v] for k, v in loose_matches(keys, frame.names).items()}
+            if self.needs_every_key and self.named and frame.incomplete:
+                positions = {
+                    k: v for k, v in positions.items() if frame.names[v] not in frame.incomplete
+                }
             pairs = zip(keys, self.columns, strict=True)
             absent = [
                 key for key, column in pairs if key not in positions and column.kind != "ignore"
@@ -199,9 +204,10 @@ class Schema:
             if not absent:
                 return [positions.get(key, -1) for key in keys]
             if self.named:
+                lacking = "A row" if set(absent) & set(frame.incomplete) else "The table"
                 raise InputError(
-                    f"The table lacks {len(absent)} column(s) that the model was fitted on: "
-                    f"{listing(absent)}.{_suggestion(absent[0], set(positions) - set(keys))} "
+                    f"{lacking} lacks {len(absent)} column(s) that the model was fitted on: "
+                    f"{listing(absent)}.{_suggestion(absent[0], set(frame.names) - set(keys))} "
                     "Add them; their cells may be empty."
                 )
         if frame.n_columns != len(self.columns):
@@ -224,7 +230,8 @@ class Schema:
             }
             for each in self.columns
         ]
-        return {"named": self.named, "sparse": self.sparse, "columns": columns}
+        own = {name: getattr(self, name) for name in ("named", "sparse", "needs_every_key")}
+        return own | {"missing": list(self.missing), "columns": columns}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -232,13 +239,17 @@ class Schema:
         columns = [KINDS[column.pop("kind")](**column) for column in fields]
         for column in columns:
             centre, scale = (getattr(column, name, 1.0) for name in ("centre", "scale"))
-            ways = (getattr(column, name, None) for name in ("text_format", "decimal", "zone"))
+            ways = (getattr(column, name, None) for name in ("text_format", "decimal", "unit"))
             words = [column.name, *(way for way in ways if way is not None)]
             words += getattr(column, "levels", [])
             are_numbers = math.isfinite(centre) and math.isfinite(scale) and scale
             require(are_numbers and all(type(x) is str for x in words), "a column is wrong")
             require(type(getattr(column, "was_empty", False)) is bool, "a column is wrong")
-        return cls(columns, bool(state["named"]), bool(state.get("sparse", False)))
+            require(isinstance(getattr(column, "first_year", 0), int | None), "a year is wrong")
+        missing = list(state.get("missing", []))
+        require(all(type(code) is str for code in missing), "a code for missing is no text")
+        sparse, needs_every_key = (bool(state.get(x)) for x in ("sparse", "needs_every_key"))
+        return cls(columns, bool(state["named"]), sparse, missing, needs_every_key)
 
 
 def find_column(key: str | int, names: Sequence[str], setting: str) -> int:
@@ -258,14 +269,10 @@ def loose_matches(wanted: Sequence[str], present: Sequence[str]) -> dict[str, st
     """For absent names, the one other name that differs only in case, spaces or underscores."""
     by_key: dict[str, list[str]] = {}
     for name in set(present) - set(wanted):
-        by_key.setdefault(_name_key(name), []).append(name)
-    found = {name: by_key.get(_name_key(name), []) for name in set(wanted) - set(present)}
-    keys = Counter(map(_name_key, found))
-    return {k: v[0] for k, v in found.items() if len(v) == keys[_name_key(k)] == 1}
-
-
-def _name_key(name: str) -> str:
-    return level_key(name.replace("_", " ").removeprefix("=").strip('"'))
+        by_key.setdefault(name_key(name), []).append(name)
+    found = {name: by_key.get(name_key(name), []) for name in set(wanted) - set(present)}
+    keys = Counter(map(name_key, found))
+    return {k: v[0] for k, v in found.items() if len(v) == keys[name_key(k)] == 1}
 
 
 def listing(names: Sequence[Any], most: int = 25) -> str:

@@ -1,6 +1,5 @@
 """Linear causal graphs of standardised columns. `weights[i, j]` is the effect of i on j."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial, wraps
 
@@ -12,7 +11,7 @@ from sklearn.linear_model import LassoLarsIC
 from threadpoolctl import threadpool_limits
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, ignoring
 from tabgrove.runtime.threads import map_tasks
 
 MOST_NODES = 250
@@ -61,7 +60,7 @@ def lingam(values: Floats) -> Floats:
         earlier = order[:position]
         scaled = values[:, earlier] * np.abs(fitted(earlier, effect))
         # The path may end early among useless causes, long after the best model.
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with ignoring(ConvergenceWarning):
             causes = earlier[LassoLarsIC("bic").fit(scaled, values[:, effect]).coef_ != 0]
         weights[causes, effect] = fitted(causes, effect)
     return weights

@@ -14,7 +14,7 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.runtime.memory import require_memory
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.columns import DateColumn
+from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema, listing
 from tabgrove.table.table import Table

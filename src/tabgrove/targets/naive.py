@@ -11,7 +11,7 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import Column, holds_dates, read_times
+from tabgrove.table.columns import Column, read_times
 from tabgrove.table.contacts import are_contacts
 from tabgrove.table.frames import Frame, RawColumn, as_cells
 from tabgrove.table.hints import names_person
@@ -37,13 +37,12 @@ class Timeline:
 
     @classmethod
     def read(cls, schema: Schema, columns: list[int], cells: Sequence[RawColumn]) -> Self:
-        column = schema.columns[columns[0]]
-        times = read_times(column, cells[0])
+        times, are_dates = read_times(schema.columns[columns[0]], cells[0])
         series = np.zeros(len(times), np.uint64)
         for each in cells[1:]:
             series = pd.util.hash_array(series) + hashed_levels(each)
         are_people = any(map(_names_people, (schema.columns[at] for at in columns[1:]), cells[1:]))
-        return cls(times, series.view(np.int64), holds_dates(column, cells[0]), columns, are_people)
+        return cls(times, series.view(np.int64), are_dates, columns, are_people)
 
     def take(self, rows: Array | slice) -> Self:
         return replace(self, times=self.times[rows], series=self.series[rows])

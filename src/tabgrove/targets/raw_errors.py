@@ -22,6 +22,8 @@ _MOST_LOG_LOSS = -math.log(PROBABILITY_FLOOR)
 
 def error_of_raw(task: Task, sample: Sample) -> Callable[[Floats], float]:
     """Return the function that takes the sample's raw outputs to the task's error."""
+    if isinstance(task, Regression) and task.n_outputs > 1 and not task.has_several_quantiles:
+        task = task.without_units()  # or the target in the largest units would decide alone
     is_plain = not isinstance(task, Regression) or (task.n_outputs == 1 and task.scale[0] > 0)
     if task.loss not in _KINDS or not is_plain:
         return lambda raw: task.error(task.respond(raw), sample)

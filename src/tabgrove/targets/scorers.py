@@ -111,7 +111,7 @@ class _Classifier(ClassifierMixin, _StandIn):
 
     @property
     def classes_(self) -> Array:
-        return self.task.classes
+        return self.task.classes_for_scorers
 
     def predict(self, X: Any) -> Array:
         return self.task.decide(self.predictions_for(X))

@@ -1,6 +1,5 @@
 """Scoring held-out predictions with the task's own loss or one of scikit-learn's scorers."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +10,15 @@ from scipy.special import log_expit, log_softmax
 from sklearn.metrics import get_scorer_names
 
 from tabgrove.arrays import Floats
-from tabgrove.errors import InputError, NoSkillWarning
+from tabgrove.errors import InputError, NoSkillWarning, warn
 from tabgrove.storage.state import State
 from tabgrove.targets import metrics
 from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scorers import with_scorer
-from tabgrove.targets.tasks import Classification, Ranking, Task
+from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
+from tabgrove.targets.wild import tamed
 
 _LEAST_SKILL = 0.002  # the share by which a model must beat its baseline
 _FEW_HELD_OUT, _DOUBTED_ROWS = 60, 0.25
@@ -94,6 +94,8 @@ def held_out_score(task: Task, raw: Floats, sample: Sample, forecasts: Forecasts
         baselines |= {key: task.error(each[sample.rows], sample) for key, each in forecasts.items()}
     best = min(baselines, key=baselines.__getitem__)
     found = {"metric": name, "value": value, "baseline": baselines[best], "rows": len(sample)}
+    if isinstance(task, Regression) and (usual := tamed(task, sample.y)) is not sample.y:
+        found["of_wild_targets"] = task.error(task.decode(usual), sample)  # no model lowers this
     return found | {"baseline_name": best}
 
 
@@ -101,18 +103,17 @@ def warn_of_no_skill(score: State, *, was_timed: bool) -> None:
     """Warn if what `held_out_score` found is no better than its baseline."""
     if not score or not (score["baseline"] > 0 or score["baseline_name"] != _CONSTANT):
         return
-    margin = _LEAST_SKILL * score["baseline"]
+    margin = _LEAST_SKILL * (score["baseline"] - score.get("of_wild_targets", 0))
     gain = score["value"] - score["baseline"]
     if (gain if score["metric"] == "NDCG" else -gain) < margin:
         remedy = "Check that the target and the columns belong to the same rows, or add columns"
         if score["baseline_name"] != _CONSTANT:
             remedy = "Use that as the forecast, or give the model earlier values as columns"
-        warnings.warn(
+        warn(
             f"The model is no better than {score['baseline_name']}: on held-out rows its "
             f"{score['metric']} is {score['value']:.4g}, against {score['baseline']:.4g}. "
             f"{remedy}{' or time' if was_timed and score['baseline_name'] == _CONSTANT else ''}.",
             NoSkillWarning,
-            stacklevel=5,
         )
 
 

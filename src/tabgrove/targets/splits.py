@@ -46,6 +46,15 @@ def random_splits(
         places = np.empty(n_rows)
         for rows in [np.arange(n_rows)] if strata is None else _rows_by_number(strata):
             places[rows] = _place_groups(np.unique(groups[rows], return_inverse=True)[1], rng)
+    return around_circle(places, n_bags, fraction, strata, groups)
+
+
+def around_circle(
+    places: Floats, n_bags: int, fraction: float, strata: Ints | None, groups: Ints | None
+) -> list[Split]:
+    """Split rows that each have a place from 0 to 1, as `random_splits` describes."""
+    if groups is not None and strata is not None and not _are_within(groups, strata):
+        strata = None
     splits: list[Split] = []
     for bag in range(n_bags):
         held_out = (places - bag / n_bags) % 1 < fraction

@@ -192,6 +192,12 @@ class Classification(Task):
         return super().output_names if self.multilabel else list(self.classes.tolist())
 
     @property
+    def classes_for_scorers(self) -> Array:
+        """Two labels get a row each, or scikit-learn would take 0 and 1 for two classes."""
+        is_pair = self.multilabel and len(self.classes) == 2
+        return np.tile(self.classes, (2, 1)) if is_pair else self.classes
+
+    @property
     def _is_binary(self) -> bool:
         return len(self.classes) == 2 and not self.multilabel
 
@@ -267,6 +273,7 @@ class Regression(Task):
     deltas: list[float] | None = None  # where each output's Huber loss turns linear, in its scale
     shifts: list[float] | None = None
     exposure: int | None = None
+    ceilings: list[float] | None = None  # of the predictions, with a log link
     kind: ClassVar[str] = "regression"
 
     @classmethod
@@ -340,8 +347,37 @@ class Regression(Task):
     def decode(self, y: Floats) -> Floats:
         return self.centre + self._units * y
 
+    def with_ceilings(self, y: Floats, reach: float) -> Self:
+        """Under a log link, keep predictions within `reach` times these or any earlier targets.
+
+        One wild cell would otherwise go into the exponent. A power of two hides the largest target.
+        """
+        if not self.has_log_link:
+            return self
+        largest = np.maximum(self.decode(y).max(axis=0), self._units)
+        ceilings = np.maximum(2 ** np.ceil(np.log2(reach * largest)), self.ceilings or 0)
+        return replace(self, ceilings=ceilings.tolist())
+
+    @property
+    def highest_raw(self) -> Floats:
+        return np.asarray(np.log(np.array(self.ceilings) / self._units))
+
+    def without_units(self) -> Self:
+        """Return the task whose error counts each target in its own spread, whatever its units."""
+        ceilings = self.ceilings and (self.ceilings / self._units).tolist()
+        return replace(
+            self, centre=0 * self.centre, scale=self.scale / self._units, ceilings=ceilings
+        )
+
+    def raw_for(self, predictions: Floats) -> Floats:
+        """Return the raw outputs that give those predictions, or the nearest that any give."""
+        values = self.standardise(predictions)
+        return np.log(np.maximum(values, 1e-12)) if self.has_log_link else values
+
     def respond(self, raw: Floats) -> Floats:
         raw = raw.astype(np.float64) + (self.shifts or 0)
+        if self.ceilings is not None:
+            raw = np.minimum(raw, self.highest_raw)
         values = self.centre + self.scale * (np.exp(raw) if self.has_log_link else raw)
         # Sorting quantiles that cross can only lower their loss (Chernozhukov et al., 2010).
         return np.sort(values, axis=1) if self.has_several_quantiles else values
@@ -377,6 +413,11 @@ class Regression(Task):
         for own in (self.deltas, self.shifts, self.has_several_quantiles and self.quantile):
             if own is not None and own is not False:
                 _require_numbers(own, self.n_outputs)
+        if self.ceilings is not None:
+            require(
+                (checked(np.array(self.ceilings), np.float64, self.n_outputs) > 0).all(),
+                "a ceiling is wrong",
+            )
         if self.has_log_link:
             checked_number(max(self.shifts or [0]), high=_LARGEST_LOGARITHM)
 

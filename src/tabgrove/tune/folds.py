@@ -1,6 +1,5 @@
 """Outer folds of a table, for comparing whole estimators."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +7,7 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from tabgrove.arrays import Ints
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, gathered
 from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.dependence import read_training_rows
@@ -26,6 +25,7 @@ from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
 from tabgrove.runtime.clock import Deadline
+from tabgrove.table.cells import level_key
 from tabgrove.table.columns import Column
 from tabgrove.table.frames import Frame, to_pandas
 from tabgrove.targets.samples import Sample
@@ -79,8 +79,11 @@ class Folds:
         options = replace(options, key_column=self.whole.key_column)
         frame = family.as_frame(self.given.X)
         kept, held_out = (self._arguments(frame, index) for index in self.splits[fold])
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
-            schema = family.learn_schema(kept.X, options.column_kinds)
+        with gathered():
+            try:
+                schema = family.learn_schema(kept.X, options.column_kinds)
+            except InputError:  # these rows lack the cell that shows how to read a column
+                schema = self.whole.schema
             columns = list(map(_read_alike, schema.columns, self.whole.schema.columns))
             classes = self.whole.task if isinstance(self.whole.task, Classification) else None
             rows = read_rows(kept, family, options, replace(schema, columns=columns), classes)
@@ -98,12 +101,13 @@ class Folds:
 def fit_fold(model: AnyEstimator, rows: TrainingRows) -> Fitted[BagModel]:
     """Train with the estimator's settings on one fold's rows. The estimator stays as it is."""
     family, options = family_of(model), replace(options_of(model), nested=False)
-    with warnings.catch_warnings(action="ignore", category=InputWarning):
+    with gathered():
         return train(rows, family, options, begin(family, options)).fitted
 
 
 def _read_alike(own: Column, settled: Column) -> Column:
     """Keep a fold's own column, unless the whole table has another kind or notation for it."""
-    ways = ("kind", "decimal", "text_format")
+    ways = ("kind", "decimal", "unit", "has_words", "text_format", "first_year", "clock")
     is_alike = all(getattr(own, way, None) == getattr(settled, way, None) for way in ways)
-    return own if is_alike else settled
+    levels = getattr(settled, "levels", [])
+    return own if is_alike and len(set(map(level_key, levels))) == len(levels) else settled

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,7 +17,7 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from tabgrove.errors import InputError, InputWarning
+from tabgrove.errors import InputError, InputWarning, gathered, warn
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.fitting.rows import RowArguments
@@ -31,6 +30,7 @@ from tabgrove.runtime.threads import count_threads, using_cores
 from tabgrove.settings import check_names, check_settings, setting
 from tabgrove.targets import splits
 from tabgrove.targets.scoring import make_score
+from tabgrove.targets.tasks import Regression
 from tabgrove.tune.folds import Folds, fit_fold
 from tabgrove.tune.trials import Study
 
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 _ESTIMATOR = Rule("one of tabgrove's estimators", lambda x: isinstance(x, Estimator))
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_OF_SCALE = ("class_weight", "loss", "quantile", "tweedie_power", "huber_delta")
+_OF_QUESTION = ("exposure_column", "time_column", "positive_class")
 _REFIT_SHARE = 0.25  # of a time limit
 
 
@@ -53,7 +55,8 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     estimator : one of tabgrove's estimators
-        Its own settings are the first trial, and its `scoring` is what the search maximises.
+        Its own settings are the first trial, and its `scoring` or else its own loss scores
+        every trial, also one with another `loss` or `class_weight`.
     space : dict or None, default=None
         By setting: a list of choices, (low, high) or (low, high, "log"). None is the family's.
     n_trials : int or None, default=30
@@ -92,22 +95,22 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         if self.time_limit is not None:
             family_of(self.estimator).warm_up()
         deadline = Deadline.after(self.time_limit)
-        with warnings.catch_warnings(record=True, action="always", category=InputWarning) as told:
+        with gathered() as told:
             given = RowArguments(X, y, sample_weight, qid, groups)
             folds = Folds.of(self.estimator, given, self.cv)
-        for each in told or []:  # before the search, so that none is wasted on a leak
-            warnings.warn(each.message, stacklevel=2)
+        _warn_of(told)  # before the search, so that none is wasted on a leak
         own = self.estimator.get_params() | {"n_jobs": None, "verbose": 0}
         described = [type(self.estimator).__name__, repr(own), repr(space)]
         described = [_ADDRESS.sub("", each) for each in described]  # or no search would resume
         name = joblib.hash([described, folds.whole.everything.arrays(), folds.splits])
         study = Study(self.study, name, space, check_random_state(self.random_state).randint(2**31))
-        searching = deadline.share(1 - _REFIT_SHARE * self.refit)
         n_cores, on_gpu = (
             count_threads(self.estimator.n_jobs),
             family_of(self.estimator).trains_on_gpu(),
         )
         with cluster.connected(self.cluster, n_cores, on_gpu=on_gpu):
+            deadline = cluster.warm_up(family_of(self.estimator).warm_up, deadline)
+            searching = deadline.share(1 - _REFIT_SHARE * self.refit)
             score = partial(_score_fold, self.estimator, folds)
             self.study_ = study.run(score, len(folds.splits), self.n_trials, searching, self._tell)
             self.best_score_ = self.study_.best_value
@@ -121,10 +124,9 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
                 if self.time_limit is not None:
                     best.time_limit = max(deadline.seconds_left(), _REFIT_SHARE * self.time_limit)
                 extras = {"groups": groups} | ({} if qid is None else {"qid": qid})
-                with warnings.catch_warnings():
-                    for each in told or []:
-                        warnings.filterwarnings("ignore", re.escape(str(each.message)))
+                with gathered() as again:
                     self.best_estimator_ = best.fit(X, y, sample_weight, **extras)
+                _warn_of([each for each in again if str(each) not in map(str, told)])
         return self
 
     def predict(self, X: Any) -> Any:
@@ -162,6 +164,16 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         if not space:
             raise InputError("A blend has no settings to tune. Tune one family, or give a space.")
         check_names(type(self.estimator), space, "space")
+        are_lists = "quantile" in space and any(
+            map(np.ndim, [*space["quantile"], getattr(self.estimator, "quantile", 0)])
+        )
+        if barred := [
+            name for name in space if name in _OF_QUESTION or (name == "quantile" and are_lists)
+        ]:
+            raise InputError(
+                f"space has {barred[0]}, which changes what is predicted or scored, so the trials "
+                "could not be compared. Set it on the estimator."
+            )
         return space
 
     def _tell(self, trial: FrozenTrial) -> None:
@@ -172,6 +184,11 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
+
+
+def _warn_of(found: list[InputWarning]) -> None:
+    for each in found:
+        warn(str(each), type(each))
 
 
 def _score_fold(
@@ -186,11 +203,23 @@ def _score_fold(
         model.set_params(time_limit=seconds)
     check_settings(model)
     if "column_kinds" in changes:
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
+        with gathered():
             folds = replace(folds, whole=Folds.of(model, folds.given, len(folds.splits)).whole)
     rows, sample = folds.read(model, fold)
-    fitted = fit_fold(model, rows)
+    fitted, task = fit_fold(model, rows), rows.task
     with using_cores(model.n_jobs):
         raw = predict_raw(fitted.bags, sample.table) / fitted.temperature
     raw += np.asarray(fitted.task.shifts or 0)
-    return make_score(model.scoring, fitted.task.unshifted(), sample)(raw)
+
+    # All trials must be scored alike: by the estimator's own loss or scorer, on the same weights.
+    judge = clone(estimator)
+    if hasattr(judge, "class_weight") and ("class_weight" in changes or judge.scoring is not None):
+        judge.set_params(class_weight=None)
+    if any(getattr(judge, name, None) != getattr(model, name, None) for name in _OF_SCALE):
+        judged, sample = folds.read(judge, fold)
+        task = judged.task
+    if task is rows.task or not isinstance(task, Regression) or task.kind == "ranking":
+        return make_score(judge.scoring, fitted.task.unshifted(), sample)(raw)
+    return make_score(judge.scoring, task, sample)(
+        task.raw_for(fitted.task.unshifted().respond(raw))
+    )

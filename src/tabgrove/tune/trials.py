@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabgrove.errors import InputError, TrainingError, needing
+from tabgrove.errors import InputError, TrainingError, ignoring, needing
 from tabgrove.fitting.family import SearchSpace
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
@@ -107,9 +106,7 @@ class Study:
         # With its first seed, a resumed study would draw its first trials again.
         seed = (self.seed + len(study.trials)) % 2**32
         # Without groups, TPE models only the settings that all trials share; the first has none.
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
+        with ignoring(optuna.exceptions.ExperimentalWarning):
             study.sampler = optuna.samplers.TPESampler(
                 n_startup_trials=_RANDOM_TRIALS, seed=seed, multivariate=True, group=True
             )
