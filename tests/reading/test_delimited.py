@@ -107,7 +107,7 @@ def test_the_options_that_notices_name_settle_the_file(read):
 
 
 def test_an_unlabelled_row_of_sums_is_a_total(read):
-    with pytest.warns(InputWarning, match="totals"):
+    with pytest.warns(InputWarning, match="total"):
         assert len(read("k,a,b\nx,1,5\ny,2,6\nz,4,7\n,7,18\n")) == 3
     assert len(read("k,a,b\nx,1,5\ny,2,6\nz,4,7\n,7,19\n")) == 4
 

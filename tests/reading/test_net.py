@@ -36,7 +36,7 @@ def sheet_of(rows, merged=()):
 @pytest.mark.parametrize("label", ["Razem", "Yhteensä", "All shops", "Payments Total", ""])
 def test_a_last_row_of_sums_is_left_out_in_any_language_unless_footer_keeps_it(read, label):
     content = f"{HEADER}{BODY}{label},3184,32.5\n"
-    with noticing("totals.*--footer 0"):
+    with noticing("total.*--footer 0"):
         assert_frame_equal(read(content), TABLE)
     assert len(read(content, footer=0)) == 9
     assert len(read(content, footer=3)) == 6
@@ -44,13 +44,12 @@ def test_a_last_row_of_sums_is_left_out_in_any_language_unless_footer_keeps_it(r
 
 def test_sums_are_found_in_any_notation(read):
     rows = "".join(f"x{i};1.{i}00,50 €\n" for i in range(6))
-    with noticing("totals"):
+    with noticing("total"):
         assert len(read(f"Konto;Betrag\n{rows}Endstand;7.503,00 €\n")) == 6
 
 
-def test_a_sum_that_may_be_chance_stays_with_a_notice(read):
-    with noticing("row 5 is the sum.*--footer 1"):
-        assert len(read("k,n\na,1\nb,2\nc,4\nd,7\n")) == 4
+def test_a_sum_that_may_be_chance_stays(read):
+    assert len(read("k,n\na,1\nb,2\nc,4\nd,7\n")) == 4
 
 
 @settings(max_examples=150)
@@ -250,8 +249,7 @@ def test_months_may_name_columns_or_fill_one(read):
 
 def test_merged_cells_fill_their_rows_and_bare_formulas_are_refused(read):
     rows = [["Sales"], [], ["region", "n"], ["East", 1], [None, 2], ["West", 5], [None, 4]]
-    with noticing("2 merged cell.*row 4"):
-        frame = read(sheet_of(rows, ["A1:B1", "A4:A5", "A6:A7"]), "t.xlsx")
+    frame = read(sheet_of(rows, ["A1:B1", "A4:A5", "A6:A7"]), "t.xlsx")
     assert frame["region"].tolist() == ["East", "East", "West", "West"]
     bare = sheet_of([["a", "b", "c"], [1, 2, "=A2*2"], [3, 5, "=A3*2"]])
     with pytest.raises(InputError, match=r"2 formula.*first in C2.*--missing ="):

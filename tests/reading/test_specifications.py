@@ -44,7 +44,7 @@ def test_a_delta_table_has_its_current_rows_and_columns(tmp_path):
     features = {"readerFeatures": ["unheardOf"], "writerFeatures": ["unheardOf"]}
     protocol = {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
     (tmp_path / "_delta_log" / f"{3:020}.json").write_text(json.dumps(protocol))
-    with pytest.raises(InputError, match="Delta table that cannot be read"):
+    with pytest.raises(InputError, match="no readable Delta table"):
         read_table(tmp_path)
 
 

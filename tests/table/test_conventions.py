@@ -117,7 +117,10 @@ def test_numbers_are_dates_only_if_all_could_be_and_they_are_named_or_many(learn
 def test_serial_numbers_among_dates_are_dates(learn):
     serials = (DAYS - pd.Timestamp("1899-12-30")).days
     cells = [day.date() if i % 4 == 0 else int(serials[i]) for i, day in enumerate(DAYS)]
-    assert days_of(*learn(cells)) == list(DAYS)
+    assert days_of(*learn(cells)) == days_of(*learn(serials, "order_date")) == list(DAYS)
+    assert learn(serials, "sales to date")[0].kind == "number"
+    column, raw = learn(serials + 0.25, "date")
+    assert_allclose(parts_in_onnx(column, np.array(serials + 0.25)), column.encode(raw), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

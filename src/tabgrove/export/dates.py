@@ -12,6 +12,7 @@ _MISSING = r"|NaT|NaN|nan|None"
 _TIME = r"([ T]([01]?\d|2[0-3])(:[0-5]?\d(:[0-5]?\d(\.\d+)?)?)?(Z|[-+]\d\d:\d\d)?)?"
 _DATE = rf"\d{{4}}-(0?[1-9]|1[0-2])-(0?[1-9]|[12]\d|3[01]){_TIME}"
 _DAYS_BEFORE_1970 = 719_468  # since 1 March of the year 0
+_SERIAL_OF_1970 = 25_569  # in a spreadsheet
 _DAYS_WITH_RULES, _STEP = 36_525, 900  # a zone's offsets are known up to 2070
 
 
@@ -21,8 +22,7 @@ def date_parts(cells: Value, column: DateColumn, codes: Sequence[str]) -> Value:
     for code in [] if column.is_number else codes:
         is_missing = is_missing("Or", cells.equals(code))
     if column.is_number:
-        digits = cells.unless(is_missing, 19700101).to(np.int64)
-        seconds = (_day_of_digits(digits, column.text_format) * DAY).to(np.float64)
+        seconds = (_day_of_number(cells.unless(is_missing, 0), column.text_format) * DAY)("Round")
     else:
         seconds = _on_clock(*_written(cells.unless(is_missing, "1970-01-01")), column.clock)
     day = (seconds / DAY)("Floor").to(np.int64)
@@ -78,7 +78,13 @@ def _on_clock(written: Value, offsets: Value, clock: str) -> Value:
     return (utc + known[0]).unless(is_near("And", offsets("Abs") > 0), written)
 
 
-def _day_of_digits(digits: Value, form: str | None) -> Value:
+def _day_of_number(cells: Value, form: str | None) -> Value:
+    if form is None:
+        return cells - _SERIAL_OF_1970
+    return _day_of_digits(cells.to(np.int64), form).to(np.float64)
+
+
+def _day_of_digits(digits: Value, form: str) -> Value:
     if form == "%Y%m%d":
         return _day_number(digits / 10_000, digits / 100 % 100, digits % 100)
     if form == "%Y%m":

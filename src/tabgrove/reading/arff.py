@@ -12,8 +12,8 @@ from tabgrove.errors import InputError
 from tabgrove.reading.delimited import typed_reading
 from tabgrove.reading.options import ReadOptions, notify
 from tabgrove.reading.result import Reading
-from tabgrove.reading.typing import as_dates
 from tabgrove.runtime.memory import require_memory
+from tabgrove.table.zones import as_dates
 
 ARFF = re.compile(rb"(?i)(\s*+%[^\n]*\n)*\s*@relation")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

@@ -36,11 +36,7 @@ def read_delimited(content: bytes, path: str, options: ReadOptions) -> Reading:
     layout, body = _chosen_table(content[start:], layout, options, path)
     columns = named_columns(body.columns, layout)
     found = typed_reading(columns, options, path, separator)
-    if (
-        len(columns) == 1
-        and options.separator is None
-        and not columns.keys() <= {*options.expected}
-    ):
+    if len(columns) == 1 and not (options.separator or columns.keys() <= {*options.expected}):
         _refuse_unsplit(next(iter(columns)), found.frame.iloc[:, 0], path)
     is_settled = options.footer == 0 or options.keeps_every_row
     if asides := {} if is_settled else find_asides(found.frame):
@@ -126,9 +122,8 @@ def _refuse_unsplit(name: str, cells: pd.Series, path: str) -> None:
     """A table of one column, whose name and cells all hold some mark, is split by that."""
     sample = [str(cell) for cell in cells.dropna().iloc[:_SAMPLED_CELLS]]
     for mark in (SEPARATORS + _RARE_SEPARATORS) if cells.dtype.kind in "OUT" else "":
-        if mark in name and 2 * sum(x.count(mark) == name.count(mark) for x in sample) > len(
-            sample
-        ):
+        n_alike = sum(cell.count(mark) == name.count(mark) for cell in sample)
+        if mark in name and 2 * n_alike > len(sample):
             raise InputError(
                 f"{path} comes out as one column. If {mark!r} parts its cells, give "
                 f"{option('separator', 'tab' if mark.isspace() else mark)}, with "

@@ -32,12 +32,9 @@ def _delta_table(root: Path) -> ds.Dataset:
         import deltalake
     try:
         inside = fs.SubTreeFileSystem(str(root.resolve()), fs.LocalFileSystem())
-        table = deltalake.DeltaTable(root.resolve()).to_pyarrow_dataset(None, inside, _READING)
+        return deltalake.DeltaTable(root.resolve()).to_pyarrow_dataset(None, inside, _READING)
     except (deltalake.exceptions.DeltaError, OSError) as error:
-        raise InputError(
-            f"{root} is a Delta table that cannot be read ({error}). {_TO_PLAIN}"
-        ) from error
-    return table
+        raise InputError(f"{root} is no readable Delta table ({error}). {_TO_PLAIN}") from error
 
 
 def _plain_table(root: Path, options: ReadOptions) -> ds.Dataset:
@@ -57,12 +54,9 @@ def _plain_table(root: Path, options: ReadOptions) -> ds.Dataset:
         is_whole = all(_WHOLE_NUMBER.fullmatch(each.get(name) or "0") for each in written)
         keys[name] = pa.int64() if is_whole and level_key(name) not in as_text else pa.string()
     columns = pa.unify_schemas([x.physical_schema for x in parts], promote_options="permissive")
-    if few := [
-        part.path
-        for part in parts
-        if 2 * len(part.physical_schema) < len(columns) + (len(columns) > 2)
-    ]:
-        raise InputError(f"{few[0]} has other columns than the rest of {root}. Give one table.")
+    narrowest = min(parts, key=lambda part: len(part.physical_schema))
+    if len(columns) - len(narrowest.physical_schema) >= max(2, len(narrowest.physical_schema)):
+        raise InputError(f"{narrowest.path} lacks many of the columns in {root}. Give one table.")
     own = [field for field in columns if field.name not in keys]
     return table_with(pa.schema(keys), pa.schema([*own, *pa.schema(keys)], columns.metadata))
 

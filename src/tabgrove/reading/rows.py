@@ -15,18 +15,11 @@ import pyarrow.csv
 from tabgrove import limits
 from tabgrove.arrays import Array
 from tabgrove.errors import InputError
+from tabgrove.reading.asides import TOTAL_LABEL, TOTAL_WORD
 from tabgrove.reading.layout import TextLayout
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.quoting import Dialect
 from tabgrove.reading.separators import RULE
-from tabgrove.reading.totals import (
-    SUMMED_COLUMNS,
-    SUMMED_ROWS,
-    SURE_ADDENDS,
-    TOTAL_LABEL,
-    TOTAL_WORD,
-    count_addends,
-)
 from tabgrove.reading.typing import is_value
 from tabgrove.table.cells import is_missing_word
 
@@ -273,7 +266,7 @@ class _Rows:
         """Of one of several tables, whose notice covers it, or else of all."""
         dropped, rows = [], start + np.flatnonzero(self.kept[start:stop])
         for row in rows[: -_MOST_NOTES - 1 : -1] if len(rows) > _MOST_NOTES else rows[:0:-1]:
-            if not (self._is_note(row) or self._is_total(row, rows[rows < row])):
+            if not (self._is_note(row) or self._is_total(row)):
                 break
             self.kept[row] = False
             dropped.append(row)
@@ -286,30 +279,18 @@ class _Rows:
                 f"{option('footer', 0)}.",
             )
 
-    def _is_total(self, row: int, above: Array) -> bool:
-        """Its one word says so, or it has the sums of the rows above."""
+    def _is_total(self, row: int) -> bool:
+        """Its one word says so. Other totals are found by arithmetic, once cells are typed."""
         cells = self._cells(row)[: self.width]
-        summed = [i for i in self.layout.valued if i < len(cells)][:SUMMED_COLUMNS]
-        if not any(map(is_value, self._values(cells))):
-            return False
         words = list(islice((i for i, cell in enumerate(cells) if cell and not is_value(cell)), 2))
-        if len(words) == 1:
-            label, column = cells[words[0]], self.columns[words[0]]
-            is_misplaced = words[0] in self.layout.valued and TOTAL_WORD.search(label)
-            if TOTAL_LABEL.fullmatch(label) or is_misplaced:
-                return bool(pc.sum(pc.equal(column, column[row])).as_py() <= 3 or is_misplaced)
-        if len(above) > SUMMED_ROWS:
+        if len(words) != 1 or not any(map(is_value, self._values(cells))):
             return False
-        columns = [self.columns[i].take(above) for i in summed]
-        n_addends = count_addends([cells[i] for i in summed], columns)
-        if n_addends and n_addends < SURE_ADDENDS and all(cells):
-            notify(
-                self.path,
-                f"row {self.n_above + row + 1} is the sum of the rows above it, but is read as "
-                f"data. If it is a total, give {option('footer', 1)}.",
-            )
-            return False
-        return n_addends > 0
+        label, column = cells[words[0]], self.columns[words[0]]
+        if words[0] in self.layout.valued and TOTAL_WORD.search(label):
+            return True
+        return bool(
+            TOTAL_LABEL.fullmatch(label) and pc.sum(pc.equal(column, column[row])).as_py() <= 3
+        )
 
     def _check_ragged(self) -> None:
         short, comments, separator = [], [], self.layout.dialect.separator

@@ -150,9 +150,11 @@ class FileTable:
             parts, n_rows = _thinned(tables(), lambda part, rows: part.take(rows))
             columns = named_columns(pa.concat_tables(parts).columns, layouts[0])
             found = typed_reading(columns, self.options, self.path, layouts[0].dialect.separator)
-            if self.options.footer is None and (asides := find_asides(found.frame)):
+            if self.options.footer != 0 and (
+                asides := find_asides(found.frame).keys() - {"heading"}
+            ):
                 raise InputError(
-                    f"{self.path} has a {next(iter(asides))} among its rows, so it cannot be read "
+                    f"{self.path} has a {min(asides)} among its rows, so it cannot be read "
                     f"in parts. Give --no-stream, or {option('footer', 0)} if all rows are data."
                 )
         found = replace(without_codes(found, self.options), format=self.format)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tabgrove.arrays import Array
 from tabgrove.errors import InputError, MissingExtraError, needing
 from tabgrove.reading.columnar import with_index_as_columns
 from tabgrove.reading.options import ReadOptions
@@ -39,9 +40,17 @@ def read_statistical(content: bytes, kind: str, path: str, options: ReadOptions)
     for name, own in labels.items():
         # An age whose only label is that of 99 stays a number, also in a later file of one row.
         cells, key = frame[name], level_key(name)
-        if key in as_text or (key not in expected and cells.dropna().isin(list(own)).all()):
-            frame[name] = cells.map(lambda x, own=own: own.get(x) or to_level(x)).astype("category")
+        if key in as_text or (key not in expected and _are_mostly_labelled(cells, own)):
+            frame[name] = _named(cells, own)
     return frame
+
+
+def _are_mostly_labelled(cells: pd.Series, labels: Mapping[Any, str]) -> bool:
+    return 2 * len(labels.keys() & set(cells)) > cells.nunique()
+
+
+def _named(cells: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
+    return cells.map(lambda cell: labels.get(cell) or to_level(cell)).astype("category")
 
 
 def _read_with_readstat(content: bytes, function: str, purpose: str) -> tuple[pd.DataFrame, Labels]:
@@ -59,7 +68,11 @@ def _read_r(content: bytes, function: str, purpose: str) -> tuple[pd.DataFrame, 
         zone = str(about.get("tzone", [""])[0]) or "UTC"
         return pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone)
 
-    classes = dict(rdata.conversion.DEFAULT_CLASS_MAP)
+    def labelled(values: Array, about: Mapping[str, Any]) -> pd.Categorical | Array:
+        cells, labels = pd.Series(values), {v: k for k, v in about["labels"].to_series().items()}
+        return _named(cells, labels).array if _are_mostly_labelled(cells, labels) else values
+
+    classes = dict(rdata.conversion.DEFAULT_CLASS_MAP, haven_labelled=labelled)
     classes |= dict.fromkeys(["tbl_df", "spec_tbl_df", "data.table"], classes["data.frame"])
     classes |= {"Date": lambda days, _: pd.to_datetime(days, unit="D"), "POSIXct": moments}
     found = getattr(rdata, function)(

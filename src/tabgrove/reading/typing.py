@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from tabgrove.arrays import Array
 from tabgrove.errors import InputError
 from tabgrove.reading.options import ReadOptions, notify, option
+from tabgrove.table import notation
 from tabgrove.table.cells import (
     NEVER_A_LEVEL,
     TRUTH_WORDS,
@@ -23,15 +23,8 @@ from tabgrove.table.cells import (
 from tabgrove.table.conventions import Notation, date_readings, monthly_order, number_readings
 from tabgrove.table.frames import EXACT_INTEGERS
 from tabgrove.table.inference import all_readable
-from tabgrove.table.notation import (
-    DATE_ORDERS,
-    DECIMAL_MARKS,
-    readings,
-    unit_in,
-    written_date,
-    written_number,
-)
-from tabgrove.table.zones import AS_WRITTEN, clock_of, zone_named
+from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, readings, written_number
+from tabgrove.table.zones import as_dates
 
 _PEEKED_ROWS = 200
 _MANY_COLUMNS, _FEW_ROWS = 500, 300  # in such a table, a call per column costs more than its cells
@@ -40,13 +33,15 @@ _PROTECTED = r'^="(.*)"$'  # how exports keep Excel from reading 007 as 7
 _IN_QUOTES = "^['\u2018\u201c\u201e](.*)['\u2019\u201c\u201d]$"
 _OUR_APOSTROPHE = r"(?s)^'([=+\-@\d](.*[^'])?)$"
 
+Texts = Mapping[str, pa.ChunkedArray]
+
 
 def is_value(cell: str) -> bool:
     """A number or a date, in any notation."""
     if not any(map(str.isdigit, cell)):
         return False
     is_number = all_readable([cell], float) or readings([cell], written_number, DECIMAL_MARKS)
-    return bool(is_number or readings([cell], written_date, DATE_ORDERS))
+    return bool(is_number or readings([cell], notation.written_date, DATE_ORDERS))
 
 
 def unwrapped(name: str) -> str:
@@ -54,7 +49,7 @@ def unwrapped(name: str) -> str:
 
 
 def typed_columns(
-    columns: Mapping[str, pa.ChunkedArray], options: ReadOptions, path: str, separator: str
+    columns: Texts, options: ReadOptions, path: str, separator: str
 ) -> tuple[dict[str, pd.Series | Array], dict[str, Notation]]:
     """And the notation of each column that needed one."""
     typer = _Typer(columns, options, path, separator)
@@ -66,12 +61,8 @@ def typed_columns(
     shown = {each.get("order") for each in typer.notations.values()} - {None}
     order = options.dates or (shown.pop() if len(shown) == 1 else None)  # one column settles others
     for name, (index, choices) in typer.open_dates.items():
-        if (
-            own := options.dates
-            or typer.learned(name).get("order")
-            or order
-            or monthly_order(choices)
-        ):
+        known = options.dates or typer.learned(name).get("order") or order
+        if own := known or monthly_order(choices):
             found[name], typer.notations[name]["order"] = as_dates(choices[own], index), own
     for name, cells in found.items():  # a fit may yet find numbers or dates among stray words
         if cells.dtype.kind in "OUT" and (typer.mark or order):
@@ -80,13 +71,7 @@ def typed_columns(
 
 
 class _Typer:
-    def __init__(
-        self,
-        columns: Mapping[str, pa.ChunkedArray],
-        options: ReadOptions,
-        path: str,
-        separator: str,
-    ) -> None:
+    def __init__(self, columns: Texts, options: ReadOptions, path: str, separator: str) -> None:
         self.options, self.path, self.separator = options, path, separator
         self.notations: dict[str, Notation] = {}
         self.open_dates: dict[str, tuple[Any, dict[str, list[Any]]]] = {}
@@ -98,7 +83,7 @@ class _Typer:
     def learned(self, name: str) -> Notation:
         return self._learned.get(level_key(name), {})
 
-    def plain_numbers(self, columns: Mapping[str, pa.ChunkedArray]) -> dict[str, Array]:
+    def plain_numbers(self, columns: Texts) -> dict[str, Array]:
         """Convert all the columns of a wide table at once, where they hold nothing but numbers."""
         is_wide = len(columns) > _MANY_COLUMNS and 0 < len(next(iter(columns.values()))) < _FEW_ROWS
         marks = [self.mark, *(each.get("decimal") for each in self._learned.values())]
@@ -134,9 +119,7 @@ class _Typer:
         for wrapping in (_PROTECTED, _OUR_APOSTROPHE):
             if any(re.match(wrapping, cell) for cell in texts[:_PEEKED_ROWS].to_pylist()):
                 texts = pc.replace_substring_regex(texts, wrapping, r"\1")
-        is_wrapped = (
-            len(texts) and re.match(_IN_QUOTES, texts[0].as_py()) and not self.options.quote
-        )
+        is_wrapped = len(texts) > 0 and re.match(_IN_QUOTES, texts[0].as_py())
         bare = pc.replace_substring_regex(texts, _IN_QUOTES, r"\1") if is_wrapped else texts
         if not is_text and (found := self._written(name, bare, index)) is not None:
             return found
@@ -217,7 +200,7 @@ class _Typer:
         is_grouped = _points_group_thousands(pa.chunked_array([digits]))
         if shown == usual == "." and (self.options.has_typed_numbers or not is_grouped):
             return "."
-        is_amount = shown == self.separator or unit_in(example) not in (None, "%")
+        is_amount = shown == self.separator or notation.unit_in(example) not in (None, "%")
         if is_grouped if shown == usual else not (is_grouped or is_amount):
             raise InputError(
                 f"{self.path}: in column {name!r}, the {shown!r} of {example!r} may be a decimal "
@@ -284,14 +267,3 @@ def _are_codes(texts: pa.Array) -> bool:
     """Among DE and FR, NA is Namibia."""
     others = [cell for cell in texts[:_PEEKED_ROWS].to_pylist() if cell and cell != "NA"]
     return sum(cell.isupper() and len(cell) > 1 for cell in others) >= len(others) / 2
-
-
-def as_dates(moments: list[datetime], index: Array) -> pd.Series:
-    """Moments with offsets get the zone that has those."""
-    if (clock := clock_of([each for each in moments if each.tzinfo])) == AS_WRITTEN:
-        return pd.Series(np.array([*moments, None], "datetime64[us]")[index])
-    zone = zone_named(clock)
-    zoned = [each.replace(tzinfo=each.tzinfo or zone) for each in moments]
-    in_utc = np.array([*(x.replace(tzinfo=None) for x in zoned), None], "datetime64[us]")
-    in_utc[:-1] -= np.array([each.utcoffset() for each in zoned], "timedelta64[us]")
-    return pd.Series(in_utc[index]).dt.tz_localize("UTC").dt.tz_convert(zone)

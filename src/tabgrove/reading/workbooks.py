@@ -55,9 +55,7 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
     is_pasted = all(not any(row[1:]) for row in rows)  # CSV text, all in the first column
     found = "\n".join(as_text(row[0]) for row in rows if row) if is_pasted else text.getvalue()
     options = options if is_pasted else replace(options, separator=",", has_typed_numbers=True)
-    reading = read_delimited(found.encode(), path, options)
-    _notify_of_merged(merged, reading, path)
-    return replace(reading, sheet=name, separator=None)
+    return replace(read_delimited(found.encode(), path, options), sheet=name, separator=None)
 
 
 def _fill_down(rows: list[list[Any]], merged: list[CellRange]) -> None:
@@ -65,18 +63,6 @@ def _fill_down(rows: list[list[Any]], merged: list[CellRange]) -> None:
     for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
-
-
-def _notify_of_merged(merged: list[CellRange], reading: Reading, path: str) -> None:
-    first = (reading.first_row or 1) - 1
-    tops = [top for (top, _), _ in merged if first <= top < first + len(reading.frame)]
-    if tops:
-        notify(
-            path,
-            f"it has {len(tops):,} merged cell(s) among its data, first in row {min(tops) + 1}. "
-            "Each gives its value to all its rows, in its first column. Unmerge them if that is "
-            "wrong.",
-        )
 
 
 def _refuse_bare_formulas(content: bytes, position: int, path: str) -> None:

@@ -103,6 +103,11 @@ def monthly_order(by_order: Mapping[str, Sequence[datetime]]) -> str | None:
     return None
 
 
+def are_serials(values: Array) -> bool:
+    """Tell whether a spreadsheet would show all these numbers as days from 1954 to 2064."""
+    return len(values) > 0 and 20_000 <= np.fmin.reduce(values) <= np.fmax.reduce(values) <= 60_000
+
+
 def format_of_digits(name: str, values: Array, *, is_declared: bool) -> str | None:
     """Find the format by which whole numbers such as 202401 are all dates, if there is one."""
     if not len(values) or not 190_000 < np.fmin.reduce(values) <= np.fmax.reduce(values) < 21e6:

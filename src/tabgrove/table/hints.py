@@ -20,6 +20,9 @@ _PHONE = re.compile(
     rf"( ?({_NUMBER}))?( \d)?"
 )
 _TIME = re.compile(r"(.* )?(t|time|timestamp|date|day|week|month|quarter|year|period|step)( .*)?")
+_DATE = re.compile(
+    r"(?!.* to date)((.* )?(date|datum|fecha|dob)|date (of )?\w+)"
+)  # not sales to date
 _BIRTH = re.compile(r".*(birth|born|\bdob\b|geburt|naissance|nacimiento).*")
 
 
@@ -39,6 +42,10 @@ def names_phone(name: str) -> bool:
 
 def names_time(name: str) -> bool:
     return _matches(_TIME, name)
+
+
+def names_date(name: str) -> bool:
+    return _matches(_DATE, name)
 
 
 def names_birth(name: str) -> bool:

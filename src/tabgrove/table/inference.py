@@ -14,6 +14,7 @@ from tabgrove.table.columns import Column, IgnoredColumn, NumberColumn
 from tabgrove.table.contacts import are_contacts
 from tabgrove.table.conventions import (
     Notation,
+    are_serials,
     date_readings,
     format_of_digits,
     monthly_order,
@@ -21,7 +22,7 @@ from tabgrove.table.conventions import (
 )
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import Cells, Frame, RawColumn, are_moments
-from tabgrove.table.hints import names_phone
+from tabgrove.table.hints import names_date, names_phone
 from tabgrove.table.notation import DATE_ORDERS
 from tabgrove.table.strays import dates_among, few_numbers_among, numbers_among
 from tabgrove.table.text import TextColumn
@@ -196,7 +197,8 @@ def _as_digit_dates(
         values = np.array([to_number(cell) for cell in known] if are_numbers(known) else [])
     else:
         values = raw if raw.dtype.kind in "iuf" else np.empty(0)
-    if (form := format_of_digits(name, values, is_declared=is_declared)) is None:
+    form = format_of_digits(name, values, is_declared=is_declared)
+    if form is None and not ((is_declared or names_date(name)) and are_serials(values)):
         return None
     return DateColumn(name, text_format=form, is_number=not _texts(known))
 

@@ -69,3 +69,14 @@ def on_clock(written: Floats, offsets: Floats, clock: str) -> Floats:
     if is_offset(clock):  # a fit that saw one offset has yet to meet summer time
         shifts[(offsets != 0) & (np.abs(shifts) <= SUMMER_TIME)] = 0
     return np.where(has_zone, written + shifts, written)
+
+
+def as_dates(moments: list[datetime], index: Array) -> pd.Series:
+    """Return the rows' moments by their `index`, where -1 is missing, in the zone that fits."""
+    if (clock := clock_of([each for each in moments if each.tzinfo])) == AS_WRITTEN:
+        return pd.Series(np.array([*moments, None], "datetime64[us]")[index])
+    zone = zone_named(clock)
+    zoned = [each.replace(tzinfo=each.tzinfo or zone) for each in moments]
+    in_utc = np.array([*(x.replace(tzinfo=None) for x in zoned), None], "datetime64[us]")
+    in_utc[:-1] -= np.array([each.utcoffset() for each in zoned], "timedelta64[us]")
+    return pd.Series(in_utc[index]).dt.tz_localize("UTC").dt.tz_convert(zone)
