@@ -141,6 +141,14 @@ def test_many_rows_that_describe_the_columns_are_no_data(read, first):
         assert_frame_equal(read(f"{HEADER}{about}Code,W1,B2\n{rows}"), read(HEADER + rows))
 
 
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_narrow_block_about_the_table_is_not_the_table(read, gap):
+    about = "Name,Value,Unit\n" + "".join(f"gain {i},{i}.5,dB\n" for i in range(5))
+    table = pd.concat([TABLE, TABLE.add_prefix("old ")], axis=1)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        assert_frame_equal(read(about + gap + table.to_csv(index=False)), table)
+
+
 def test_numbers_in_quotes_of_any_kind_are_numbers(read):
     assert read("k,n,m\na,'1',\u201c3\u201d\nb,'2',\u201c4\u201d\n").iloc[1].tolist() == ["b", 2, 4]
 

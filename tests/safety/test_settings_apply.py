@@ -48,6 +48,12 @@ def test_a_search_over_class_weights_scores_rows_as_they_are():
     )
 
 
+def test_the_estimators_own_class_weight_is_no_advantage_in_such_a_search():
+    model, space = LinearClassifier(**LINEAR, class_weight={True: 3}), {"class_weight": [{True: 3}]}
+    scores = OptunaSearch(model, space, **SEARCH | {"n_trials": 2}).fit(X, Y > 2).trials_["score"]
+    assert scores[0] == pytest.approx(scores[1])
+
+
 def test_a_search_over_losses_scores_each_by_the_estimators_own():
     y, space = np.exp(Y / 2) * 100, {"loss": ["gamma", "squared_error", "huber"]}
     search = OptunaSearch(LinearRegressor(**LINEAR, loss="absolute_error"), space, **SEARCH)

@@ -140,6 +140,11 @@ def test_years_of_two_digits_stay_in_one_piece(learn, name, first, last):
         assert days_of(column, as_frame({name: f"01/02/{year % 100:02}"}).column(0))[0].year == year
 
 
+def test_a_short_year_after_a_fit_on_long_ones_lies_near_those(learn):
+    column, _ = learn([f"{year}-03-25" for year in range(1930, 1990)])
+    assert days_of(column, as_frame({"c": "25/03/45"}).column(0))[0].year == 1945
+
+
 HOURS = pd.Series(pd.date_range("2024-03-20", "2024-04-10", freq="h", tz="Europe/Berlin"))
 IS_WINTER = pd.Timestamp("2024-03-30", tz="Europe/Berlin") > HOURS
 

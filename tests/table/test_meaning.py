@@ -167,6 +167,12 @@ def test_a_code_for_missing_belongs_to_the_model(run, tmp_path):
         assert_exports(model, tmp_path, table)
 
 
+def test_the_code_zero_is_not_the_answer_no(tmp_path):
+    X.assign(paid=np.where(Y > 0, "yes", "no")).to_csv(tmp_path / "t.csv", index=False)
+    schema = Schema.learn(as_frame(read_table(tmp_path / "t.csv", missing=[0])))
+    assert schema.columns[1].levels == ["no", "yes"]
+
+
 def test_bands_from_cut_are_labels_that_can_be_saved(tmp_path):
     model = LinearClassifier(**LINEAR).fit(X, pd.cut(Y, [-np.inf, -1, 1, np.inf]))
     model.save(tmp_path / "m")

@@ -10,7 +10,7 @@ from tabgrove.arrays import Floats
 from tabgrove.export.dates import date_parts
 from tabgrove.export.graph import ML, Graph, Value
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.cells import number_or_nan
+from tabgrove.table.cells import code_number
 from tabgrove.table.columns import LIMIT, NumberColumn
 from tabgrove.table.crosses import Cross, place_values
 from tabgrove.table.dates import DateColumn
@@ -82,7 +82,7 @@ def search(x: Value, edges: Floats, *, or_equal: bool) -> Value:
 def _numbers(graph: Graph, name: str, schema: Schema) -> Value:
     """Add an input of numbers, in which the codes for missing become NaN."""
     cells = graph.input(name, np.float64)
-    for code in map(number_or_nan, schema.missing):
+    for code in map(code_number, schema.missing):
         cells = cells if np.isnan(code) else cells.unless(cells.equals(code), np.nan)
     return cells
 

@@ -69,7 +69,7 @@ def _has_earlier_rows(rows: TrainingRows, previous: Fitted[Model]) -> bool:
         return False
     ends = (slice(profile.n_rows), slice(-profile.n_rows, None))
     tables = (rows.everything.table.take(end) for end in ends)
-    return profile.checksum in (rows_checksum(rows.schema, x, rows.task.exposure) for x in tables)
+    return profile.checksum in [rows_checksum(rows.schema, x, rows.task.exposure) for x in tables]
 
 
 def _is_too_good(rows: TrainingRows, jobs: list[BagJob[Model]], previous: Fitted[Model]) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 from tabgrove.arrays import Array
 from tabgrove.reading.options import ReadOptions, notify, option
 from tabgrove.reading.result import Reading
-from tabgrove.table.cells import number_or_nan
+from tabgrove.table.cells import code_number
 from tabgrove.table.schema import listing
 
 _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]00+|-9{2,}[78]|-32768")
@@ -19,7 +19,7 @@ _FEWEST_OTHERS = 10
 
 def without_codes(found: Reading, options: ReadOptions) -> Reading:
     frame = found.frame
-    codes = [code for code in map(number_or_nan, options.missing) if not np.isnan(code)]
+    codes = [code for code in map(code_number, options.missing) if not np.isnan(code)]
     words = [code for code in options.missing if isinstance(code, str)]
     for name in frame.columns if options.missing else []:
         if (is_code := frame[name].isin(codes if frame[name].dtype.kind in "iuf" else words)).any():

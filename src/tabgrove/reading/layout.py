@@ -89,12 +89,13 @@ def _before_widening(rows: list[Row]) -> list[Row]:
     runs = [list(run) for _, run in groupby(above, lambda row: len(row.cells))]
     if not runs or len(run := runs[-1]) < 2 or not 1 < len(run[0].cells) < width:
         return rows
-    values = [list(filter(is_value, row.cells)) for row in (run[0], run[-1], rows[len(above)])]
-    is_table = not values[0] and values[1] and not run[0].cells[0].startswith("#")
-    goes_on = values[2] and not _is_scale(values[2]) and 2 * len(run[0].cells) >= width
-    is_long = len(run) > 3 and len(run[0].cells) > 2
-    is_nearly_full = len(run) > 3 and len(run[0].cells) == width - 1 > 1
-    return above if (is_table and (goes_on or is_long)) or is_nearly_full else rows
+    first, last, wide = run[0], run[-1], rows[len(above)]
+    values = [list(filter(is_value, row.cells)) for row in (first, last, wide)]
+    if values[0] or first.cells[0].startswith("#") or wide.number != last.number + 1:
+        return rows
+    goes_on = values[1] and values[2] and not _is_scale(values[2]) and 2 * len(first.cells) >= width
+    are_words = len(run) > 3 and len(first.cells) == width - 1 > 2 and not values[1]
+    return above if goes_on or are_words or set(first.cells) < set(wide.cells) else rows
 
 
 def _with_one_more_name(
@@ -229,9 +230,8 @@ def _count_further_headers(rows: list[Row], valued: list[int]) -> int:
         if _is_second_header(row.cells, valued):
             count = number if 2 * (n_worded := n_worded + 1) >= number else count
     # Where the first column holds dates or numbers, a word there says what its row is.
-    below = (row.cells[0] for row in rows[count:] if 0 in valued and len(valued) > 1)
-    n_labelled = len(list(takewhile(lambda x: not (is_value(x) or is_missing_word(x)), below)))
-    return count + n_labelled if count + n_labelled > 1 else count
+    below = (row.cells[0] for row in rows[count:] if count and 0 in valued and len(valued) > 1)
+    return count + len(list(takewhile(lambda x: not (is_value(x) or is_missing_word(x)), below)))
 
 
 def _is_second_header(cells: list[str], valued: list[int]) -> bool:

@@ -10,7 +10,7 @@ from tabgrove.errors import InputError, warn
 from tabgrove.table.columns import NumberColumn
 from tabgrove.table.conventions import Notation
 from tabgrove.table.dates import DateColumn
-from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, EITHER_MARK
+from tabgrove.table.notation import DATE_ORDERS, DECIMAL_MARKS, EITHER_MARK, POSIX_FIRST_YEAR
 from tabgrove.table.schema import Schema
 
 QUOTES = {"double": '"', "single": "'", "none": ""}
@@ -70,9 +70,8 @@ class ReadOptions:
             if isinstance(column, NumberColumn) and column.decimal != EITHER_MARK:
                 learned[column.name] = Notation(decimal=column.decimal)
             elif isinstance(column, DateColumn) and "%" not in (column.text_format or ""):
-                learned[column.name] = Notation(
-                    order=column.text_format, first_year=column.first_year
-                )
+                first_year = column.first_year or POSIX_FIRST_YEAR
+                learned[column.name] = Notation(order=column.text_format, first_year=first_year)
             else:  # the model reads these cells itself
                 words.append(column.name)
         missing = [*self.missing, *schema.missing]

@@ -31,7 +31,7 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
         _check_size(content, path)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         name = _choose_sheet(book, options, path)
-        is_ods = b"opendocument" in content[:100]  # whose merged cells calamine does not read
+        is_ods = b"META-INF/manifest.xml" in content  # whose merged cells calamine does not read
         sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
         rows, merged = sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
         if "=" not in options.missing:

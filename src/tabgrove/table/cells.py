@@ -116,6 +116,11 @@ def number_or_nan(cell: Any, decimal: str | None = None) -> float:
         return math.nan
 
 
+def code_number(cell: Any) -> float:
+    """Return the number by which a cell may be a code for missing. The word "no" is not 0 here."""
+    return number_or_nan(cell) if any(map(str.isdigit, str(cell)[:50])) else math.nan
+
+
 def to_moment(
     cell: Any, text_format: str | None = None, first_year: int | None = None
 ) -> datetime | None:

@@ -38,7 +38,7 @@ class DateColumn:
     text_format: str | None = None  # for text that is not ISO
     zone: str | None = None  # that the cells had at fit, if it is known
     clock: str = UTC  # see `clock_of`
-    first_year: int | None = None  # of the hundred that two digits stand for
+    first_year: int | None = None  # of the hundred that two digits stand for; None is POSIX's
     is_number: bool = False  # its cells were such as 202401
     has_words: bool = False  # some cells were no dates, and any such counts as missing
     kind: ClassVar[str] = "date"
@@ -55,7 +55,9 @@ class DateColumn:
         known = on_clock(written, offsets, clock)[index] / DAY
         known = known[~np.isnan(known)]
         centre = rounded_median(np.median(known), max(1, np.ptp(known) / 10)) if len(known) else 0
-        return replace(self, centre=centre * DAY, zone=_zone_of(written, offsets), clock=clock)
+        first_year = self.first_year or 1970 + int(centre / 365.25) - 50  # for later short years
+        zone = _zone_of(written, offsets)
+        return replace(self, centre=centre * DAY, zone=zone, clock=clock, first_year=first_year)
 
     def seconds(self, raw: RawColumn, label: str | None = None) -> Floats:
         """Return the seconds since 1970 on the column's clock, with NaN for missing."""

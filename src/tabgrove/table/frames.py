@@ -12,7 +12,7 @@ from scipy import sparse
 
 from tabgrove.arrays import Array, Ints
 from tabgrove.errors import CellTypeError, InputError
-from tabgrove.table.cells import name_key, number_or_nan
+from tabgrove.table.cells import code_number, name_key
 from tabgrove.table.conventions import Notation
 
 Value = TypeVar("Value")
@@ -200,12 +200,12 @@ def are_moments(column: RawColumn) -> bool:
 
 def without_codes(column: RawColumn, codes: Sequence[str]) -> RawColumn:
     """Make the cells missing that are one of those codes, as written or as a number."""
-    numbers = np.array([number_or_nan(code) for code in codes])
+    numbers = np.array([code_number(code) for code in codes])
     if are_moments(column):
         return column
     if isinstance(column, Cells):
         cells = (
-            None if str(cell).strip() in codes or number_or_nan(cell) in numbers else cell
+            None if str(cell).strip() in codes or code_number(cell) in numbers else cell
             for cell in column.distinct
         )
         return replace(column, distinct=list(cells))

@@ -117,8 +117,10 @@ def _guessed(
 def _learned(reading: NumberColumn | DateColumn, raw: RawColumn) -> Column:
     """Fit a way of reading to the cells, and tell of those that it takes for missing."""
     column = reading.learned(raw)
-    if column.has_words and isinstance(raw, Cells):
-        is_stray = np.isnan(column.encode(raw)[:, 0]) & ~raw.map(is_missing_word, bool)
+    if not (column.has_words and isinstance(raw, Cells)):
+        return column
+    is_stray = np.isnan(column.encode(raw)[:, 0]) & ~raw.map(is_missing_word, bool)
+    if is_stray.any():
         example = str(raw.distinct[raw.index[np.argmax(is_stray)]])[:40]
         warn(
             f"Column {column.name!r} holds {column.kind}s, so {is_stray.sum():,} other cell(s), "

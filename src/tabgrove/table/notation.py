@@ -78,7 +78,7 @@ _PERIODS = (
 _DATES += map(re.compile, _PERIODS)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?")
-_FIRST_SHORT_YEAR = 1969  # as in POSIX
+POSIX_FIRST_YEAR = 1969
 _SERIAL, _SHEET_EPOCH = re.compile(r"[1-7]\d{4}(\.\d+)?"), datetime(1899, 12, 30)  # 1927 to 2119
 
 
@@ -143,7 +143,7 @@ def written_date(text: str, order: str, first_year: int | None = None) -> dateti
         parts[order[0]], parts[order[1]] = parts["a"], parts["b"]
     year, month = int(parts["y"]), _MONTHS.get(parts["m"]) or int(parts["m"])
     if len(parts["y"]) == 2:
-        first_year = first_year or _FIRST_SHORT_YEAR
+        first_year = first_year or POSIX_FIRST_YEAR
         year = first_year + (year - first_year) % 100
     hour = _hour(int(parts["H"] or 0), parts["half"])
     moment = datetime(year, month, int(parts.get("d") or 1), hour, int(parts["M"] or 0))

@@ -107,7 +107,9 @@ def fit_fold(model: AnyEstimator, rows: TrainingRows) -> Fitted[BagModel]:
 
 def _read_alike(own: Column, settled: Column) -> Column:
     """Keep a fold's own column, unless the whole table has another kind or notation for it."""
-    ways = ("kind", "decimal", "unit", "has_words", "text_format", "first_year", "clock")
+    ways = ("kind", "decimal", "unit", "has_words")
     is_alike = all(getattr(own, way, None) == getattr(settled, way, None) for way in ways)
     levels = getattr(settled, "levels", [])
-    return own if is_alike and len(set(map(level_key, levels))) == len(levels) else settled
+    has_cases = len(set(map(level_key, levels))) < len(levels)
+    # Apart from its notation, a column of dates learns only where they are centred.
+    return own if is_alike and not has_cases and settled.kind != "date" else settled

@@ -111,7 +111,7 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         with cluster.connected(self.cluster, n_cores, on_gpu=on_gpu):
             deadline = cluster.warm_up(family_of(self.estimator).warm_up, deadline)
             searching = deadline.share(1 - _REFIT_SHARE * self.refit)
-            score = partial(_score_fold, self.estimator, folds)
+            score = partial(_score_fold, self.estimator, self._judge(space), folds)
             self.study_ = study.run(score, len(folds.splits), self.n_trials, searching, self._tell)
             self.best_score_ = self.study_.best_value
             self.best_params_ = study.settings_of(self.study_.best_trial)
@@ -164,17 +164,23 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         if not space:
             raise InputError("A blend has no settings to tune. Tune one family, or give a space.")
         check_names(type(self.estimator), space, "space")
-        are_lists = "quantile" in space and any(
-            map(np.ndim, [*space["quantile"], getattr(self.estimator, "quantile", 0)])
-        )
-        if barred := [
-            name for name in space if name in _OF_QUESTION or (name == "quantile" and are_lists)
-        ]:
+        barred = [name for name in space if name in _OF_QUESTION]
+        levels = [*space.get("quantile", []), getattr(self.estimator, "quantile", 0)]
+        if barred := barred + ["quantile"] * ("quantile" in space and any(map(np.ndim, levels))):
             raise InputError(
                 f"space has {barred[0]}, which changes what is predicted or scored, so the trials "
                 "could not be compared. Set it on the estimator."
             )
         return space
+
+    def _judge(self, space: Mapping[str, Any]) -> AnyEstimator:
+        """Return the settings by which all trials are scored alike."""
+        judge = clone(self.estimator)
+        if hasattr(judge, "class_weight") and (
+            "class_weight" in space or judge.scoring is not None
+        ):
+            judge.set_params(class_weight=None)
+        return judge
 
     def _tell(self, trial: FrozenTrial) -> None:
         if self.verbose:
@@ -192,8 +198,14 @@ def _warn_of(found: list[InputWarning]) -> None:
 
 
 def _score_fold(
-    estimator: AnyEstimator, folds: Folds, changes: dict[str, Any], fold: int, deadline: Deadline
+    estimator: AnyEstimator,
+    judge: AnyEstimator,
+    folds: Folds,
+    changes: dict[str, Any],
+    fold: int,
+    deadline: Deadline,
 ) -> float:
+    """Fit the changed estimator, and score it by the judge's loss or scorer and weights."""
     model = clone(estimator).set_params(
         **changes | {"verbose": 0, "cluster": None, "checkpoint": None}
     )
@@ -206,20 +218,18 @@ def _score_fold(
         with gathered():
             folds = replace(folds, whole=Folds.of(model, folds.given, len(folds.splits)).whole)
     rows, sample = folds.read(model, fold)
-    fitted, task = fit_fold(model, rows), rows.task
+    fitted = fit_fold(model, rows)
     with using_cores(model.n_jobs):
         raw = predict_raw(fitted.bags, sample.table) / fitted.temperature
     raw += np.asarray(fitted.task.shifts or 0)
 
-    # All trials must be scored alike: by the estimator's own loss or scorer, on the same weights.
-    judge = clone(estimator)
-    if hasattr(judge, "class_weight") and ("class_weight" in changes or judge.scoring is not None):
-        judge.set_params(class_weight=None)
-    if any(getattr(judge, name, None) != getattr(model, name, None) for name in _OF_SCALE):
-        judged, sample = folds.read(judge, fold)
-        task = judged.task
-    if task is rows.task or not isinstance(task, Regression) or task.kind == "ranking":
-        return make_score(judge.scoring, fitted.task.unshifted(), sample)(raw)
-    return make_score(judge.scoring, task, sample)(
-        task.raw_for(fitted.task.unshifted().respond(raw))
+    is_alike = all(
+        repr(getattr(judge, x, None)) == repr(getattr(model, x, None)) for x in _OF_SCALE
     )
+    task = fitted.task.unshifted()
+    if is_alike or task.kind == "ranking":
+        return make_score(judge.scoring, task, sample)(raw)
+    judged, sample = folds.read(judge, fold)
+    if isinstance(judged.task, Regression):
+        task, raw = judged.task, judged.task.raw_for(task.respond(raw))
+    return make_score(judge.scoring, task, sample)(raw)
