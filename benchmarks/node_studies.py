@@ -11,8 +11,8 @@ from paper_form import as_in_the_paper
 from peers import catboost_frame, default_catboost
 from protocol import geometric_mean, loss_of
 
-from tabgrove.neural.entmax import entmax
-from tabgrove.neural.optimizers import QHAdam
+from tabgrove.neural.torch.entmax import entmax
+from tabgrove.neural.torch.optimizers import QHAdam
 from tabgrove.node.layers import ObliviousTrees
 from tabgrove.runtime.threads import thread_budget
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tabgrove.neural.entmax import entmax, entmax_gate
+from tabgrove.neural.torch.entmax import entmax, entmax_gate
 from tabgrove.node.layers import ObliviousTrees
 
 

@@ -12,7 +12,7 @@ from memory import peak_growth_mb
 from peers import catboost_frame, default_catboost
 from protocol import SUITE, Problem, geometric_mean, loss_of
 
-from tabgrove.targets.metrics import ndcg
+from tabgrove.losses.ranking import ndcg
 
 MANY_ROWS = 100_000
 RANKING_SEEDS = 5

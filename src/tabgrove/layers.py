@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabgrove.neural.devices import seeded_by_torch
-from tabgrove.neural.entmax import entmax
+from tabgrove.neural.torch.devices import seeded_by_torch
+from tabgrove.neural.torch.entmax import entmax
 from tabgrove.node.autograd import start_at_random
 from tabgrove.node.layers import ObliviousTrees
 from tabgrove.tabnet.design import Design

@@ -17,12 +17,41 @@ _MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "core.fitted": ("model.fitted", {}),
     "core.intervals": ("model.intervals", {}),
     "core.notices": ("model.drift", {}),
-    "core.tasks": ("targets.tasks", {}),
+    "core.tasks": (
+        "legacy",
+        {name: f"_Old{name}" for name in ("Classification", "Regression", "Ranking")},
+    ),
     "mlp.member": ("mlp.model", {"MLPMember": "MLPModel"}),
+    "neural.backends": ("neural.torch.backends", {}),
+    "neural.devices": ("neural.torch.devices", {}),
+    "neural.embeddings": ("neural.torch.embeddings", {}),
+    "neural.entmax": ("neural.torch.entmax", {}),
+    "neural.optimizers": ("neural.torch.optimizers", {}),
     "tabnet.member": ("tabnet.model", {"TabNetMember": "TabNetModel"}),
     "tabnet.pretrainer": ("tabnet.pretraining", {"_Learned": "Pretrained"}),
     "tabpet.member": ("tabpet.model", {"TabPETMember": "TabPETModel"}),
 }
+
+
+class _OldTask:
+    """Takes the fields of a pickled task, which are its state as they stand."""
+
+    kind: str
+
+    def to_state(self) -> dict[str, Any]:
+        return {"kind": self.kind, **vars(self)}
+
+
+class _OldClassification(_OldTask):
+    kind = "classification"
+
+
+class _OldRegression(_OldTask):
+    kind = "regression"
+
+
+class _OldRanking(_OldTask):
+    kind = "ranking"
 
 
 class _MovedModules:

@@ -16,7 +16,6 @@ from sklearn.linear_model import PoissonRegressor, TweedieRegressor
 
 from tabgrove import AutoRegressor, InputError, LinearRegressor, NODERegressor, load, scan_table
 from tabgrove.targets.measures import gini_of
-from tabgrove.targets.metrics import tweedie_deviances
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::tabgrove.DriftWarning", "ignore::tabgrove.NoSkillWarning"
@@ -137,14 +136,6 @@ def test_rows_without_exposure_or_claims_are_left_out():
 def test_mistakes_are_named(settings, years, message):
     with pytest.raises(InputError, match=message):
         LinearRegressor(**LINEAR, **settings).fit(X.assign(years=years), CLAIMS)
-
-
-@given(st.sampled_from([1, 1.2, 1.9, 2]), st.integers(0, 999))
-def test_deviances_are_scikit_learns(power, seed):
-    predictions, y = np.random.default_rng(seed).lognormal(size=(2, 20))
-    y[:5] *= power == 2
-    expected = metrics.mean_tweedie_deviance(y, predictions, power=power)
-    assert tweedie_deviances(predictions, y, power).mean() == pytest.approx(expected)
 
 
 @given(st.integers(0, 999))

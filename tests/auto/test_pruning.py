@@ -15,17 +15,19 @@ from tabgrove import AutoClassifier, AutoRegressor, DeepForestRegressor, load
 from tabgrove.auto.likeness import Likeness, recombined_rows
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
+from tabgrove.losses.base import LossSettings
 from tabgrove.model.bags import lighter_forms, predict_raw
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import UNKNOWN_CODE
+from tabgrove.targets.given import Targets
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Classification, Regression, Targets
+from tabgrove.targets.tasks import Classification, Regression
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(2000, seed=1)
 NOISY = SIGNAL + np.random.default_rng(0).normal(size=len(X))
-NUMBERS = Regression.learn(Targets.read([0.0, 1.0], 2, ""), np.ones(2), "squared_error")
+NUMBERS = Regression.learn(Targets.read([0.0, 1.0], 2, ""), np.ones(2), LossSettings())
 
 
 @dataclass

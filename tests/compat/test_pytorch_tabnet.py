@@ -19,7 +19,7 @@ from tabgrove.compat.pytorch_tabnet.metrics import Metric, resolve
 from tabgrove.compat.pytorch_tabnet.multitask import TabNetMultiTaskClassifier
 from tabgrove.compat.pytorch_tabnet.pretraining import TabNetPretrainer
 from tabgrove.compat.pytorch_tabnet.tab_model import TabNetClassifier, TabNetRegressor
-from tabgrove.neural.devices import serial_torch
+from tabgrove.neural.torch.devices import serial_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RNG = np.random.default_rng(0)

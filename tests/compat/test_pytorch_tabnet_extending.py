@@ -11,8 +11,8 @@ from scipy import sparse
 
 from tabgrove import InputError
 from tabgrove.compat.pytorch_tabnet import _files
-from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.torch_learner import load_arrays
+from tabgrove.neural.torch.devices import serial_torch
+from tabgrove.neural.torch.torch_learner import load_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RNG = np.random.default_rng(0)

@@ -11,8 +11,8 @@ from sklearn import metrics
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeriesSplit
 
 from tabgrove import InputError, InputWarning
+from tabgrove.losses.ranking import ndcg
 from tabgrove.runtime import clock
-from tabgrove.targets.metrics import ndcg
 from tabgrove.targets.splits import random_splits, time_split
 
 X, SIGNAL = mixed_table()

@@ -4,7 +4,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from tabgrove.neural import entmax_triton
+from tabgrove.neural.torch import entmax_triton
 from tabgrove.node import triton_kernels as trees
 from tabgrove.tabnet import triton_kernels as norms
 

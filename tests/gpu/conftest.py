@@ -20,7 +20,7 @@ def replays(monkeypatch):
     """Count the steps that are replayed, by CUDA or by its stand-in."""
     from imitated_graphs import ImitatedLane
 
-    from tabgrove.neural import graphs
+    from tabgrove.neural.torch import graphs
 
     counts = []
 
@@ -37,5 +37,5 @@ def replays(monkeypatch):
 def on_gpu(device, replays, monkeypatch):
     """The settings of the captured path. An imitated graph sees only torch, so Triton stays out."""
     if not HAS_GPU:
-        monkeypatch.setattr("tabgrove.neural.backends.find_spec", lambda _: None)
+        monkeypatch.setattr("tabgrove.neural.torch.backends.find_spec", lambda _: None)
     return {"device": device, "fused": False, "fused_gpu": True}

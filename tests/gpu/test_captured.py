@@ -21,7 +21,8 @@ from tabgrove import (
     load,
 )
 from tabgrove.compat.pytorch_tabnet.tab_model import TabNetRegressor as TheirTabNet
-from tabgrove.neural import devices, graphs, losses, resuming
+from tabgrove.neural import resuming
+from tabgrove.neural.torch import devices, graphs, losses
 from tabgrove.node import layers as trees
 from tabgrove.tabnet import norms
 
@@ -76,7 +77,7 @@ def test_replayed_steps_draw_anew_as_uncaptured_ones_do(
 
     replayed = losses_by_epoch()
     assert replays
-    monkeypatch.setattr("tabgrove.neural.captured_learner._STEPS_BEFORE_CAPTURE", -1)
+    monkeypatch.setattr("tabgrove.neural.torch.captured_learner._STEPS_BEFORE_CAPTURE", -1)
     assert_allclose(replayed, losses_by_epoch(), rtol=1e-3)
 
 
@@ -111,9 +112,11 @@ def test_a_killed_fit_goes_on_to_the_same_model(on_gpu, tmp_path, monkeypatch):
 
 
 def test_a_step_that_waits_for_the_host_is_taken_uncaptured(on_gpu, replays, monkeypatch):
-    per_row = losses.SquaredError.per_row
+    per_row = losses.OutputByOutput.per_row
     monkeypatch.setattr(
-        losses.SquaredError, "per_row", lambda *x: per_row(*x) * (x[1].detach().sum().item() < 1e9)
+        losses.OutputByOutput,
+        "per_row",
+        lambda *x: per_row(*x) * (x[1].detach().sum().item() < 1e9),
     )
     with pytest.warns(InputWarning, match="cannot be captured"):
         assert_trains_alike(MLPRegressor, on_gpu, **MLP | SHORT)
@@ -175,7 +178,7 @@ def test_a_fit_in_tritons_kernels_takes_the_same_steps(
     kind, settings, kernel, device, replays, monkeypatch
 ):
     if device == "cpu":  # an imitated graph cannot hold what the interpreter does
-        monkeypatch.setattr("tabgrove.neural.captured_learner._STEPS_BEFORE_CAPTURE", -1)
+        monkeypatch.setattr("tabgrove.neural.torch.captured_learner._STEPS_BEFORE_CAPTURE", -1)
     monkeypatch.setattr(kernel, "_checked", set())
     own = {"max_epochs": 2, "batch_size": 200, "random_state": 0, "verbose": 0}
     in_triton = {"device": device, "fused": False, "fused_gpu": True}

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from tabgrove import InputWarning
 from tabgrove.layers import NODELayer, TabNetEncoder
-from tabgrove.neural import entmax
-from tabgrove.neural.backends import using_gpu_kernels
-from tabgrove.neural.twins import CheckedKernel, values_and_gradients
+from tabgrove.neural.torch import entmax
+from tabgrove.neural.torch.backends import using_gpu_kernels
+from tabgrove.neural.torch.twins import CheckedKernel, values_and_gradients
 from tabgrove.node import layers as trees
 from tabgrove.tabnet import norms
 

@@ -25,8 +25,9 @@ from tabgrove import (
 )
 from tabgrove.neural import shuffling
 from tabgrove.reading import sources
+from tabgrove.targets.given import Targets
 from tabgrove.targets.tally import Tally
-from tabgrove.targets.tasks import Classification, Targets
+from tabgrove.targets.tasks import Classification
 
 X, SIGNAL = mixed_table(1000)
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from tabgrove.neural.entmax import entmax, entmax_gate
+from tabgrove.neural.torch.entmax import entmax, entmax_gate
 
 
 def values_and_gradient(function, logits):

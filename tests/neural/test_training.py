@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from tabgrove import TrainingError
-from tabgrove.neural.batches import Batch, Batches
+from tabgrove.losses.squared import SquaredError
 from tabgrove.neural.loop import Scores, Stopping, train
-from tabgrove.neural.losses import SquaredError
-from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.shuffling import Shuffler
-from tabgrove.neural.torch_learner import TorchLearner
+from tabgrove.neural.torch.batches import Batch, Batches
+from tabgrove.neural.torch.losses import in_torch
+from tabgrove.neural.torch.optimizers import QHAdam
+from tabgrove.neural.torch.torch_learner import TorchLearner
 
 
 def line_rows(n=8, query=None):
@@ -31,7 +32,7 @@ def fit_line(rate=0.5, max_epochs=50, patience=None, decay=0.0, score=None, stop
     network.weight.data.zero_()
     optimizer, slopes = torch.optim.SGD(network.parameters(), rate), []
     weights, best = train(
-        TorchLearner(network, batches_of(8, 8), SquaredError(), optimizer, decay),
+        TorchLearner(network, batches_of(8, 8), in_torch(SquaredError()), optimizer, decay),
         Stopping(max_epochs, patience),
         validate=lambda weights: Scores(score(weights["weight"].item())) if score else Scores(),
         record=lambda _: slopes.append(network.weight.item()),

@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 from scipy.special import softmax
 
-from tabgrove.neural.objective import SOFTMAX, SQUARED_ERROR, Objective, Rows
+from tabgrove.losses.classes import Softmax
+from tabgrove.losses.objective import Objective, Rows
+from tabgrove.losses.squared import SquaredError
 from tabgrove.node.boosting import Bins, Boosting, boost
 from tabgrove.node.boosting_kernels import _make_monotone
 from tabgrove.runtime.clock import Deadline
@@ -26,7 +28,7 @@ def boosted(kind, y, n_outputs, n_trees, *, score=None, **limits):
     return boost(
         rows,
         np.zeros(n_outputs, np.float32),
-        Objective(kind, n_outputs, np.zeros(n_outputs)),
+        Objective.of(kind, n_outputs),
         plan,
         x_valid=X if score else None,
         score=score,
@@ -54,8 +56,8 @@ def naive_tree(gradient, curvature):
 @pytest.mark.parametrize(
     ("kind", "y", "n_outputs"),
     [
-        (SQUARED_ERROR, SIGNAL[:, None], 1),
-        (SOFTMAX, np.digitize(SIGNAL, [-8, -2, 4, 15]), 5),  # 5 overruns a tile of 4
+        (SquaredError(), SIGNAL[:, None], 1),
+        (Softmax(), np.digitize(SIGNAL, [-8, -2, 4, 15]), 5),  # 5 overruns a tile of 4
     ],
 )
 def test_boosting_equals_an_exhaustive_search(kind, y, n_outputs):
@@ -65,7 +67,7 @@ def test_boosting_equals_an_exhaustive_search(kind, y, n_outputs):
     for columns, thresholds, leaves in zip(
         trees.columns, trees.thresholds, trees.leaves, strict=True
     ):
-        if kind == SOFTMAX:
+        if kind == Softmax():
             p = softmax(raw, axis=1)
             update = naive_tree(p - np.eye(n_outputs)[y], p * (1 - p))
         else:
@@ -76,7 +78,7 @@ def test_boosting_equals_an_exhaustive_search(kind, y, n_outputs):
 
 def test_boosting_keeps_the_trees_up_to_the_best_score():
     scores = iter([-3, -1, -2, -2])  # after 10, 20, 30 and 40 trees; a fifth look would raise
-    trees = boosted(SQUARED_ERROR, SIGNAL, 1, 99, score=lambda _: next(scores))
+    trees = boosted(SquaredError(), SIGNAL, 1, 99, score=lambda _: next(scores))
     assert len(trees.leaves) == 20
 
 
@@ -91,8 +93,8 @@ def test_bins_agree_with_their_cuts_and_respect_the_limit():
 
 def test_limits_that_do_not_bind_change_no_tree():
     y = X[:, 0] - X[:, 2]
-    free = boosted(SQUARED_ERROR, y, 1, 1)
-    held = boosted(SQUARED_ERROR, y, 1, 1, directions=np.array([0, 1, 0, -1]))
+    free = boosted(SquaredError(), y, 1, 1)
+    held = boosted(SquaredError(), y, 1, 1, directions=np.array([0, 1, 0, -1]))
     assert_allclose(held.leaves, free.leaves)
     assert (held.columns == free.columns).all()
 
@@ -119,6 +121,6 @@ def test_leaves_are_put_in_order_near_their_isotonic_regression(values, seed):
 def test_a_tree_keeps_to_the_groups_that_may_share_it():
     groups, partners = np.array([0, 1, 2, 2]), np.eye(3, dtype=bool)
     partners[0, 1] = partners[1, 0] = partners[0, 2] = partners[2, 0] = True
-    trees = boosted(SQUARED_ERROR, SIGNAL, 1, 40, groups=groups, partners=partners)
+    trees = boosted(SquaredError(), SIGNAL, 1, 40, groups=groups, partners=partners)
     shared = {tuple(np.unique(groups[columns]).tolist()) for columns in trees.columns}
     assert {(0, 1), (0, 2)} <= shared <= {(0,), (1,), (2,), (0, 1), (0, 2)}

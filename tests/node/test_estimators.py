@@ -17,7 +17,7 @@ from tabgrove import (
     TrainingError,
     load,
 )
-from tabgrove.neural.entmax import entmax
+from tabgrove.neural.torch.entmax import entmax
 from tabgrove.node.autograd import module_of, random_start
 from tabgrove.node.settings import Recipe
 

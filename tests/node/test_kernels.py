@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tabgrove.neural.entmax import entmax_plain
+from tabgrove.neural.torch.entmax import entmax_plain
 from tabgrove.node.layers import ObliviousTrees, trees_plain
 from tabgrove.runtime.threads import thread_budget
 

@@ -19,7 +19,9 @@ from tabgrove import (
     NODERegressor,
     OptunaSearch,
 )
-from tabgrove.targets.tasks import Regression, Targets
+from tabgrove.losses.base import LossSettings
+from tabgrove.targets.given import Targets
+from tabgrove.targets.tasks import Regression
 from tabgrove.targets.wild import tamed
 
 RNG = np.random.default_rng(0)
@@ -133,7 +135,7 @@ def test_a_few_wild_targets_under_a_robust_loss_reach_no_prediction(loss):
 
 def test_a_long_tail_is_not_wild():
     y = np.exp(2 * Y.to_numpy()[:, None])
-    task = Regression.learn(Targets(y, None), np.ones(len(y)), "absolute_error")
+    task = Regression.learn(Targets(y, None), np.ones(len(y)), LossSettings("absolute_error"))
     assert_array_equal(tamed(task, task.standardise(y)), task.standardise(y))
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.lookup import KNOTS, Lookups
+from tabgrove.neural.torch.embeddings import Embeddings, tensor
 from tabgrove.runtime.threads import thread_budget
 from tabgrove.tabnet.design import Design
 from tabgrove.tabnet.fused import ghost_batches

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tabgrove.neural.embeddings import tensor
+from tabgrove.neural.torch.embeddings import tensor
 from tabgrove.runtime.threads import thread_budget
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import BACKBONES, Design

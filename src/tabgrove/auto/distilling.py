@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.auto.blend import TREND, Blend, BlendRecord, Part, Trending
@@ -21,12 +20,13 @@ from tabgrove.errors import CompactWarning, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, BagResult, Resources, seed_of
+from tabgrove.losses.squared import SquaredError
 from tabgrove.model.bags import BagModel, lighter_forms, predict_raw
 from tabgrove.model.fitted import Fitted
 from tabgrove.runtime.clock import now
 from tabgrove.table.table import Table
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Regression, Task
+from tabgrove.targets.tasks import Regression
 
 COMPACT = "compact"
 _SETTINGS = {
@@ -142,12 +142,12 @@ class Distiller:
         table = Table(np.r_[made.numbers, own.numbers], np.r_[made.codes, own.codes], layout)
         raw = predict_raw(teacher, table) / fitted.temperature
         weight = np.r_[np.ones(count, np.float32), real.weight]
-        rows = Sample(table, np.arange(len(table)), _soft_targets(task, raw), weight)
+        rows = Sample(table, np.arange(len(table)), task.loss.link.to_mean(raw), weight)
         rows = rows.take(np.r_[_plausible(raw[:count], raw[count:]), count : len(table)])
         checked = np.arange(len(rows)) < _CHECKED_SHARE * (len(rows) - len(real))
         likeness = Likeness(task, raw[rows.rows[checked]])
         if isinstance(task, Regression) and not task.has_log_link:
-            task = replace(task, loss="squared_error")  # the targets are quantiles already
+            task = replace(task, loss=SquaredError())  # the targets are quantiles already
         return BagJob(task, rows.take(~checked), rows.take(checked), likeness.score, seed, number)
 
     def _judge(
@@ -180,12 +180,6 @@ def _plausible(made: Floats, real: Floats) -> Ints:
     excess = np.abs(made - made.clip(real.min(), real.max())).max(axis=1)
     count = max(_FEWEST_PLAUSIBLE, np.count_nonzero(excess <= np.ptp(real)))
     return np.sort(np.argsort(excess, kind="stable")[:count])
-
-
-def _soft_targets(task: Task, raw: Floats) -> Floats:
-    if task.loss == "softmax":
-        return task.unshifted().respond(raw)
-    return expit(raw) if task.loss == "logistic" else np.exp(raw) if task.has_log_link else raw
 
 
 def _with_trend(student: BagModel, teacher: Sequence[Blend], fitted: Fitted[Blend]) -> Blend:

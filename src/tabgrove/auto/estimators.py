@@ -10,12 +10,13 @@ from tabgrove.estimator import registry
 from tabgrove.estimator.internals import adopt
 from tabgrove.estimator.predictors import Classifier, Regressor
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
+from tabgrove.losses.catalogue import LOSS_SETTINGS
 from tabgrove.rules import AUTO, FLAG, NONE, TEXT, Rule, list_of
 from tabgrove.settings import setting
 
 _PASSED_ON = (
-    "scoring", "calibrate", "monotonic_cst", "loss", "quantile", "tweedie_power", "huber_delta",
-    "exposure_column", "n_jobs", "verbose", "device", "fused_gpu",
+    "scoring", "calibrate", "monotonic_cst", "exposure_column", "n_jobs", "verbose", "device",
+    "fused_gpu", *LOSS_SETTINGS,
 )  # fmt: skip
 
 

@@ -7,12 +7,14 @@ that are recombined from them.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
+from scipy.special import log_expit
 
 from tabgrove.arrays import Floats
+from tabgrove.losses.links import Link
 from tabgrove.table.table import UNKNOWN_CODE, Table
 from tabgrove.targets.samples import MOST_DRAWN_FROM, Sample
-from tabgrove.targets.tasks import ROBUST_LOSSES, WILD, Classification, Regression, Task
+from tabgrove.targets.tasks import Classification, Regression, Task
+from tabgrove.targets.wild import WILD
 
 _RARE_ROWS, _UNSEEN_SHARE = 2, 0.3
 _TINY = 1e-12
@@ -42,12 +44,12 @@ class Likeness:
     def deviations(self, other: Floats) -> Floats:
         """Return a vector that is linear in the difference. Its square is about `divergence`."""
         change, task = other - self.raw, self.task
-        if task.loss == "softmax":
+        if task.loss.link is Link.SOFTMAX:
             chances = task.respond(self.raw)
             change -= (chances * change).sum(axis=1, keepdims=True)
             return (change * np.sqrt(chances / (2 * len(change)))).ravel()
         curvature: Floats | float = np.exp(2 * self.raw) if task.has_log_link else 1.0
-        if task.loss == "logistic":
+        if task.loss.link is Link.LOGIT:
             curvature = np.exp(log_expit(self.raw) + log_expit(-self.raw))
         return (change * np.sqrt(curvature / (2 * change.size))).ravel()
 
@@ -55,7 +57,10 @@ class Likeness:
         """Return the mean Kullback-Leibler divergence, or for numbers half the squared distance."""
         if not isinstance(self.task, Classification):
             return float(np.square(self.deviations(other)).sum())
-        own, theirs = self._log_chances(self.raw), self._log_chances(other)
+        own, theirs = (
+            self.task.loss.link.log_probabilities(self.raw),
+            self.task.loss.link.log_probabilities(other),
+        )
         return float((np.exp(own) * (own - theirs)).sum(axis=-1).mean())
 
     def score(self, other: Floats) -> float:
@@ -67,14 +72,9 @@ class Likeness:
         `raw` has the blend's outputs for the held-out rows.
         """
         if not isinstance(task := self.task, Regression):
-            own = self._log_chances(self.raw)
+            own = self.task.loss.link.log_probabilities(self.raw)
             return max(_TINY, -float((np.exp(own) * own).sum(axis=-1).mean()))
         sizes = np.abs(task.standardise(task.respond(raw)) - held_out.y)
-        sizes, power = (np.minimum(sizes, WILD), 1) if task.loss in ROBUST_LOSSES else (sizes, 2)
+        sizes, power = (np.minimum(sizes, WILD), 1) if task.loss.is_robust else (sizes, 2)
         typical = np.average((sizes**power).mean(axis=1), weights=held_out.weight) ** (1 / power)
         return max(_TINY, float(typical) ** 2)
-
-    def _log_chances(self, raw: Floats) -> Floats:
-        if self.task.loss == "softmax":
-            return np.asarray(log_softmax(raw, axis=1))
-        return np.asarray(log_expit(raw[..., None] * [-1, 1]))

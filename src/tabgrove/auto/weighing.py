@@ -15,7 +15,8 @@ from tabgrove.fitting.jobs import BagJob
 from tabgrove.model.calibration import fit_temperature
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import make_score
-from tabgrove.targets.tasks import ROBUST_LOSSES, WILD, Classification
+from tabgrove.targets.tasks import Classification
+from tabgrove.targets.wild import WILD
 
 # A handful of weights needs no more rows than these.
 _FEWEST_JUDGED, _MOST_JUDGED, _MOST_JUDGED_CELLS = 200, 60_000, 120_000
@@ -95,7 +96,7 @@ class Scales:
 
     def _score_of_wild_targets(self, rows: Array) -> float:
         """Return the part of a robust loss that no member tries to lower, which may be most."""
-        if self._scoring is not None or self._task.loss not in ROBUST_LOSSES:
+        if self._scoring is not None or not self._task.loss.is_robust:
             return 0.0
         return self._score_on(rows)(self._judged.y[rows].clip(-WILD, WILD))
 

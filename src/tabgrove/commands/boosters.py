@@ -9,6 +9,7 @@ import pandas as pd
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting.rows import TrainingRows
+from tabgrove.losses.squared import SquaredError
 from tabgrove.table.table import Table
 from tabgrove.targets.tasks import Classification, Regression, Task
 
@@ -24,7 +25,7 @@ def suits(task: Task) -> bool:
     """Tell whether all three can learn the task: one target, of classes or of squared errors."""
     if isinstance(task, Classification):
         return not task.multilabel
-    return task.kind == "regression" and task.n_outputs == 1 and task.loss == "squared_error"
+    return task.kind == "regression" and task.n_outputs == 1 and task.loss == SquaredError()
 
 
 def fit(name: str, threads: int, seed: int, rows: TrainingRows) -> Callable[[Table], Floats]:

@@ -18,10 +18,10 @@ from tabgrove.table.cells import to_level
 from tabgrove.table.columns import NumberColumn, read_numbers
 from tabgrove.table.frames import as_cells, raw_column
 from tabgrove.targets.exposure import per_unit
+from tabgrove.targets.given import Targets
 from tabgrove.targets.naive import Forecasts, hashed_levels
 from tabgrove.targets.samples import read_groups, read_weights
 from tabgrove.targets.tally import Tally
-from tabgrove.targets.tasks import Targets
 
 _MOST_SEGMENTS, _MOST_NUMBERS, _BANDS = 200, 20, 10
 _MISSING = "(missing)"

@@ -6,15 +6,16 @@ from tabgrove.arrays import Floats
 from tabgrove.deepforest.forest import class_targets, vector_targets
 from tabgrove.deepforest.growing import TreeTargets
 from tabgrove.deepforest.holdout import Holdout
+from tabgrove.losses.links import Link
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import ROBUST_LOSSES, Classification, Task
+from tabgrove.targets.tasks import Classification, Regression, Task
 from tabgrove.targets.wild import tamed
 
 
 def link_of(task: Task) -> str | None:
-    if task.loss == "logistic":
-        return "logit"
-    return "log" if task.loss == "softmax" or task.has_log_link else None
+    """Name the way from the trees' means to raw outputs, as a model file holds it."""
+    names = {Link.LOGIT: "logit", Link.LOG: "log", Link.SOFTMAX: "log"}
+    return names.get(task.loss.link)
 
 
 def has_classes(task: Task) -> bool:
@@ -37,8 +38,8 @@ def holdout_of(task: Task, sample: Sample, n_folds: int | None, seed: int) -> Ho
 
 
 def quantile_of(task: Task) -> float | list[float] | None:
-    """Trees cannot minimise the Huber loss, so they give the median, which is as robust."""
-    return getattr(task, "quantile", None) if task.loss in ROBUST_LOSSES else None
+    """Return the quantile that the trees must give, or None for the mean."""
+    return task.loss.levels if isinstance(task, Regression) else None
 
 
 def to_raw(vectors: Floats, link: str | None, floor: float, n_outputs: int) -> Floats:

@@ -9,6 +9,7 @@ from tabgrove.deepforest.objective import has_classes
 from tabgrove.deepforest.scanning import ScanPlan
 from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.errors import InputError
+from tabgrove.losses.squared import SquaredError
 from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.targets.screening import MostColumns
 from tabgrove.targets.tasks import Classification, Task
@@ -87,7 +88,7 @@ class Recipe:
             patience=_unless_auto(settings.patience, len(scan.grains) if scan else 1),
             min_gain=settings.min_gain,
             weighted=settings.combine == "weighted",
-            residual=rules.residual and task.loss == "squared_error",
+            residual=rules.residual and task.loss == SquaredError(),
             screening=rules.screening,
             calibrate=rules.calibrate,
             max_columns=settings.max_columns,

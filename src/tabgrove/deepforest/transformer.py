@@ -20,6 +20,7 @@ from tabgrove.estimator.base import Learner
 from tabgrove.fitting.goals import Goal
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import ColumnReader, RowArguments, read_rows
+from tabgrove.losses.base import LossSettings
 from tabgrove.rules import JOBS, SEED, one_of
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import using_cores
@@ -28,8 +29,9 @@ from tabgrove.storage.state import State
 from tabgrove.table.frames import Frame, as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
+from tabgrove.targets.given import Targets
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Classification, Regression, Targets, Task
+from tabgrove.targets.tasks import Classification, Regression, Task
 
 _CLASS_TARGETS = ("binary", "multiclass", "multilabel-indicator")
 
@@ -67,7 +69,7 @@ class _ScanReader(ColumnReader, Goal):
             if not regression and len(np.unique(numbers)) > max(100, len(numbers) / 2):
                 raise InputError("y could be classes or amounts. Set task to say which.")
         if regression:
-            return Regression.learn(targets, weight, "squared_error")
+            return Regression.learn(targets, weight, LossSettings())
         return Classification.learn(targets, weight)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -15,6 +15,9 @@ from tabgrove.errors import InputError, warn
 from tabgrove.estimator.supervised import Estimator
 from tabgrove.fitting.goals import ClassificationGoal, Goal, RankingGoal, RegressionGoal
 from tabgrove.fitting.rows import RowArguments, refuse_other_order
+from tabgrove.losses.base import LossSettings
+from tabgrove.losses.catalogue import REGRESSION_LOSSES
+from tabgrove.losses.ranking import ndcg
 from tabgrove.model.bags import Model
 from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
@@ -36,13 +39,10 @@ from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import picked, setting
 from tabgrove.storage.state import State
 from tabgrove.table.frames import as_frame
-from tabgrove.targets import metrics
+from tabgrove.targets.given import Targets
 from tabgrove.targets.samples import read_groups
-from tabgrove.targets.tasks import Classification, Regression, Targets
+from tabgrove.targets.tasks import Classification, Regression
 
-RegressionLoss = Literal[
-    "squared_error", "absolute_error", "huber", "poisson", "tweedie", "gamma", "quantile"
-]
 _COLUMN = TEXT | whole(0)
 _LEVELS = Rule(
     "a rising list of such",
@@ -162,7 +162,7 @@ class Regressor(RegressorMixin, Estimator[Model]):
         The time steps in a season. None is a day of hours, a week of days, or else a year.
     """
 
-    loss: RegressionLoss = setting("squared_error", one_of(*get_args(RegressionLoss)))
+    loss: str = setting("squared_error", one_of(*(loss.name for loss in REGRESSION_LOSSES)))
     quantile: float | Sequence[float] = setting(0.5, FRACTION | _LEVELS)
     tweedie_power: float = setting(1.5, number("between 1 and 2", lambda x: 1 < x < 2))
     huber_delta: float | Literal["auto"] = setting("auto", POSITIVE | AUTO)
@@ -180,12 +180,11 @@ class Regressor(RegressorMixin, Estimator[Model]):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², or for quantiles the mean share of the pinball loss that is saved."""
         refuse_other_order(RowArguments(X, y, sample_weight))
-        if (task := self._task).loss != "quantile":
+        if (task := self._task).loss.predicts != "quantile":
             return float(super().score(X, y, sample_weight))
         found = self.predict(X)
-        pairs = zip(
-            found.T if task.has_several_quantiles else [found], np.ravel(task.quantile), strict=True
-        )
+        by_level = found.T if task.has_several_quantiles else [found]
+        pairs = zip(by_level, np.ravel(task.loss.parameters), strict=True)
         scores = [
             d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for own, q in pairs
         ]
@@ -209,7 +208,9 @@ class Regressor(RegressorMixin, Estimator[Model]):
     def _goal(self) -> Goal:
         if self.time_column is None and (self.series_column is not None or self.season):
             raise InputError("series_column and season describe rows over time. Set time_column.")
-        return picked(RegressionGoal, self)
+        return RegressionGoal(
+            picked(LossSettings, self), self.exposure_column, self.series_column, self.season
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -268,7 +269,7 @@ class Ranker(Estimator[Model]):
         scores = self.predict(X)
         relevance = Targets.read(y, len(scores), type(self).__name__).numbers()[:, 0]
         query = read_groups(or_one_query(qid, X), "qid", len(scores))
-        return metrics.ndcg(scores, relevance, query, k)
+        return ndcg(scores, relevance, query, k)
 
     def _goal(self) -> Goal:
         return picked(RankingGoal, self)

@@ -10,6 +10,7 @@ import numpy as np
 from tabgrove.errors import InputError
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Graph, Value
+from tabgrove.losses.links import Link
 from tabgrove.model.bags import Model
 from tabgrove.model.fitted import Fitted
 from tabgrove.storage.atomic import write_atomically
@@ -78,7 +79,7 @@ def _regressed(raw: Value, task: Regression) -> Value:
 
 def _classified(raw: Value, task: Classification) -> Outputs:
     n_classes = len(task.classes)
-    if task.loss == "softmax":
+    if task.loss.link is Link.SOFTMAX:
         chances = raw("Softmax", axis=1)
     else:
         odds_against = (raw * (-1 if task.multilabel else np.array([1, -1]))).clip(-700, 700)("Exp")

@@ -7,6 +7,7 @@ import numpy as np
 
 from tabgrove.arrays import Ints
 from tabgrove.errors import InputError
+from tabgrove.losses.links import Link
 from tabgrove.rules import Rule, whole
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.targets.tasks import Task
@@ -35,7 +36,7 @@ def directions_of(constraints: Constraints | None, schema: Schema, task: Task) -
     """Return 1, -1 or 0 for each number slot, or None if no column is constrained."""
     if constraints is None or not has_any(constraints):
         return None
-    if task.loss == "softmax":
+    if task.loss.link is Link.SOFTMAX:
         raise InputError(
             f"monotonic_cst needs one probability to constrain, but there are {task.n_outputs} "
             "classes. Make them two, or use a regressor for ordered grades."

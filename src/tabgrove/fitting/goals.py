@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.wandering import Outlook, wandering_of
+from tabgrove.losses.base import LossSettings
+from tabgrove.losses.catalogue import REGRESSION_LOSSES, chosen_loss
 from tabgrove.model.bags import Model
 from tabgrove.model.calibration import class_rates, shifts_to_rates
 from tabgrove.model.decisions import THRESHOLD, decision_key, tuned_threshold
@@ -18,8 +20,9 @@ from tabgrove.model.intervals import Intervals, slots_for_intervals
 from tabgrove.rules import NOT_NEGATIVE
 from tabgrove.table.cells import to_level
 from tabgrove.table.schema import listing
+from tabgrove.targets.given import Targets
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Classification, Ranking, Regression, Targets, Task
+from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
 
 class Evidence(NamedTuple):
@@ -174,10 +177,7 @@ class ClassificationGoal(Goal):
 
 @dataclass(frozen=True)
 class RegressionGoal(Goal):
-    loss: str = "squared_error"
-    quantile: float | Sequence[float] = 0.5
-    tweedie_power: float = 1.5
-    huber_delta: float | Literal["auto"] = "auto"
+    loss: LossSettings = field(default_factory=LossSettings)
     exposure_column: str | int | None = None
     series_column: str | int | Sequence[str | int] | None = None
     season: int | None = None
@@ -185,34 +185,23 @@ class RegressionGoal(Goal):
     seconds_to_finish: ClassVar[float] = 0.25
 
     def learn_task(self, targets: Targets, weight: Floats) -> Task:
-        levels = np.array(self.quantile, float).tolist()
-        if isinstance(levels, list) and (self.loss != "quantile" or targets.values.shape[1] > 1):
+        name = self.loss.loss
+        if np.ndim(self.loss.quantile) and (name != "quantile" or targets.values.shape[1] > 1):
             raise InputError("A list as quantile needs loss='quantile' and one target.")
-        delta = None if self.huber_delta == "auto" else float(self.huber_delta)
-        task = Regression.learn(
-            targets, weight, self.loss, levels, power=float(self.tweedie_power), delta=delta
-        )
+        task = Regression.learn(targets, weight, self.loss)
         if self.exposure_column is not None and not task.predicts_mean:
+            of_means = [loss.name for loss in REGRESSION_LOSSES if loss.predicts == "mean"]
             raise InputError(
-                f"Only a mean is proportional to the exposure, and loss={self.loss!r} predicts "
-                "none. Use 'poisson', 'tweedie', 'gamma' or 'squared_error'."
+                f"Only a mean is proportional to the exposure, and loss={name!r} predicts none. "
+                f"Use one of {listing(of_means)}."
             )
         return task
 
     def check_unchanged(self, task: Task) -> None:
         assert isinstance(task, Regression)
-        _require_same("loss", self.loss, task.loss)
+        _require_same("loss", self.loss.loss, task.loss.name)
         _require_same("exposure_column", self.exposure_column is None, task.exposure is None)
-        if self.loss == "quantile":
-            _require_same("quantile", np.array(self.quantile, float).tolist(), task.quantile)
-        if self.loss == "tweedie":
-            _require_same("tweedie_power", self.tweedie_power, task.power)
-        if self.loss == "huber" and self.huber_delta != "auto" and task.scale.all():
-            _require_same(
-                "huber_delta",
-                np.allclose(task.loss_parameters * task.scale, self.huber_delta),
-                True,
-            )
+        _require_same(task.loss.setting, chosen_loss(self.loss, task.units), task.loss)
 
     def finish(self, fitted: Fitted[Model], evidence: Evidence) -> Fitted[Model]:
         """Fit the prediction intervals of each target."""
@@ -236,10 +225,10 @@ class RankingGoal(Goal):
     loss: str
 
     def learn_task(self, targets: Targets, weight: Floats) -> Task:
-        return Ranking.learn(targets, weight, self.loss)
+        return Ranking.learn(targets, weight, LossSettings(self.loss))
 
     def check_unchanged(self, task: Task) -> None:
-        _require_same("loss", self.loss, task.loss)
+        _require_same("loss", self.loss, task.loss.name)
 
 
 def _require_same(name: str, now: object, then: object) -> None:

@@ -21,9 +21,10 @@ from tabgrove.table.frames import Frame, as_frame, raw_column
 from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.table import Table
 from tabgrove.targets.exposure import exposures_in, hide_exposure, per_unit, with_plain_exposure
+from tabgrove.targets.given import Targets
 from tabgrove.targets.naive import Timeline
 from tabgrove.targets.samples import Sample, read_groups, read_weights
-from tabgrove.targets.tasks import Regression, Targets, Task
+from tabgrove.targets.tasks import Regression, Task
 
 
 @dataclass(frozen=True)

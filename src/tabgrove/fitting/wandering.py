@@ -46,7 +46,7 @@ def wandering_of(
         return errors, None
     quick = quick_errors(fitted.schema, past, past.y[:, [target]], outlook.time_column)
     series = closest_series(past, _times(past), quick, _RUN)
-    meant = np.median(errors) if fitted.task.loss == "quantile" else 0  # which is off on purpose
+    meant = np.median(errors) if fitted.task.loss.name == "quantile" else 0  # off on purpose
     runs = Runs.of(held_out, _times(held_out), series, _RUN)
     ordered = errors[runs.order] - meant
     level = shared_variance(ordered, runs.numbers)

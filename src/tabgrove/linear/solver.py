@@ -11,7 +11,7 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.linear.basis import KNOTS, Basis, Terms
 from tabgrove.linear.products import backward, forward, padded_outputs
 from tabgrove.linear.whitening import products_of, root_of, whiten
-from tabgrove.neural.objective import Objective, Outputs, Rows, best_constant, weighted_loss
+from tabgrove.losses.objective import Objective, Outputs, Rows, best_constant, weighted_loss
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.targets.samples import Sample
@@ -62,12 +62,9 @@ class Solver:
     def __init__(
         self, task: Task, sample: Sample, basis: Basis, start: Floats | None = None
     ) -> None:
-        self.basis, terms, objective = (
-            basis,
-            basis.terms(sample.table, sample.rows),
-            Objective.of(task),
-        )
-        rows, n_weights = Rows.of(terms.dense, sample), sum(basis.sizes.values())
+        self.basis = basis
+        terms, objective = basis.terms(sample.table, sample.rows), task.objective()
+        rows, n_weights = sample.with_inputs(terms.dense), sum(basis.sizes.values())
         self._padded = np.zeros((n_weights, padded_outputs(task.n_outputs)), np.float32)
         self.weights = self._padded[:, : task.n_outputs]
         self.weights[0] = best_constant(objective, rows)

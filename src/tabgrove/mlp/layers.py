@@ -7,14 +7,14 @@ from torch.nn import functional
 
 from tabgrove.arrays import Arrays
 from tabgrove.mlp.randomness import NOISE_STARTS, dropout_pattern
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import dropped, serial_torch
-from tabgrove.neural.embeddings import Embeddings, tensor
-from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.lookup import Lookups
 from tabgrove.neural.settings import Schedule
-from tabgrove.neural.torch_learner import NetworkLearner, load_arrays
+from tabgrove.neural.torch.batches import Batch
+from tabgrove.neural.torch.devices import dropped, serial_torch
+from tabgrove.neural.torch.embeddings import Embeddings, tensor
+from tabgrove.neural.torch.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.torch.torch_learner import NetworkLearner, load_arrays
 
 
 class PackedMLP(nn.Module):

@@ -10,7 +10,8 @@ from tabgrove.mlp.model import MLPModel
 from tabgrove.mlp.randomness import initial_weights
 from tabgrove.mlp.settings import MLPSettings
 from tabgrove.mlp.steps import MLPLearner
-from tabgrove.neural.fitting import BagRows, train_bag
+from tabgrove.neural.bag_rows import BagRows
+from tabgrove.neural.fitting import train_bag
 from tabgrove.neural.lookup import Lookups
 from tabgrove.neural.loop import Learner
 from tabgrove.neural.settings import Rates, Schedule
@@ -55,7 +56,7 @@ class Recipe(Schedule):
         return Rates(self.learning_rate * _RATE_MULTIPLES[part], decay)
 
     def fit(self, job: BagJob[MLPModel]) -> MLPModel:
-        rows = BagRows.of(self, job, job.previous)
+        rows = BagRows.of(self, job, job.previous.encoder if job.previous else None)
         if job.previous:
             lookups, start = job.previous.lookups, job.previous.arrays
         else:

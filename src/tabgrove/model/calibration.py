@@ -1,13 +1,10 @@
 """Temperature scaling (Guo et al., 2017), fitted on held-out rows."""
 
-from functools import partial
-
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import expit, logit, softmax
 
 from tabgrove.arrays import Floats
-from tabgrove.targets.raw_errors import error_of_raw
+from tabgrove.losses.links import Link
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 
@@ -26,7 +23,7 @@ def fit_temperature(
     """
     used = np.arange(0, len(sample), 1 + max(len(sample) // _MOST_ROWS, raw.size // _MOST_CELLS))
     raw, sample = raw[used], sample.take(used)
-    error, rates = error_of_raw(task, sample), class_rates(task, sample)
+    error, rates = task.error_of_raw(sample), class_rates(task, sample)
 
     def objective(log_temperature: float) -> float:
         logits = raw / np.exp(log_temperature)
@@ -40,7 +37,7 @@ def fit_temperature(
 
 def class_rates(task: Task, sample: Sample) -> Floats:
     """Return the weighted share of the rows in the class or label that each raw output is about."""
-    if task.loss == "softmax":
+    if task.loss.link is Link.SOFTMAX:
         counts = np.bincount(sample.y, sample.weight, task.n_outputs)
     else:
         counts = np.einsum("r,ro->o", sample.weight, sample.y.reshape(len(sample), -1), dtype=float)
@@ -50,11 +47,11 @@ def class_rates(task: Task, sample: Sample) -> Floats:
 
 def shifts_to_rates(task: Task, logits: Floats, weight: Floats, rates: Floats) -> Floats:
     """Return what to add to the logits, so that the mean probabilities are those rates."""
-    respond, link = (partial(softmax, axis=1), np.log) if task.loss == "softmax" else (expit, logit)
+    link = task.loss.link
     shifts, weight = np.zeros(len(rates)), weight / weight.sum(dtype=np.float64)
     for _ in range(_MOST_SWEEPS):
-        means = np.einsum("r,ro->o", weight, respond(logits + shifts)).clip(1e-12, 1 - 1e-12)
-        shifts += (step := link(rates) - link(means))
+        means = np.einsum("r,ro->o", weight, link.to_mean(logits + shifts)).clip(1e-12, 1 - 1e-12)
+        shifts += (step := link.to_raw(rates) - link.to_raw(means))
         if np.abs(step).max() < _NEGLIGIBLE_STEP:
             break
     return shifts

@@ -23,7 +23,8 @@ from tabgrove.neural.settings import TrainingSettings
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings
 from tabgrove.table.frames import as_frame
-from tabgrove.targets.tasks import Targets, Task
+from tabgrove.targets.given import Targets
+from tabgrove.targets.tasks import Task
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -85,7 +86,7 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
     def _options(self) -> FitOptions:
         if self.loss_fn is None or self.scoring is not None:
             return super()._options()
-        from tabgrove.neural.own_loss import OwnLossScoring
+        from tabgrove.neural.torch.own_loss import OwnLossScoring
 
         return replace(super()._options(), scoring=OwnLossScoring(self.loss_fn))
 

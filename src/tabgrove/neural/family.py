@@ -52,7 +52,7 @@ class NeuralFamily(Family[Net]):
 
     def prepare(self, options: FitOptions) -> None:
         if self.needs_torch() and not (options.cluster and self.trains_on_gpu()):  # others have it
-            from tabgrove.neural.devices import resolve_device
+            from tabgrove.neural.torch.devices import resolve_device
 
             resolve_device(self.settings.device)
         is_one = options.n_bags in ("auto", 1) and not (options.checkpoint or options.cluster)
@@ -64,7 +64,7 @@ class NeuralFamily(Family[Net]):
     def start_clock(self, time_limit: float | None) -> Deadline:
         if not self.settings.data_parallel:
             return super().start_clock(time_limit)
-        from tabgrove.neural import parallel
+        from tabgrove.neural.torch import parallel
 
         parallel.join(on_gpu=self.trains_on_gpu())
         return Deadline.after(time_limit, parallel.Agreement({}))

@@ -1,88 +1,24 @@
-"""What the networks' fits share: a bag's rows, and training by a schedule."""
+"""Training a network by a schedule, with its validation, callbacks and checkpoints."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from tabgrove.arrays import Arrays, Floats
+from tabgrove.arrays import Arrays
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural import loop
-from tabgrove.neural.encoding import InputEncoder
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.family import Net
 from tabgrove.neural.loop import Learner, Scores
-from tabgrove.neural.objective import Objective, Rows, best_constant
 from tabgrove.neural.resuming import Resumer
 from tabgrove.neural.settings import Schedule
-from tabgrove.neural.shuffling import Shuffler
 from tabgrove.neural.watching import EpochReport, metric_columns
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import Record
-from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Task
 
 _MIN_GAIN = 3e-4
 _CHECKPOINTS_IN_MEAN = 5
-
-
-@dataclass(frozen=True)
-class BagRows:
-    """A job's rows, as a network reads them."""
-
-    task: Task
-    sample: Sample
-    encoder: InputEncoder
-    train: Rows
-    held_out: Floats | None  # the inputs of the validation rows
-    shuffler: Shuffler
-
-    @classmethod
-    def of(
-        cls,
-        schedule: Schedule,
-        job: BagJob[Net],
-        start: Net | None,
-        *,
-        as_codes: bool = True,
-        largest_cross: int = 0,
-    ) -> Self:
-        """`start` is a model to go on from, or None. `as_codes` suits a network with embeddings."""
-        train, rng = job.train, np.random.default_rng(job.seed)
-        if start is None:
-            encoder = InputEncoder.fit(
-                train,
-                schedule.scaling,
-                as_codes=as_codes,
-                max_columns=schedule.max_columns,
-                largest_cross=largest_cross,
-            )
-        else:
-            encoder = start.encoder
-        rows = Rows.of(encoder.training_inputs(train, rng), train)
-        held_out = None if job.valid is None else encoder.transform_rows(job.valid)
-        reads_queries = job.task.loss == "listwise" or schedule.loss_fn is not None
-        shuffler = Shuffler(
-            len(train),
-            schedule.batch_size,
-            rng,
-            query=train.query if reads_queries else None,
-            in_blocks=train.table.is_on_disk,
-            n_steps=schedule.steps_per_epoch,
-        )
-        return cls(job.task, train, encoder, rows, held_out, shuffler)
-
-    @property
-    def rng(self) -> np.random.Generator:
-        return self.shuffler.rng
-
-    @property
-    def objective(self) -> Objective:
-        return Objective.of(self.task, is_soft=self.sample.y.ndim == 2)
-
-    def best_constant(self) -> Floats:
-        return best_constant(self.objective, self.train)
 
 
 def train_bag(
@@ -171,6 +107,6 @@ def _agreed(schedule: Schedule, value: float) -> float:
     """Processes differ a little in their batch-norm statistics, so all follow the first."""
     if not schedule.data_parallel:
         return value
-    from tabgrove.neural.parallel import of_first
+    from tabgrove.neural.torch.parallel import of_first
 
     return of_first(value)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints
-from tabgrove.neural.fitting import BagRows
+from tabgrove.losses.objective import Objective, Rows
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.loop import Learner
-from tabgrove.neural.objective import Objective, Rows
 from tabgrove.neural.settings import Schedule
 from tabgrove.neural.updates import FlatWeights, Parameters
 from tabgrove.runtime.clock import Deadline

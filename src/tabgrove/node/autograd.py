@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 
 from tabgrove.arrays import Arrays, Floats
-from tabgrove.neural.devices import resolve_device, serial_torch
-from tabgrove.neural.embeddings import tensor
-from tabgrove.neural.entmax import entmax
-from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.loop import Learner
-from tabgrove.neural.torch_learner import NetworkLearner, arrays_of, load_arrays
+from tabgrove.neural.torch.devices import resolve_device, serial_torch
+from tabgrove.neural.torch.embeddings import tensor
+from tabgrove.neural.torch.entmax import entmax
+from tabgrove.neural.torch.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.torch.torch_learner import NetworkLearner, arrays_of, load_arrays
 from tabgrove.node.dense import DenseLayer, DenseNODE, blank_layers, to_sparse
 from tabgrove.node.layers import ObliviousTrees, TreeStack
 from tabgrove.node.settings import Recipe

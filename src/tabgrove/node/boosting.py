@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints, aligned_empty, aligned_zeros
-from tabgrove.neural.objective import Objective, Outputs, Rows
+from tabgrove.losses.objective import Objective, Outputs, Rows
 from tabgrove.node import boosting_kernels as kernels
 from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Limits, Search
 from tabgrove.runtime.clock import Deadline

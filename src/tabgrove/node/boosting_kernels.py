@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.neural.objective import Objective, Outputs, differentiate
+from tabgrove.losses.objective import Objective, Outputs, differentiate
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.lanes import tiles
 from tabgrove.runtime.teams import Team, claim_part, own_part

@@ -15,8 +15,8 @@ from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.fitting.family import FitPlan, Fitter
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.losses.objective import best_constant
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.objective import Objective, Rows, best_constant
 from tabgrove.node import buffers, pairs
 from tabgrove.node.boosting import Bins, Boosting, HardTrees, boost, count_bins, rows_to_boost
 from tabgrove.node.settings import NODESettings
@@ -91,14 +91,14 @@ class _Recipe:
 class _Fit:
     def __init__(self, recipe: _Recipe, job: BagJob[SparseNODE]) -> None:
         self.recipe, self.job, self.rng = recipe, job, np.random.default_rng(job.seed)
-        settings, self.objective = recipe.settings, Objective.of(job.task)
+        settings, self.objective = recipe.settings, job.task.objective()
         self.encoder = InputEncoder.fit(
             job.train,
             None,
             max_columns=settings.max_columns,
             largest_cross=settings.category_crosses,
         ).with_medians()
-        rows = Rows.of(self.encoder.training_inputs(job.train, self.rng), job.train)
+        rows = job.train.with_inputs(self.encoder.training_inputs(job.train, self.rng))
         self.rows = rows_to_boost(rows, self.rng)
         self.held_out = None if job.valid is None else self.encoder.transform_rows(job.valid)
         self.bias = best_constant(self.objective, self.rows)

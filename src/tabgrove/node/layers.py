@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tabgrove.neural.backends import Implementations
-from tabgrove.neural.entmax import entmax, entmax_gate, entmax_in_torch, entmax_plain
-from tabgrove.neural.twins import CheckedKernel
+from tabgrove.neural.torch.backends import Implementations
+from tabgrove.neural.torch.entmax import entmax, entmax_gate, entmax_in_torch, entmax_plain
+from tabgrove.neural.torch.twins import CheckedKernel
 from tabgrove.node.fused import fused_trees
 from tabgrove.node.gates import count_upper_levels
 

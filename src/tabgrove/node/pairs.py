@@ -7,7 +7,7 @@ single columns have had their say.
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.neural.objective import Objective, Outputs, Rows, weighted_loss
+from tabgrove.losses.objective import Objective, Outputs, Rows, weighted_loss
 
 MOST_ROWS = 20_000
 _MOST_INPUTS, _MOST_OUTPUTS = 100, 4

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints, aligned_empty, aligned_zeros
+from tabgrove.losses.objective import Outputs, weighted_loss
 from tabgrove.neural import entmax_kernels
-from tabgrove.neural.fitting import BagRows
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.kernel_learner import KernelLearner, Stretch, in_slices
-from tabgrove.neural.objective import Outputs, weighted_loss
 from tabgrove.neural.updates import update
 from tabgrove.node import buffers, kernels
 from tabgrove.node.dense import DenseLayer, DenseNODE, to_sparse

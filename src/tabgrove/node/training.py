@@ -7,9 +7,10 @@ from typing import Any
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.neural.fitting import BagRows, train_bag
+from tabgrove.losses.objective import Rows, best_constant
+from tabgrove.neural.bag_rows import BagRows
+from tabgrove.neural.fitting import train_bag
 from tabgrove.neural.loop import Learner
-from tabgrove.neural.objective import Rows, best_constant
 from tabgrove.node.boosting import Boosting, boost, count_bins, rows_to_boost
 from tabgrove.node.dense import DenseNODE, boosted_start, warm_start
 from tabgrove.node.settings import Recipe
@@ -31,7 +32,11 @@ class _Fit:
     def __init__(self, recipe: Recipe, job: BagJob[SparseNODE]) -> None:
         self.recipe, self.job = recipe, job
         self.rows = BagRows.of(
-            recipe, job, job.previous, as_codes=False, largest_cross=recipe.category_crosses
+            recipe,
+            job,
+            job.previous.encoder if job.previous else None,
+            as_codes=False,
+            largest_cross=recipe.category_crosses,
         )
         self.rng = self.rows.rng
         self.effort: dict[str, Any] = dict(job.effort or {})

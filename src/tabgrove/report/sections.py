@@ -10,6 +10,7 @@ import numpy as np
 from tabgrove.errors import ignoring
 from tabgrove.estimator.internals import fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.losses.catalogue import SCORE_MEANINGS
 from tabgrove.model.drift import Profile
 from tabgrove.node.estimators import NODEEstimator
 from tabgrove.node.plots import draw_effect
@@ -22,18 +23,12 @@ from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell, show_number
 from tabgrove.targets.tasks import Task
 
-_MEANINGS = {
-    "log_loss": "Error of the probabilities; lower is better",
+_MEANINGS = SCORE_MEANINGS | {
     "accuracy": "Share predicted correctly",
     "roc_auc": "1 orders the rows perfectly, 0.5 by chance",
     "precision": "Share of the alarms that are right",
     "recall": "Share of the positive rows that are found",
-    "rmse": "Typical error, with large ones weighing more",
-    "mae": "Average error",
     "r2": "Share of the variation that is explained",
-    "pinball": "Error of the quantile; lower is better",
-    "deviance": "Error of the counts or amounts; lower is better",
-    "huber": "Error in which wild targets count less; lower is better",
     "gini": "1 orders the rows perfectly, 0 by chance",
     "coverage": "Share of the targets between the lowest and the highest quantile",
     "ndcg@10": "1 is the best order of each query's top ten",

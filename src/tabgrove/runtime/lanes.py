@@ -145,7 +145,7 @@ def width_of(typing: Any, view: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, view: Any, value: Any) -> Any:
-    """`value` in every lane, as wide as the tiles of `view`."""
+    """`value` in every lane, as wide as `view`, which is a vector or has them as tiles."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _widen(context, builder, args[1], value, view.width)

@@ -35,3 +35,9 @@ def checked_number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -
     """Return the value if it is a plain number within these bounds."""
     require(type(value) in (int, float) and low <= value <= high, f"{value!r:.40} is out of range")
     return float(value)
+
+
+def checked_numbers(values: Any, count: int) -> list[float]:
+    """Return the values if they are a list of so many plain numbers, which fit in a float32."""
+    require(isinstance(values, list) and len(values) == count, "a list has the wrong length")
+    return [checked_number(value, -1e30, 1e30) for value in values]

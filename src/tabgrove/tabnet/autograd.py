@@ -3,12 +3,12 @@
 import numpy as np
 from torch import Tensor
 
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.embeddings import Embeddings
-from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.learners import learner_of_bag, loss_of_bag
-from tabgrove.neural.torch_learner import NetworkLearner, load_arrays
+from tabgrove.neural.bag_rows import BagRows
+from tabgrove.neural.torch.batches import Batch
+from tabgrove.neural.torch.devices import serial_torch
+from tabgrove.neural.torch.embeddings import Embeddings
+from tabgrove.neural.torch.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.torch.torch_learner import NetworkLearner, load_arrays
 from tabgrove.tabnet.layers import Body, Encoder, TabNet, mask_entropy
 from tabgrove.tabnet.model import Network
 from tabgrove.tabnet.recipe import Recipe

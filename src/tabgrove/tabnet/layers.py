@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabgrove.arrays import Floats
-from tabgrove.neural.backends import Implementations
-from tabgrove.neural.embeddings import Embeddings, tensor
-from tabgrove.neural.entmax import entmax_in_torch
-from tabgrove.neural.torch_learner import arrays_of
+from tabgrove.neural.torch.backends import Implementations
+from tabgrove.neural.torch.embeddings import Embeddings, tensor
+from tabgrove.neural.torch.entmax import entmax_in_torch
+from tabgrove.neural.torch.torch_learner import arrays_of
 from tabgrove.tabnet.design import NO_PRIOR, Design, Stack
 from tabgrove.tabnet.fused import FusedEncoder, Pass, Workspace, ghost_batches
 from tabgrove.tabnet.kernels import Weights

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabgrove.arrays import Floats
-from tabgrove.neural.backends import Implementations
-from tabgrove.neural.twins import CheckedKernel
+from tabgrove.neural.torch.backends import Implementations
+from tabgrove.neural.torch.twins import CheckedKernel
 from tabgrove.tabnet.design import fold
 from tabgrove.tabnet.fused import even_parts, ghost_batches
 from tabgrove.tabnet.kernels import NORM_EPSILON

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from tabgrove.arrays import Array, Arrays, Floats, Ints
 from tabgrove.neural import fitting
-from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.devices import resolve_device, serial_torch
-from tabgrove.neural.embeddings import tensor
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.learners import learner_for
 from tabgrove.neural.loop import Scores
 from tabgrove.neural.shuffling import Shuffler
-from tabgrove.neural.torch_learner import forward_in_chunks, load_arrays
+from tabgrove.neural.torch.batches import Batch, Batches
+from tabgrove.neural.torch.devices import resolve_device, serial_torch
+from tabgrove.neural.torch.embeddings import tensor
+from tabgrove.neural.torch.learners import learner_for
+from tabgrove.neural.torch.torch_learner import forward_in_chunks, load_arrays
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.progress import Record
 from tabgrove.table.table import MISSING_CODE, Table

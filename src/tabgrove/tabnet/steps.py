@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints, aligned_zeros
+from tabgrove.losses.objective import Objective, Outputs, weighted_loss
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.embedding_steps import Embedded, embed, embed_back
-from tabgrove.neural.fitting import BagRows
 from tabgrove.neural.kernel_learner import MOST_PARTS, KernelLearner, Stretch, in_slices
-from tabgrove.neural.objective import Objective, Outputs, weighted_loss
 from tabgrove.neural.updates import update
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.lanes import as_flat

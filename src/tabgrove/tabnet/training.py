@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from tabgrove.arrays import Ints
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.neural.fitting import BagRows, train_bag
+from tabgrove.neural.bag_rows import BagRows
+from tabgrove.neural.fitting import train_bag
 from tabgrove.neural.loop import Learner
 from tabgrove.tabnet.model import Network, TabNetModel
 from tabgrove.tabnet.recipe import Recipe
@@ -19,7 +20,8 @@ class Trainer:
     pretrained: TabNetModel | None
 
     def __call__(self, job: BagJob[TabNetModel]) -> TabNetModel:
-        rows = BagRows.of(self.recipe, job, job.previous or self.pretrained)
+        earlier = job.previous or self.pretrained
+        rows = BagRows.of(self.recipe, job, earlier.encoder if earlier else None)
         start = job.previous.network if job.previous else self._with_new_head(rows)
         weights, epochs = train_bag(self.recipe, self._learner(rows, start), rows, job)
         network = Network.of(start.lookups, start.design, weights)

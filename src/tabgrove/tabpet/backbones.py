@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tabgrove.neural.backends import Implementations
-from tabgrove.neural.embeddings import Embeddings, tensor
 from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.torch.backends import Implementations
+from tabgrove.neural.torch.embeddings import Embeddings, tensor
 from tabgrove.tabpet.blocks import (
     REFERENCE_ROWS,
     Attention,

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabgrove.neural.embeddings import tensor
+from tabgrove.neural.torch.embeddings import tensor
 from tabgrove.tabpet.operations import Plain
 
 REFERENCE_ROWS = 48

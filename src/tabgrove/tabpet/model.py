@@ -62,8 +62,8 @@ class TabPETModel:
         return {}
 
     def _new_network(self) -> Transformer:
-        from tabgrove.neural.devices import serial_torch
-        from tabgrove.neural.torch_learner import load_arrays
+        from tabgrove.neural.torch.devices import serial_torch
+        from tabgrove.neural.torch.torch_learner import load_arrays
         from tabgrove.tabpet.backbones import Transformer
 
         n_outputs = len(self.arrays["head.bias"])
@@ -77,7 +77,7 @@ class TabPETModel:
         return self.encoder.number_slots
 
     def predict_raw(self, table: Table) -> Floats:
-        from tabgrove.neural.devices import present_gpu
+        from tabgrove.neural.torch.devices import present_gpu
 
         if len(table) < _FEWEST_ROWS_ON_GPU or (gpu := present_gpu(_device.get())) is None:
             return self._run(self.network, table)
@@ -108,8 +108,8 @@ class TabPETModel:
     ) -> Floats:
         import torch
 
-        from tabgrove.neural.devices import serial_torch
-        from tabgrove.neural.torch_learner import forward_in_chunks
+        from tabgrove.neural.torch.devices import serial_torch
+        from tabgrove.neural.torch.torch_learner import forward_in_chunks
 
         inputs = torch.from_numpy(self.encoder.transform(table).clip(-1e6, 1e6))
         size = rows_at_once(self.design, fused=fused, on_gpu=gpu is not None)

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from tabgrove.arrays import Floats, aligned_empty
-from tabgrove.neural.devices import dropped, serial_torch
+from tabgrove.neural.torch.devices import dropped, serial_torch
 from tabgrove.runtime.threads import map_tasks, split_range
 from tabgrove.tabpet import kernels
 from tabgrove.tabpet.kernels import LANES, NOISE_TILES, NORM_EPSILON, SPAN, Dropout

@@ -9,12 +9,13 @@ import torch
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
-from tabgrove.neural.devices import resolve_device, serial_torch
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.fitting import BagRows, train_bag
-from tabgrove.neural.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.fitting import train_bag
 from tabgrove.neural.settings import Rates, Schedule
-from tabgrove.neural.torch_learner import load_arrays
+from tabgrove.neural.torch.devices import resolve_device, serial_torch
+from tabgrove.neural.torch.learners import learner_of_bag, loss_of_bag
+from tabgrove.neural.torch.torch_learner import load_arrays
 from tabgrove.runtime.memory import require_memory
 from tabgrove.tabpet.backbones import Transformer
 from tabgrove.tabpet.design import Design
@@ -66,7 +67,10 @@ class Recipe(Schedule):
     def fit(
         self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob[TabPETModel]
     ) -> TabPETModel:
-        start, rows = job.previous, BagRows.of(self, job, job.previous)
+        start, rows = (
+            job.previous,
+            BagRows.of(self, job, job.previous.encoder if job.previous else None),
+        )
         encoder, inputs, device, rng = (
             rows.encoder,
             rows.train.inputs,

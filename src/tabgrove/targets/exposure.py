@@ -13,7 +13,7 @@ from tabgrove.errors import InputError
 from tabgrove.table.columns import NumberColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
-from tabgrove.targets.tasks import Targets
+from tabgrove.targets.given import Targets
 
 
 def with_plain_exposure(schema: Schema, position: int) -> Schema:

@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.targets import metrics
+from tabgrove.losses.ranking import query_ndcgs
 from tabgrove.targets.tasks import Classification, Regression, Task
 
 Sums = dict[str, Any]  # a name that starts with an underscore is no score by itself
-
-_OWN_LOSSES = {"quantile": "pinball", "huber": "huber", "absolute_error": "mae"}
-
-
-def main_score(task: Task) -> str:
-    """Name the score that is the task's own loss."""
-    if isinstance(task, Classification):
-        return "log_loss"
-    return "deviance" if task.has_log_link else _OWN_LOSSES.get(task.loss, "rmse")
 
 
 def has_total(task: Task) -> bool:
@@ -30,7 +21,7 @@ def terms_of(task: Task, predictions: Floats, y: Array, query: Ints | None) -> S
     if isinstance(task, Classification):
         decided = task.decide_encoded(predictions)
         found = {
-            "log_loss": metrics.log_losses(predictions, y),
+            "log_loss": task.loss.values(predictions, y),
             "accuracy": (decided == y).reshape(len(y), -1).mean(axis=1),
         }
         if task.positive is not None:
@@ -43,17 +34,16 @@ def terms_of(task: Task, predictions: Floats, y: Array, query: Ints | None) -> S
     assert isinstance(task, Regression)
     y = task.decode(y)
     if query is not None:
-        each = metrics.query_ndcgs(predictions[:, 0], y[:, 0], query, 10)[query]
+        each = query_ndcgs(predictions[:, 0], y[:, 0], query, 10)[query]
         share = ~np.isnan(each) / np.bincount(query)[query]
         return {"_ndcg": np.nan_to_num(each) * share, "_queries": share}
-    found = (
-        {} if (own := main_score(task)) in ("rmse", "mae") else {own: task.losses(predictions, y)}
-    )
+    found = {task.loss.score_name: task.loss.in_units(task.units).values(predictions, y)}
     if task.has_several_quantiles:
         return found | {
             "coverage": (predictions[:, 0] <= y[:, 0]) & (y[:, 0] <= predictions[:, -1])
         }
     errors, centred = predictions - y, y - task.baseline
+    found.pop("mae", None)  # so that it keeps its place after the RMSE
     found |= {"rmse": (errors**2).mean(axis=1), "mae": np.abs(errors).mean(axis=1)}
     for i in range(task.n_outputs):
         found |= {

@@ -9,6 +9,7 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
+from tabgrove.losses.objective import Rows
 from tabgrove.table.cells import to_level
 from tabgrove.table.columns import read_numbers
 from tabgrove.table.frames import RawColumn, as_cells, raw_column, to_pandas
@@ -43,6 +44,15 @@ class Sample:
     def n_groups(self) -> int:
         """Without groups, each row is its own."""
         return len(self) if self.group is None else int(np.count_nonzero(np.bincount(self.group)))
+
+    def with_inputs(self, inputs: Floats) -> Rows:
+        """Return these rows as the training kernels read them.
+
+        The small arrays are copied, as a read-only one would make Numba compile every kernel again.
+        """
+        targets = np.array(self.y.reshape(len(self), -1), np.float32, order="C")
+        query = np.array(() if self.query is None else self.query, np.int64)
+        return Rows(np.asarray(inputs), targets, np.array(self.weight, np.float32), query)
 
     def take(self, index: Array) -> Sample:
         query, group = (None if each is None else each[index] for each in (self.query, self.group))

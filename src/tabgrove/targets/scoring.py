@@ -6,15 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
 from sklearn.metrics import get_scorer_names
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError, NoSkillWarning, warn
+from tabgrove.losses.links import Link
+from tabgrove.losses.ranking import ndcg
 from tabgrove.storage.state import State
-from tabgrove.targets import metrics
 from tabgrove.targets.naive import Forecasts
-from tabgrove.targets.raw_errors import error_of_raw
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scorers import with_scorer
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
@@ -42,10 +41,10 @@ def make_score(
         top, query = _ndcg_cutoff(scoring, setting), sample.query
         assert query is not None
         relevance = task.decode(sample.y)[:, 0]
-        return lambda raw: metrics.ndcg(raw[:, 0], relevance, query, top, sample.weight)
+        return lambda raw: ndcg(raw[:, 0], relevance, query, top, sample.weight)
     # scikit-learn's log loss would refuse a fold that lacks a rare class.
     if scoring is None or (scoring == "neg_log_loss" and isinstance(task, Classification)):
-        error = error_of_raw(task, sample)
+        error = task.error_of_raw(sample)
         return lambda raw: -error(raw)
     if isinstance(scoring, str) and scoring not in get_scorer_names():
         raise InputError(
@@ -61,21 +60,16 @@ def make_stopping_score(scoring: Any, task: Task, sample: Sample) -> Callable[[F
     """
     score = make_score(scoring, task, sample)
     if scoring is None and isinstance(task, Classification) and len(sample) < _FEW_HELD_OUT:
-        return partial(_smoothed, score, task.loss, _DOUBTED_ROWS / (len(sample) + _DOUBTED_ROWS))
+        return partial(
+            _smoothed, score, task.loss.link, _DOUBTED_ROWS / (len(sample) + _DOUBTED_ROWS)
+        )
     return score
 
 
-def _smoothed(score: Callable[[Floats], float], loss: str, doubt: float, raw: Floats) -> float:
+def _smoothed(score: Callable[[Floats], float], link: Link, doubt: float, raw: Floats) -> float:
     """Mix in the score that labels drawn at random would give."""
-    chances = log_softmax(raw, axis=1) if loss == "softmax" else log_expit([raw, -raw])
+    chances = link.log_probabilities(raw)
     return (1 - doubt) * score(raw) + doubt * float(chances.mean(dtype=np.float64))
-
-
-def loss_name(task: Task) -> str:
-    if task.has_log_link:
-        return "poisson" if task.loss == "poisson" else f"{task.loss} deviance"
-    names = {"softmax": "log loss", "logistic": "log loss", "squared_error": "RMSE"}
-    return names.get(task.loss, task.loss)
 
 
 def held_out_score(task: Task, raw: Floats, sample: Sample, forecasts: Forecasts) -> State:
@@ -89,7 +83,7 @@ def held_out_score(task: Task, raw: Floats, sample: Sample, forecasts: Forecasts
         score = make_score(None, task, sample)
         name, value, baselines = "NDCG", score(raw), {_CONSTANT: score(np.zeros_like(raw))}
     else:
-        name, value = loss_name(task), task.error(task.respond(raw), sample)
+        name, value = task.loss.title, task.error(task.respond(raw), sample)
         baselines = {_CONSTANT: task.error(np.tile(task.baseline, (len(sample), 1)), sample)}
         baselines |= {key: task.error(each[sample.rows], sample) for key, each in forecasts.items()}
     best = min(baselines, key=baselines.__getitem__)

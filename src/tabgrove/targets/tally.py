@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.targets.measures import Sums, gini_of, has_total, main_score, scores_from, terms_of
+from tabgrove.targets.measures import Sums, gini_of, has_total, scores_from, terms_of
 from tabgrove.targets.naive import Forecasts
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
@@ -91,7 +91,9 @@ class Tally:
                 description: {k: float(v) for k, v in scores_from(self.task, sums).items()}
                 for description, sums in self._baselines.items()
             }
-        return dict(sorted(found.items(), key=lambda each: each[1].get(main_score(self.task), 0)))
+        return dict(
+            sorted(found.items(), key=lambda each: each[1].get(self.task.loss.score_name, 0))
+        )
 
     def best_baseline(self) -> str:
         return next(iter(self.baselines()), _describe_constant(self.task))
@@ -198,6 +200,5 @@ def _describe_constant(task: Task) -> str:
         return "a random order"
     if isinstance(task, Classification):
         return "the training rows' class shares"
-    middle = {"absolute_error": "median", "huber": "median", "quantile": "quantile"}.get(task.loss)
-    middle = middle or ("mean" if task.exposure is None else "rate")
-    return f"the training rows' {middle}"
+    assert isinstance(task, Regression)
+    return f"the training rows' {task.loss.predicts if task.exposure is None else 'rate'}"

@@ -3,15 +3,16 @@
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.targets.tasks import ROBUST_LOSSES, WILD, Task
+from tabgrove.targets.tasks import Task
 
+WILD = 20  # typical deviations from the centre
 _GAP = 10  # times the next smaller target
 _MOST_ROWS, _MOST_SHARE = 10, 0.02
 
 
 def tamed(task: Task, y: Floats) -> Floats:
     """Move the few encoded targets beyond a wide gap to its near side. A long tail has none."""
-    if task.loss not in ROBUST_LOSSES or np.abs(y).max(initial=0) <= WILD:
+    if not task.loss.is_robust or np.abs(y).max(initial=0) <= WILD:
         return y
     most = min(max(_MOST_ROWS, int(_MOST_SHARE * len(y))), len(y) // 4)
     largest = np.maximum(np.sort(np.abs(y), axis=0)[-most - 1 :], 1)

@@ -20,7 +20,6 @@ from tabgrove.rules import NONE, whole
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings
 from tabgrove.targets.naive import Forecasts
-from tabgrove.targets.scoring import loss_name
 from tabgrove.targets.splits import Split
 from tabgrove.targets.tasks import Regression
 from tabgrove.tune.folds import Folds, fit_fold
@@ -175,7 +174,7 @@ def _summary(rows: TrainingRows, splits: list[Split], found: list[Forecasts]) ->
     )
     when = {"origin": np.repeat(pd.Index(origins), [len(each) for _, each in splits])}
     predictions = pd.DataFrame(when | {"time": times[tested]}, pd.Index(tested, name="row"))
-    metric = "poisson deviance" if task.loss == "poisson" else loss_name(task)
+    metric = "poisson deviance" if task.loss.title == "poisson" else task.loss.title
     return Backtest(metric, scores, predictions.assign(**_columns(rows, tested, together)))
 
 

@@ -21,6 +21,7 @@ from tabgrove.errors import InputError, InputWarning, gathered, warn
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.fitting.rows import RowArguments
+from tabgrove.losses.catalogue import LOSS_SETTINGS
 from tabgrove.model.bags import predict_raw
 from tabgrove.rules import FLAG, MAPPING, NONE, PATH, POSITIVE, SEED, TEXT, Rule, whole
 from tabgrove.runtime import cluster
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 _ESTIMATOR = Rule("one of tabgrove's estimators", lambda x: isinstance(x, Estimator))
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_OF_SCALE = ("class_weight", "loss", "quantile", "tweedie_power", "huber_delta")
+_OF_SCALE = ("class_weight", *LOSS_SETTINGS)
 _OF_QUESTION = ("exposure_column", "time_column", "positive_class")
 _REFIT_SHARE = 0.25  # of a time limit
 

@@ -20,9 +20,9 @@ from tabgrove.compat.pytorch_tabnet import _files
 from tabgrove.compat.pytorch_tabnet._networks import Architecture, Groups
 from tabgrove.compat.pytorch_tabnet.utils import create_explain_matrix, define_device
 from tabgrove.errors import InputError, ModelFileError
-from tabgrove.neural.devices import resolve_device
-from tabgrove.neural.optimizers import QHAdam
-from tabgrove.neural.torch_learner import arrays_of, load_arrays
+from tabgrove.neural.torch.devices import resolve_device
+from tabgrove.neural.torch.optimizers import QHAdam
+from tabgrove.neural.torch.torch_learner import arrays_of, load_arrays
 from tabgrove.rules import UP_TO_ONE, one_of, whole
 from tabgrove.runtime.threads import count_threads, map_tasks, thread_budget
 from tabgrove.settings import picked, setting

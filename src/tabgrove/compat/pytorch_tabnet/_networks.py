@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from tabgrove.arrays import Floats, Ints
 from tabgrove.compat.pytorch_tabnet.utils import check_embedding_parameters, group_entries
 from tabgrove.errors import InputError
-from tabgrove.neural.embeddings import Embeddings
 from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.torch.embeddings import Embeddings
 from tabgrove.tabnet.design import Design, Stack
 from tabgrove.tabnet.layers import Body, Decoder, Encoder, TabNet, mask_entropy
 

@@ -17,8 +17,8 @@ from tabgrove.compat.pytorch_tabnet.callbacks import (
     LRSchedulerCallback,
 )
 from tabgrove.neural import loop
-from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.torch_learner import arrays_of, load_arrays
+from tabgrove.neural.torch.devices import serial_torch
+from tabgrove.neural.torch.torch_learner import arrays_of, load_arrays
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import count_threads, thread_budget

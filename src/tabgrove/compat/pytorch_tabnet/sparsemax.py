@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from tabgrove.neural.entmax import entmax, entmax_gate
+from tabgrove.neural.torch.entmax import entmax, entmax_gate
 
 __all__ = ["Entmax15", "Sparsemax", "entmax15", "entmoid15", "sparsemax"]
 

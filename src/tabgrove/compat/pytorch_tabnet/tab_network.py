@@ -14,8 +14,8 @@ from tabgrove.compat.pytorch_tabnet._networks import (
     WithMasks,
     lookups_of,
 )
-from tabgrove.neural.devices import seeded_by_torch
-from tabgrove.neural.embeddings import Embeddings
+from tabgrove.neural.torch.devices import seeded_by_torch
+from tabgrove.neural.torch.embeddings import Embeddings
 from tabgrove.settings import picked
 from tabgrove.tabnet.layers import Body, mask_entropy
 

@@ -1,50 +1,43 @@
-"""The losses as kernels, with their derivatives. `losses.py` has their twins."""
+"""A loss as the training kernels see it, with its derivatives for a batch of rows."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
 
 from tabgrove.arrays import Floats, Ints, aligned_zeros
+from tabgrove.losses.base import Loss
+from tabgrove.losses.catalogue import DERIVATIVES, derivatives_of
+from tabgrove.losses.classes import Logistic, Softmax
+from tabgrove.losses.ranking import Listwise
+from tabgrove.losses.robust import Pinball
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.lanes import at_least, clip, exp, log, skip, splat, tiles
 from tabgrove.runtime.products import padded
-from tabgrove.targets.samples import Sample
-from tabgrove.targets.tasks import Task
 
-SOFTMAX, LOGISTIC, SQUARED_ERROR, PINBALL, POISSON, LISTWISE, SOFT_CLASSES = range(7)
-TWEEDIE, HUBER = 7, 8
-_KINDS = {
-    "softmax": SOFTMAX,
-    "logistic": LOGISTIC,
-    "squared_error": SQUARED_ERROR,
-    "absolute_error": PINBALL,
-    "quantile": PINBALL,
-    "poisson": POISSON,
-    "tweedie": TWEEDIE,
-    "gamma": TWEEDIE,
-    "huber": HUBER,
-    "listwise": LISTWISE,
-}
-_WIDTH = 8
+_SOFTMAX, _SOFT_CLASSES, _LISTWISE = -1, -2, -3  # these tie outputs or rows together
+_LOGISTIC, _PINBALL = (DERIVATIVES.index(loss.derivatives) for loss in (Logistic, Pinball))
+_WIDTH = 8  # rows in a SIMD vector
 
 
 class Objective(NamedTuple):
-    kind: int
+    kind: int  # a position in `DERIVATIVES`, or one of the negative numbers above
     n_outputs: int
-    parameters: Floats  # [outputs] float64: the quantiles, the power or Huber's deltas
+    parameters: Floats  # [outputs] float64
 
     @classmethod
-    def of(cls, task: Task, *, is_soft: bool = False) -> "Objective":
+    def of(cls, loss: Loss, n_outputs: int, *, is_soft: bool = False) -> Self:
         """Soft targets give each class a probability, where others name one class."""
-        kind = SOFT_CLASSES if is_soft and task.loss == "softmax" else _KINDS[task.loss]
-        parameters = np.full(task.n_outputs, getattr(task, "loss_parameters", 0), np.float64)
-        return cls(kind, int(task.n_outputs), parameters)
+        if isinstance(loss, Softmax):
+            kind = _SOFT_CLASSES if is_soft else _SOFTMAX
+        else:
+            kind = _LISTWISE if isinstance(loss, Listwise) else DERIVATIVES.index(loss.derivatives)
+        return cls(kind, int(n_outputs), np.full(n_outputs, loss.parameters, np.float64))
 
     @property
     def joins_rows(self) -> bool:
         """Tell whether one row's derivatives depend on other rows."""
-        return self.kind in (PINBALL, LISTWISE)
+        return self.kind in (_PINBALL, _LISTWISE)
 
 
 class Rows(NamedTuple):
@@ -54,13 +47,6 @@ class Rows(NamedTuple):
     targets: Floats  # [rows, outputs], or one column of class numbers
     weight: Floats
     query: Ints  # empty unless the rows are ranked
-
-    @classmethod
-    def of(cls, inputs: Floats, sample: Sample) -> "Rows":
-        """Copy the small arrays, as a read-only one would make Numba compile every kernel again."""
-        targets = np.array(sample.y.reshape(len(sample), -1), np.float32, order="C")
-        query = np.array(() if sample.query is None else sample.query, np.int64)
-        return cls(np.asarray(inputs), targets, np.array(sample.weight, np.float32), query)
 
     def take(self, numbers: Ints) -> "Rows":
         query = self.query[numbers] if len(self.query) else self.query
@@ -82,20 +68,20 @@ class Outputs(NamedTuple):
     def room(cls, objective: Objective, n_rows: int) -> "Outputs":
         n_lanes, n_outputs = padded(n_rows), objective.n_outputs
         raw, slopes, curvatures = aligned_zeros(3, n_outputs, n_lanes)
-        targets = aligned_zeros(1 if objective.kind == SOFTMAX else n_outputs, n_lanes)
+        targets = aligned_zeros(1 if objective.kind == _SOFTMAX else n_outputs, n_lanes)
         (weight, losses), query = aligned_zeros(2, n_lanes), np.zeros(n_lanes, np.int64)
         return cls(raw, targets, weight, query, slopes, curvatures, losses)
 
 
 def best_constant(objective: Objective, rows: Rows) -> Floats:
     """Return the raw outputs to start from. They are zero for numbers, which the task centres."""
-    if objective.kind == SOFTMAX:
+    if objective.kind == _SOFTMAX:
         counts = 0.5 + np.bincount(rows.targets[:, 0].astype(int), rows.weight, objective.n_outputs)
         return np.log(counts / counts.sum()).astype(np.float32)
-    if objective.kind == SOFT_CLASSES:
+    if objective.kind == _SOFT_CLASSES:
         counts = 0.5 + np.einsum("r,ro->o", rows.weight, rows.targets, dtype=np.float64)
         return np.log(counts / counts.sum()).astype(np.float32)
-    if objective.kind == LOGISTIC:
+    if objective.kind == _LOGISTIC:
         positives = np.einsum("r,ro->o", rows.weight, rows.targets, dtype=np.float64)
         shares = (positives + 0.5) / (rows.weight.sum(dtype=np.float64) + 1)
         return logit(shares.clip(1e-7, 1 - 1e-7)).astype(np.float32)
@@ -127,18 +113,18 @@ def weighted_loss(
 @bare_kernel
 def differentiate(objective: Objective, outputs: Outputs, first: int, last: int) -> None:
     """Fill in rows `first` to `last`, and spoil up to 7 after them. Only `losses` lack weights."""
-    if objective.kind == LISTWISE:
+    if objective.kind == _LISTWISE:
         start = first
         for stop in range(first + 1, last + 1):
             if stop == last or outputs.query[stop] != outputs.query[start]:
                 _listwise(outputs, start, stop)
                 start = stop
         return
-    if objective.kind in (SOFTMAX, SOFT_CLASSES):
+    if objective.kind in (_SOFTMAX, _SOFT_CLASSES):
         _softmax(outputs, first, last)
     else:
         _output_by_output(objective, outputs, first, last)
-    if objective.kind == PINBALL:
+    if objective.kind == _PINBALL:
         _pinball_curvatures(objective.parameters, outputs, first, last)
     weight = outputs.weight[first:last]
     for output in range(len(outputs.raw)):
@@ -178,48 +164,18 @@ def _softmax(outputs: Outputs, first: int, last: int) -> None:
 
 @bare_kernel
 def _output_by_output(objective: Objective, outputs: Outputs, first: int, last: int) -> None:
-    n_outputs, n_lanes = outputs.raw.shape
+    (n_outputs, n_lanes), wants_loss = outputs.raw.shape, len(outputs.losses) > 0
     for row in range(first, last, _WIDTH):
         loss = splat(tiles(outputs.raw, _WIDTH), 0)
         for output in range(n_outputs):
             at, parameter = row + output * n_lanes, objective.parameters[output]
-            line = skip(tiles(outputs.raw, _WIDTH), at)
-            raw, y = line[0], skip(tiles(outputs.targets, _WIDTH), at)[0]
-            slope, curvature = raw - y, splat(line, 1)
-            if objective.kind == LOGISTIC:
-                p = 1.0 / (1.0 + exp(0.0 - raw))
-                slope, curvature = p - y, p - p * p
-                if len(outputs.losses):
-                    loss += clip(raw, 0, np.inf) - raw * y - log(clip(p, 1.0 - p, 1))
-            elif objective.kind == POISSON:
-                mean = exp(raw)
-                slope, curvature = mean - y, clip(mean, (mean + y) * 0.5, np.inf)
-                loss += mean - y * raw
-            elif objective.kind == TWEEDIE:
-                of_mean, of_y = exp(raw * (2 - parameter)), y * exp(raw * (1 - parameter))
-                slope = of_mean - of_y
-                curvature = clip(
-                    of_mean * (2 - parameter) + of_y * (parameter - 1), of_mean, np.inf
-                )
-                loss += of_y * (1 / (parameter - 1))
-                if parameter < 2:
-                    loss += of_mean * (1 / (2 - parameter))
-                else:
-                    loss += raw
-            elif objective.kind == HUBER:
-                size = clip(slope, y - raw, np.inf)
-                slope = clip(slope, -parameter, parameter)
-                curvature = curvature * parameter / clip(size, parameter, np.inf)
-                loss += slope * (raw - y - slope * 0.5)
-            elif objective.kind == PINBALL:
-                is_over, is_under = at_least(raw - y, 1e-30), at_least(y - raw, 1e-30)
-                slope = is_over * (1 - parameter) - is_under * parameter
-                loss += slope * (raw - y)
-            else:
-                loss += slope * slope * 0.5
+            raw = skip(tiles(outputs.raw, _WIDTH), at)[0]
+            y = skip(tiles(outputs.targets, _WIDTH), at)[0]
+            own, slope, curvature = derivatives_of(objective.kind, raw, y, parameter, wants_loss)
+            loss += own
             skip(tiles(outputs.slopes, _WIDTH), at)[0] = slope
             skip(tiles(outputs.curvatures, _WIDTH), at)[0] = curvature
-        if len(outputs.losses):
+        if wants_loss:
             skip(tiles(outputs.losses, _WIDTH), row)[0] = loss
 
 

@@ -1,45 +1,50 @@
+"""Every loss in `CASES` has its kernel checked against its twin, and its twin against its value."""
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
 from sklearn import metrics
-from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from tabgrove.neural import losses, objective
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.objective import Objective, Outputs, Rows, weighted_loss
-
-
-class SoftClasses:
-    def __call__(self, raw, batch):
-        return (batch.weight * cross_entropy(raw, batch.y, reduction="none")).mean()
-
+from tabgrove.losses.catalogue import REGRESSION_LOSSES
+from tabgrove.losses.classes import Logistic, Softmax
+from tabgrove.losses.deviances import Gamma, Poisson, Tweedie
+from tabgrove.losses.objective import Objective, Outputs, Rows, weighted_loss
+from tabgrove.losses.ranking import Listwise
+from tabgrove.losses.robust import AbsoluteError, Huber, Pinball
+from tabgrove.losses.squared import SquaredError
+from tabgrove.neural.torch.batches import Batch
+from tabgrove.neural.torch.losses import in_torch
 
 RNG = np.random.default_rng(0)
 CLASSES, VALUES = RNG.integers(0, 3, 30), RNG.poisson(2, (30, 1)).astype(float)
 QUERY = np.sort(np.arange(30) % 4)
-CASES = {
-    "softmax": (losses.Softmax(), CLASSES, 3),
-    "soft": (SoftClasses(), RNG.dirichlet(np.ones(3), 30), 3),
-    "binary": (losses.Logistic(), CLASSES % 2, 1),
-    "labels": (losses.Logistic(), RNG.integers(0, 2, (30, 4)).astype(float), 4),
-    "squared": (losses.SquaredError(), VALUES, 1),
-    "pinball": (losses.Pinball(0.8), VALUES, 1),
-    "poisson": (losses.Poisson(), VALUES, 1),
-    "quantiles": (losses.Pinball([0.1, 0.8]), VALUES.repeat(2, 1), 2),
-    "tweedie": (losses.Tweedie(1.3), VALUES, 1),
-    "gamma": (losses.Tweedie(2), VALUES + 0.5, 1),
-    "huber": (losses.Huber([0.8, 2]), VALUES.repeat(2, 1), 2),
-    "listwise": (losses.Listwise(), VALUES, 1),
+CASES = {  # a loss, its targets and its number of outputs
+    "softmax": (Softmax(), CLASSES, 3),
+    "soft": (Softmax(), RNG.dirichlet(np.ones(3), 30), 3),
+    "binary": (Logistic(), CLASSES % 2, 1),
+    "labels": (Logistic(), RNG.integers(0, 2, (30, 4)).astype(float), 4),
+    "squared": (SquaredError(), VALUES, 1),
+    "absolute": (AbsoluteError(), VALUES, 1),
+    "pinball": (Pinball(0.8), VALUES, 1),
+    "quantiles": (Pinball([0.1, 0.8]), VALUES.repeat(2, 1), 2),
+    "poisson": (Poisson(), VALUES, 1),
+    "tweedie": (Tweedie(1.3), VALUES, 1),
+    "gamma": (Gamma(), VALUES + 0.5, 1),
+    "huber": (Huber([0.8, 2.0]), VALUES.repeat(2, 1), 2),
+    "listwise": (Listwise(), VALUES, 1),
 }
+NUMERIC = [name for name, (loss, *_) in CASES.items() if type(loss) in REGRESSION_LOSSES]
 
 
 def case(name, weight=None):
     loss, y, outputs = CASES[name]
     raw = torch.tensor(np.random.default_rng(1).normal(size=(30, outputs)), requires_grad=True)
     weight = torch.tensor(np.ones(30) if weight is None else weight / weight.mean())
-    return loss, raw, Batch((), torch.tensor(y), weight, torch.tensor(QUERY))
+    return in_torch(loss), raw, Batch((), torch.tensor(y), weight, torch.tensor(QUERY))
 
 
 @pytest.mark.parametrize(
@@ -58,11 +63,17 @@ def test_weighted_losses_equal_scikit_learns(name, oracle):
     assert loss(raw, batch).item() == pytest.approx(expected)
 
 
-def test_poisson_loss_moves_as_half_the_deviance():
-    loss, raw, batch = case("poisson")
-    deviances = [metrics.mean_poisson_deviance(VALUES, r.detach().exp()) for r in (raw, raw / 2)]
-    change = loss(raw, batch) - loss(raw / 2, batch)
-    assert change.item() == pytest.approx((deviances[0] - deviances[1]) / 2)
+def test_every_loss_that_users_can_choose_has_a_case():
+    assert {type(CASES[name][0]) for name in NUMERIC} == set(REGRESSION_LOSSES)
+
+
+@pytest.mark.parametrize("name", NUMERIC)
+def test_what_training_minimises_moves_as_the_reported_value_does(name):
+    (loss, y, n_outputs), (twin, raw, batch) = CASES[name], case(name)
+    before, after = (loss.values(loss.link.to_mean(x.detach().numpy()), y) for x in (raw, raw / 2))
+    share = 1 if loss.name in ("quantile", "huber") else 0.5
+    change = twin(raw, batch) - twin(raw / 2, batch)
+    assert change.item() == pytest.approx(share * n_outputs * (before - after).mean())
 
 
 def test_listwise_loss_is_each_querys_cross_entropy():
@@ -83,27 +94,10 @@ def test_a_whole_weight_equals_repeating_the_row(name):
     assert_close(loss(raw, weighted), loss(raw[rows], case(name)[2].take(rows)))
 
 
-KINDS = {
-    "softmax": objective.SOFTMAX,
-    "binary": objective.LOGISTIC,
-    "labels": objective.LOGISTIC,
-    "squared": objective.SQUARED_ERROR,
-    "pinball": objective.PINBALL,
-    "soft": objective.SOFT_CLASSES,
-    "poisson": objective.POISSON,
-    "quantiles": objective.PINBALL,
-    "tweedie": objective.TWEEDIE,
-    "gamma": objective.TWEEDIE,
-    "huber": objective.HUBER,
-    "listwise": objective.LISTWISE,
-}
-PARAMETERS = {"quantiles": [0.1, 0.8], "tweedie": 1.3, "gamma": 2.0, "huber": [0.8, 2]}
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_the_kernels_loss_and_slopes_are_autograds(name):
     loss, raw, batch = case(name, np.random.default_rng(2).random(30))
-    kind = Objective(KINDS[name], raw.shape[1], np.full(raw.shape[1], PARAMETERS.get(name, 0.8)))
+    kind = Objective.of(CASES[name][0], raw.shape[1], is_soft=name == "soft")
     targets, weight = batch.y.reshape(30, -1).float().numpy(), batch.weight.float().numpy()
     outputs = Outputs.room(kind, 30)
     outputs.raw[:, :30] = raw.detach().T
@@ -118,18 +112,16 @@ def test_the_kernels_loss_and_slopes_are_autograds(name):
     assert (outputs.curvatures[:, :30] > 0).all()
 
 
-@pytest.mark.parametrize(("name", "power"), [("tweedie", 1.3), ("gamma", 2)])
-def test_tweedie_loss_moves_as_half_the_deviance(name, power):
-    loss, raw, batch = case(name)
-    before, after = (
-        metrics.mean_tweedie_deviance(batch.y, each.detach().exp(), power=power)
-        for each in (raw, raw / 2)
-    )
-    change = loss(raw, batch) - loss(raw / 2, batch)
-    assert change.item() == pytest.approx((before - after) / 2, rel=1e-5)
+@given(st.sampled_from([1, 1.2, 1.9, 2]), st.integers(0, 999))
+def test_deviances_are_scikit_learns(power, seed):
+    loss = {1: Poisson(), 2: Gamma()}.get(power, Tweedie(power))
+    predictions, y = np.random.default_rng(seed).lognormal(size=(2, 20, 1))
+    y[:5] *= power == 2
+    expected = metrics.mean_tweedie_deviance(y, predictions, power=power)
+    assert loss.values(predictions, y).mean() == pytest.approx(expected)
 
 
 def test_huber_loss_is_torchs():
     _, raw, batch = case("squared")
     expected = torch.nn.functional.huber_loss(raw, batch.y.to(raw.dtype), delta=0.8)
-    assert losses.Huber([0.8])(raw, batch).item() == pytest.approx(expected.item(), rel=1e-5)
+    assert in_torch(Huber([0.8]))(raw, batch).item() == pytest.approx(expected.item(), rel=1e-5)

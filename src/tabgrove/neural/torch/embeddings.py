@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from tabgrove.neural.backends import Implementations
-from tabgrove.neural.devices import Constants
 from tabgrove.neural.lookup import BEND, Lookups
+from tabgrove.neural.torch.backends import Implementations
+from tabgrove.neural.torch.devices import Constants
 
 
 class Embeddings(nn.Module):

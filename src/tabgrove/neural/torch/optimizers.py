@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabgrove.neural.backends import Implementations
+from tabgrove.neural.torch.backends import Implementations
 from tabgrove.neural.updates import EPSILON, qhadam
 from tabgrove.runtime.threads import split_range
 

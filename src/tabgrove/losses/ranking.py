@@ -1,41 +1,26 @@
-"""The losses and scores that are computed often enough to need no input checks."""
+"""The loss and the score of an order within each query."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from tabgrove.arrays import Array, Floats, Ints
-
-PROBABILITY_FLOOR = 1e-15
-
-
-def log_losses(probabilities: Floats, y: Array) -> Floats:
-    """Return each row's loss. `y` holds class numbers, or 0 and 1 for each of several labels."""
-    if y.ndim == 2:
-        of_truth = np.where(y == 1, probabilities, 1 - probabilities)
-    else:
-        of_truth = np.take_along_axis(probabilities, y[:, None], axis=1)
-    return np.asarray(-np.log(np.maximum(of_truth, PROBABILITY_FLOOR)).mean(axis=1))
+from tabgrove.arrays import Floats, Ints
+from tabgrove.losses.squared import SquaredError
 
 
-def pinball_losses(predictions: Floats, y: Floats, quantile: Floats | float) -> Floats:
-    error = y - predictions
-    return np.asarray(np.maximum(quantile * error, (quantile - 1) * error))
+@dataclass(frozen=True)
+class Listwise(SquaredError):
+    """ListNet (Cao et al., 2007): the softmax of a query's scores against its shares of gain.
 
+    Each query counts in proportion to its rows, and one with no relevant row not at all. The loss
+    ties rows together, so it has a kernel and a twin of its own. Where rows must be compared one by
+    one, the squared error stands in for it.
+    """
 
-def huber_losses(predictions: Floats, y: Floats, delta: Floats | float) -> Floats:
-    size = np.abs(y - predictions)
-    within = np.minimum(size, delta)
-    return np.asarray(within * (size - within / 2))
-
-
-def tweedie_deviances(predictions: Floats, y: Floats, power: float) -> Floats:
-    """A power of 1 gives the Poisson deviance, and 2 the gamma deviance."""
-    mean = np.maximum(predictions, 1e-100)
-    if power == 1:
-        return np.asarray(2 * (y * np.log(np.where(y > 0, y, 1) / mean) - y + mean))
-    if power == 2:
-        return np.asarray(2 * (np.log(mean / y) + y / mean - 1))
-    low, high = 1 - power, 2 - power
-    return np.asarray(2 * (y**high / (low * high) - y * mean**low / low + mean**high / high))
+    name: ClassVar[str] = "listwise"
 
 
 def query_ndcgs(scores: Floats, relevance: Floats, query: Ints, top: int | None) -> Floats:

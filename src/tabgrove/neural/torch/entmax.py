@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tabgrove.neural import entmax_kernels
-from tabgrove.neural.backends import Implementations
 from tabgrove.neural.entmax_kernels import BLOCK, new_room
-from tabgrove.neural.twins import CheckedKernel
+from tabgrove.neural.torch.backends import Implementations
+from tabgrove.neural.torch.twins import CheckedKernel
 from tabgrove.runtime.threads import split_range
 
 _CELLS_PER_THREAD = 50_000  # below this, waking a thread costs more than it saves
@@ -42,7 +42,7 @@ def _entmax_on_gpu(logits: Tensor, alpha: float, dim: int) -> Tensor:
 
 
 def _entmax_in_triton(logits: Tensor, alpha: float) -> Tensor:
-    from tabgrove.neural.entmax_triton import Entmax
+    from tabgrove.neural.torch.entmax_triton import Entmax
 
     result: Tensor = Entmax.apply(logits, alpha)
     return result

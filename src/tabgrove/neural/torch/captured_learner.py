@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from tabgrove.arrays import Arrays
 from tabgrove.errors import warn
-from tabgrove.neural import graphs
-from tabgrove.neural.backends import using_gpu_kernels
-from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.flat_optimizer import FlatOptimizer
 from tabgrove.neural.settings import Schedule
-from tabgrove.neural.torch_learner import NetworkLearner
+from tabgrove.neural.torch import graphs
+from tabgrove.neural.torch.backends import using_gpu_kernels
+from tabgrove.neural.torch.batches import Batch, Batches
+from tabgrove.neural.torch.devices import serial_torch
+from tabgrove.neural.torch.flat_optimizer import FlatOptimizer
+from tabgrove.neural.torch.torch_learner import NetworkLearner
 from tabgrove.runtime.clock import Deadline
 from tabgrove.storage.state import State
 

@@ -5,17 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tabgrove.neural import graphs, parallel
-from tabgrove.neural.batches import Batch, Batches
-from tabgrove.neural.captured_learner import CapturedLearner
-from tabgrove.neural.devices import resolve_device
-from tabgrove.neural.fitting import BagRows
-from tabgrove.neural.losses import Loss, loss_for
-from tabgrove.neural.optimizers import QHAdam
-from tabgrove.neural.own_loss import OwnLoss
-from tabgrove.neural.own_optimizer import OwnOptimizer
+from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.settings import Schedule, has_built_in_steps
-from tabgrove.neural.torch_learner import BatchLoss, NetworkLearner, Optimizer, TorchLearner
+from tabgrove.neural.torch import graphs, parallel
+from tabgrove.neural.torch.batches import Batch, Batches
+from tabgrove.neural.torch.captured_learner import CapturedLearner
+from tabgrove.neural.torch.devices import resolve_device
+from tabgrove.neural.torch.losses import TorchLoss, in_torch
+from tabgrove.neural.torch.optimizers import QHAdam
+from tabgrove.neural.torch.own_loss import OwnLoss
+from tabgrove.neural.torch.own_optimizer import OwnOptimizer
+from tabgrove.neural.torch.torch_learner import BatchLoss, NetworkLearner, Optimizer, TorchLearner
 from tabgrove.runtime.memory import keep_freed_memory
 
 
@@ -43,9 +43,9 @@ def learner_for(
     return TorchLearner(network, batches, loss, optimizer, decay, wrapped, steps_per_look, curve)
 
 
-def loss_of_bag(schedule: Schedule, rows: BagRows) -> Loss:
+def loss_of_bag(schedule: Schedule, rows: BagRows) -> TorchLoss:
     if schedule.loss_fn is None:
-        return loss_for(rows.task)
+        return in_torch(rows.task.loss)
     return OwnLoss(schedule.loss_fn, rows.task, rows.sample)
 
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Arrays, Floats
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import serial_torch
 from tabgrove.neural.loop import Learner
-from tabgrove.neural.optimizers import QHAdam
 from tabgrove.neural.rate_curves import RateCurve, constant
+from tabgrove.neural.torch.batches import Batch
+from tabgrove.neural.torch.devices import serial_torch
+from tabgrove.neural.torch.optimizers import QHAdam
 from tabgrove.runtime.clock import Deadline
 from tabgrove.storage.state import State
 

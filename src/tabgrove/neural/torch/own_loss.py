@@ -9,15 +9,15 @@ from torch import Tensor
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
-from tabgrove.neural.batches import Batch
-from tabgrove.neural.devices import serial_torch
-from tabgrove.neural.losses import Loss
+from tabgrove.neural.torch.batches import Batch
+from tabgrove.neural.torch.devices import serial_torch
+from tabgrove.neural.torch.losses import TorchLoss
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.scoring import RawScoring
 from tabgrove.targets.tasks import Regression, Task
 
 
-class OwnLoss(Loss):
+class OwnLoss(TorchLoss):
     """The function sees one logit for every class, and targets in the user's units."""
 
     def __init__(self, function: Callable[..., Tensor], task: Task, sample: Sample) -> None:

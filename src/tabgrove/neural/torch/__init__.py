@@ -1,0 +1,1 @@
+"""Everything of the networks' shared code that imports torch, with the GPU path."""

@@ -1,0 +1,76 @@
+"""The losses in torch, on raw outputs [rows, outputs]. They are the twins of the kernels."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tabgrove.losses.base import Loss, NumberLoss
+from tabgrove.losses.classes import Softmax
+from tabgrove.losses.ranking import Listwise
+from tabgrove.neural.torch.batches import Batch
+from tabgrove.neural.torch.devices import Constants
+
+
+class TorchLoss(ABC):
+    def __call__(self, raw: Tensor, batch: Batch) -> Tensor:
+        """Weights average 1 over all rows; dividing by a batch's own sum would bias the steps."""
+        return torch.dot(self.per_row(raw, batch), batch.weight) / len(raw)
+
+    @abstractmethod
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor: ...
+
+
+class ClassEntropy(TorchLoss):
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
+        return functional.cross_entropy(raw, batch.y, reduction="none")
+
+
+class LabelEntropy(TorchLoss):
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
+        y = batch.y.view_as(raw).to(raw.dtype)
+        return functional.binary_cross_entropy_with_logits(raw, y, reduction="none").sum(1)
+
+
+class OutputByOutput(TorchLoss):
+    """The sum of a numeric loss's twin over the outputs."""
+
+    def __init__(self, loss: NumberLoss) -> None:
+        self._loss, self._parameters = loss, Constants(loss.parameters)
+
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
+        return self._loss.twin(raw, batch.y, *self._parameters.like(raw)).sum(1)
+
+
+class QueryEntropy(TorchLoss):
+    """The twin of the listwise loss."""
+
+    def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
+        log_p, share, size = self._distributions(raw[:, 0], batch)
+        return -size * share * log_p
+
+    @staticmethod
+    def _distributions(scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        assert batch.query is not None
+        present, query = batch.query.unique(return_inverse=True)
+
+        def over_query(values: Tensor, how: str) -> Tensor:
+            empty = values.new_zeros(len(present))
+            return empty.scatter_reduce(0, query, values, how, include_self=False)[query]
+
+        shifted = scores - over_query(scores.detach(), "amax")
+        log_p = shifted - over_query(shifted.exp(), "sum").log()
+        highest = over_query(batch.y[:, 0], "amax")
+        gain = (batch.y[:, 0] - highest).exp2() - (-highest).exp2()
+        total = over_query(gain, "sum")
+        size = over_query(torch.ones_like(gain), "sum") * (total > 0)
+        return log_p, gain / total.clamp(min=1e-30), size
+
+
+def in_torch(loss: Loss) -> TorchLoss:
+    if isinstance(loss, Listwise):
+        return QueryEntropy()
+    if isinstance(loss, NumberLoss):
+        return OutputByOutput(loss)
+    return ClassEntropy() if isinstance(loss, Softmax) else LabelEntropy()
