@@ -20,10 +20,10 @@ from protocol import Problem, geometric_mean, load_problem, loss_of
 from sklearn.ensemble import RandomForestClassifier
 
 from tabgrove.arrays import Array
-from tabgrove.deepforest.binning import Binner, Binning
 from tabgrove.deepforest.forest import Forest, ForestPlan, class_targets
 from tabgrove.deepforest.holdout import Holdout
 from tabgrove.deepforest.instances import Columns
+from tabgrove.inputs.bins import Binner, Binning
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.threads import thread_budget
 

@@ -21,10 +21,12 @@ _MOVED: dict[str, tuple[str, dict[str, str]]] = {
         "legacy",
         {name: f"_Old{name}" for name in ("Classification", "Regression", "Ranking")},
     ),
+    "deepforest.binning": ("inputs.bins", {}),
     "mlp.member": ("mlp.model", {"MLPMember": "MLPModel"}),
     "neural.backends": ("neural.torch.backends", {}),
     "neural.devices": ("neural.torch.devices", {}),
     "neural.embeddings": ("neural.torch.embeddings", {}),
+    "neural.encoding": ("legacy", {"InputEncoder": "_OldFields"}),
     "neural.entmax": ("neural.torch.entmax", {}),
     "neural.optimizers": ("neural.torch.optimizers", {}),
     "tabnet.member": ("tabnet.model", {"TabNetMember": "TabNetModel"}),
@@ -33,9 +35,14 @@ _MOVED: dict[str, tuple[str, dict[str, str]]] = {
 }
 
 
-class _OldTask:
-    """Takes the fields of a pickled task, which are its state as they stand."""
+class _OldFields:
+    """Takes the fields of a pickled object whose class has changed. They are its state."""
 
+    def to_state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+class _OldTask(_OldFields):
     kind: str
 
     def to_state(self) -> dict[str, Any]:

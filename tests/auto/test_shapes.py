@@ -35,10 +35,10 @@ from tabgrove import (
 from tabgrove.fitting import bagging
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments, read_rows, with_copies
-from tabgrove.fitting.sparse_regression import FoldedRegression
+from tabgrove.inputs.screening import chances_of_no_relation
+from tabgrove.inputs.sparse_regression import FoldedRegression
 from tabgrove.linear.family import LinearFamily
 from tabgrove.linear.settings import LinearSettings
-from tabgrove.targets.screening import chances_of_no_relation
 from tabgrove.targets.splits import CrossFolds, random_splits
 
 WITH_LINEAR = AUTO | {"members": ["linear", *MEMBERS]}

@@ -10,10 +10,10 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
 from tabgrove.deepforest.forest import Forest, ForestPlan, class_targets, vector_targets
 from tabgrove.deepforest.holdout import Holdout, tree_seeds
 from tabgrove.deepforest.instances import Columns
+from tabgrove.inputs.bins import Binner, Binning, SparseBinner
 from tabgrove.runtime.clock import Deadline
 
 

@@ -72,7 +72,7 @@ def test_stata_and_spss_files_keep_their_labels_also_for_one_row(tmp_path, write
         getattr(pyreadstat, writer)(frame, tmp_path / "t", variable_value_labels=labels)
         return str(tmp_path / "t")
 
-    frame = read_table(written(SURVEY.assign(seen=pd.Timestamp("2024-03-01 10:30"))))
+    frame = read_table(written(SURVEY.assign(seen=pd.Timestamp("2024-03-01 10:30").as_unit("ns"))))
     assert frame["sex"].tolist() == ["female", "male", "female"]
     assert_frame_equal(frame[["age", "town"]], SURVEY[["age", "town"]], check_dtype=False)
     assert frame["seen"][0] == pd.Timestamp("2024-03-01 10:30")

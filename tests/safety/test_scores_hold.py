@@ -30,9 +30,9 @@ from tabgrove.datasets import make_sales
 from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.fitting.dependence import read_training_rows
 from tabgrove.fitting.rows import RowArguments, with_scored_texts
+from tabgrove.inputs.target_means import cross_fitted_means
 from tabgrove.runtime.clock import Deadline
 from tabgrove.targets.agreement import agreement
-from tabgrove.targets.encoding import cross_fitted_means
 from tabgrove.targets.samples import Sample
 
 QUIET = pytest.mark.filterwarnings("ignore::tabgrove.DependenceWarning")

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from tabgrove.fitting.family import Family, Fitter, View
-from tabgrove.neural.encoding import InputEncoder
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.storage.state import checked
 
 
@@ -53,9 +53,8 @@ class ToyFamily(Family):
 
     @staticmethod
     def to_onnx(model, rows):
-        from tabgrove.neural.onnx import encoded
 
-        return encoded(rows, model.encoder) @ model.weights + model.bias
+        return model.encoder.to_onnx(rows) @ model.weights + model.bias
 
     def views(self, fitted, table):
         yield View(

@@ -10,10 +10,10 @@ import pandas as pd
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.commands.data import Roles, column_named
 from tabgrove.errors import InputError
+from tabgrove.inputs.bands import as_intervals, band_edges, show_band
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.report.results import Evaluation
-from tabgrove.table.bands import as_intervals, band_edges, show_band
 from tabgrove.table.cells import to_level
 from tabgrove.table.columns import NumberColumn, read_numbers
 from tabgrove.table.frames import as_cells, raw_column

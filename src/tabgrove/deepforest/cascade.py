@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest
 from tabgrove.deepforest.holdout import Holdout
@@ -18,6 +17,7 @@ from tabgrove.deepforest.instances import Columns
 from tabgrove.deepforest.objective import to_raw
 from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.scanning import ScanEncoder
+from tabgrove.inputs.bins import Binner
 from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.table import Layout, Table
 

@@ -7,17 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.deepforest.binning import Binner, Binning, SparseBinner
 from tabgrove.deepforest.instances import Columns
-from tabgrove.storage.state import State, checked
-from tabgrove.table.table import Layout, Table
-from tabgrove.targets.encoding import (
+from tabgrove.inputs.bins import Binner, Binning, SparseBinner
+from tabgrove.inputs.target_means import (
     cross_fitted_means,
     level_means,
     main_targets,
     prior_rows_for,
     target_columns,
 )
+from tabgrove.storage.state import State, checked
+from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
 
 _MOST_TARGETS = 32

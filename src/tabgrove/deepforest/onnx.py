@@ -3,13 +3,13 @@
 import numpy as np
 
 from tabgrove.arrays import Ints
-from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.cascade import Cascade
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest
 from tabgrove.errors import InputError
 from tabgrove.export.columns import RowValues, search
 from tabgrove.export.graph import ML, Value
+from tabgrove.inputs.bins import Binner
 
 _BRANCH_IF_LESS = 1
 _EXACT_IN_FLOAT32 = 2**24

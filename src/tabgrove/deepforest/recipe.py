@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tabgrove.deepforest.binning import Binning
 from tabgrove.deepforest.forest import ForestPlan, Kind
 from tabgrove.deepforest.objective import has_classes
 from tabgrove.deepforest.scanning import ScanPlan
 from tabgrove.deepforest.settings import CascadeSettings
 from tabgrove.errors import InputError
+from tabgrove.inputs.bins import Binning
+from tabgrove.inputs.screening import MostColumns
 from tabgrove.losses.squared import SquaredError
 from tabgrove.table.anonymity import FEWEST_ROWS
-from tabgrove.targets.screening import MostColumns
 from tabgrove.targets.tasks import Classification, Task
 
 # Kind, features per split as a multiple of √features, and smallest leaf. The first two suit

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
-from tabgrove.deepforest.binning import Binner, Binning
 from tabgrove.deepforest.forest import Forest, ForestPlan, Kind
 from tabgrove.deepforest.geometry import Grain, plan_grains
 from tabgrove.deepforest.holdout import Holdout
@@ -15,6 +14,7 @@ from tabgrove.deepforest.instances import MOST_FEATURES, Columns
 from tabgrove.deepforest.objective import holdout_of, targets_of, vector_size
 from tabgrove.deepforest.settings import ScanSettings
 from tabgrove.errors import InputError
+from tabgrove.inputs.bins import Binner, Binning
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.memory import require_memory
 from tabgrove.storage.state import State, require

@@ -11,7 +11,6 @@ from scipy.optimize import nnls
 
 from tabgrove.arrays import Floats
 from tabgrove.deepforest import objective
-from tabgrove.deepforest.binning import Binner
 from tabgrove.deepforest.cascade import Cascade, Encoder, Flow, Inputs, Level, grain_of
 from tabgrove.deepforest.encoding import TableEncoder
 from tabgrove.deepforest.forest import Forest, ForestPlan, vector_targets
@@ -25,12 +24,13 @@ from tabgrove.deepforest.recipe import Recipe
 from tabgrove.deepforest.scanning import ScanEncoder
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob, SelfValidated
+from tabgrove.inputs.bins import Binner
+from tabgrove.inputs.screening import screened_slots
 from tabgrove.model.calibration import fit_temperature
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline, now
 from tabgrove.runtime.memory import require_memory
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.screening import screened_slots
 from tabgrove.targets.splits import time_stretches
 from tabgrove.targets.tasks import Classification
 

@@ -12,7 +12,6 @@ from tabgrove.export.graph import ML, Graph, Value
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import code_number
 from tabgrove.table.columns import LIMIT, NumberColumn
-from tabgrove.table.crosses import Cross, place_values
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import raw_column
 from tabgrove.table.schema import Schema
@@ -31,15 +30,6 @@ class RowValues:
     def zeros(self) -> Value:
         """A column of zeros, [rows, 1]."""
         return self.numbers.take([-1])
-
-    def crossed(self, cross: Cross) -> Value:
-        """Compute what `cross.codes` does."""
-        digits = zip(cross.slots, place_values(cross.slots, self.layout), strict=True)
-        first, *others = (self.codes[slot] * value for slot, value in digits)
-        keys, codes = [-1, *cross.keys.tolist()], list(range(cross.n_codes))
-        return sum(others, first)(
-            "LabelEncoder", domain=ML, keys_int64s=keys, values_int64s=codes, default_int64=0
-        )
 
     @classmethod
     def read(cls, graph: Graph, schema: Schema, names: list[str]) -> Self:

@@ -19,11 +19,11 @@ from tabgrove.fitting.rows import (
 )
 from tabgrove.fitting.spellings import with_cases_apart
 from tabgrove.fitting.time_order import find_time_column
+from tabgrove.inputs.target_means import main_targets, target_columns
 from tabgrove.reading.sources import FileTable
 from tabgrove.table.frames import Frame
 from tabgrove.table.hints import names_person
 from tabgrove.table.schema import Schema, find_column, listing
-from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.tasks import Task
 

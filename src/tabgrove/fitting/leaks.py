@@ -5,7 +5,7 @@ import numpy as np
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import LeakWarning, warn
 from tabgrove.fitting.rows import TrainingRows
-from tabgrove.targets.screening import screened_slots
+from tabgrove.inputs.screening import screened_slots
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 60, 2000, 200
 _UNEXPLAINED = 0.01  # a column that leaves less than this share of the target is suspect

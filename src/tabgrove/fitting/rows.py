@@ -12,7 +12,7 @@ from tabgrove.errors import InputError
 from tabgrove.fitting.copies import find_copies
 from tabgrove.fitting.keys import key_numbers
 from tabgrove.fitting.options import FitOptions
-from tabgrove.fitting.texts import with_text_scores
+from tabgrove.inputs.texts import with_text_scores
 from tabgrove.reading.cache import cache_rows
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.inputs.target_means import level_means
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
 from tabgrove.targets.agreement import agreement
-from tabgrove.targets.encoding import level_means
 from tabgrove.targets.samples import Sample
 
 MOST_ROWS = 20_000  # that are looked at

@@ -6,10 +6,10 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting.runs import MOST_ROWS, Runs, closest_series, quick_errors
+from tabgrove.inputs.target_means import main_targets, target_columns
 from tabgrove.table.hints import names_birth, names_time
 from tabgrove.table.schema import Schema
 from tabgrove.targets.agreement import agreement, is_beyond_chance, shared_variance
-from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
 
 _FEWEST_ROWS, _MOST_CELLS = 30, 4_000_000

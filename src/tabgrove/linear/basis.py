@@ -12,11 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.inputs.crosses import Cross
 from tabgrove.runtime.kernels import bare_kernel, kernel
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import pooled_values, shared_ranges
 from tabgrove.table.columns import LIMIT
-from tabgrove.table.crosses import Cross
 from tabgrove.table.table import Layout, Table
 
 KNOTS = 24

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.inputs.screening import chances_of_no_relation
+from tabgrove.inputs.target_means import main_targets, target_columns
 from tabgrove.linear.basis import Basis
 from tabgrove.runtime.kernels import kernel
-from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
-from tabgrove.targets.screening import chances_of_no_relation
 
 MOST_ENTERED = 256
 _MOST_CANDIDATES, _MOST_ROWS, _MOST_TARGETS = 1000, 3000, 8

@@ -41,7 +41,7 @@ class Problem(NamedTuple):
     links: Floats  # and on its difference from the same output's weight before it
 
 
-class Search(NamedTuple):
+class DescentState(NamedTuple):
     """The state between steps. The arrays are flat like the weights."""
 
     weights: Floats
@@ -104,7 +104,7 @@ class Solver:
         diagonal[self.is_pinned] = _PINNING_RIDGE
         inverse_diagonal[:] = 1 / np.maximum(diagonal, 1e-6).ravel()
         root = self._root(penalties, float(curvatures.mean()), ridges)
-        search = Search(
+        search = DescentState(
             self._padded.ravel(),
             gradient,
             inverse_diagonal,
@@ -170,7 +170,7 @@ def _evaluate(problem: Problem, weights: Floats, gradient: Floats) -> float:
 
 
 @bare_kernel
-def _take_steps(problem: Problem, search: Search, n_steps: int, tolerance: float) -> bool:
+def _take_steps(problem: Problem, search: DescentState, n_steps: int, tolerance: float) -> bool:
     """Tell whether the search has ended."""
     weights, gradient, direction, state = (
         search.weights,
@@ -217,7 +217,7 @@ def _take_steps(problem: Problem, search: Search, n_steps: int, tolerance: float
 
 
 @bare_kernel
-def _choose_direction(search: Search, n_outputs: int) -> None:
+def _choose_direction(search: DescentState, n_outputs: int) -> None:
     direction, n_pairs = search.direction, int(search.state[_N_PAIRS])
     inverse_curvatures, shares = search.factors[0], search.factors[1]
     for i in range(len(direction)):
@@ -234,7 +234,7 @@ def _choose_direction(search: Search, n_outputs: int) -> None:
 
 
 @bare_kernel
-def _precondition(search: Search, n_outputs: int, factor: float) -> None:
+def _precondition(search: DescentState, n_outputs: int, factor: float) -> None:
     """Divide the direction by an estimate of the loss's curvature."""
     direction, inverses, room = search.direction, search.inverse_diagonal, search.room
     for output in range(n_outputs):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.inputs.crosses import Cross, slots_to_cross
 from tabgrove.linear.basis import Basis
 from tabgrove.linear.lasso import entry_order
 from tabgrove.linear.model import LinearModel
@@ -17,7 +18,6 @@ from tabgrove.linear.tails import trusting_tails
 from tabgrove.model.bags import predict_raw
 from tabgrove.runtime.clock import Deadline
 from tabgrove.table.anonymity import FEWEST_ROWS
-from tabgrove.table.crosses import Cross, slots_to_cross
 from tabgrove.targets.samples import Sample
 
 _MOST_CURVES = 100

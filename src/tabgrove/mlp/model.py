@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints, aligned_empty, aligned_zeros
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.mlp import kernels
 from tabgrove.mlp.kernels import LANES
-from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.lookup import Lookups, table_of
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require

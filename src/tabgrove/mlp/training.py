@@ -61,7 +61,7 @@ class Recipe(Schedule):
             lookups, start = job.previous.lookups, job.previous.arrays
         else:
             widths, sizes = (self.number_width, self.category_width), [self.width] * self.n_layers
-            lookups = rows.encoder.embedding_lookups(rows.train.inputs, *widths)
+            lookups = Lookups.fit(rows.encoder, rows.train.inputs, *widths)
             start = initial_weights(lookups, self.n_members, sizes, rows.best_constant(), rows.rng)
         weights, epochs = train_bag(self, self._learner(rows, lookups, start), rows, job)
         return MLPModel.of(rows.encoder, lookups, weights, {"epochs": epochs})

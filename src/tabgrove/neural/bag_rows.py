@@ -7,10 +7,10 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.losses.objective import Objective, Rows, best_constant
 from tabgrove.losses.ranking import Listwise
 from tabgrove.model.bags import Model
-from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.settings import Schedule
 from tabgrove.neural.shuffling import Shuffler
 from tabgrove.targets.samples import Sample

@@ -11,8 +11,8 @@ from tabgrove.errors import InputError
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.model.bags import BagModel
-from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.settings import TrainingSettings, allow_kernel_steps
 from tabgrove.runtime.clock import Deadline
 from tabgrove.storage.checkpoints import Checkpoint

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints
+from tabgrove.inputs.encoder import MOST_LEARNED_ROWS, InputEncoder
 from tabgrove.runtime.kernels import bare_kernel, helper
 from tabgrove.storage.state import State, checked, require
+from tabgrove.table.anonymity import shared_ranges
 
 KNOTS = 32
 BEND = 0.25  # how much a number's learned steps count; see `Embeddings`
@@ -35,6 +37,20 @@ class Lookups:
     n_levels: Ints  # int64; 0 for a number
     widths: Ints  # int64: its features; 0 passes a number through as one
     ranges: Floats  # float32 [inputs, 2]: a number's first and last knot
+
+    @classmethod
+    def fit(
+        cls, encoder: InputEncoder, inputs: Floats, number_width: int, category_width: int
+    ) -> Self:
+        """Lay out the tables for an encoder `as_codes`, with knots that span its inputs."""
+        n_levels, categories = np.zeros(encoder.n_inputs, np.int64), encoder.categories
+        if len(offsets := categories.offsets):
+            n_levels[-len(offsets) :] = 1 + np.maximum.reduceat(categories.lookups, offsets)
+        inputs = inputs[:: 1 + len(inputs) // MOST_LEARNED_ROWS]
+        widths = np.where(n_levels > 0, category_width, number_width)
+        ranges = np.c_[inputs.min(axis=0), inputs.max(axis=0)]
+        shared = shared_ranges(inputs, np.arange(len(inputs)), np.arange(encoder.n_inputs)).T
+        return cls(n_levels, widths, np.where(shared[:, :1] < shared[:, 1:], shared, ranges))
 
     @cached_property
     def sources(self) -> Ints:

@@ -12,13 +12,14 @@ from typing import Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.boosting import pairs
+from tabgrove.boosting.booster import Bins, Boosting, HardTrees, boost, count_bins, rows_to_boost
 from tabgrove.errors import InputError
 from tabgrove.fitting.family import FitPlan, Fitter
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.losses.objective import best_constant
-from tabgrove.neural.encoding import InputEncoder
-from tabgrove.node import buffers, pairs
-from tabgrove.node.boosting import Bins, Boosting, HardTrees, boost, count_bins, rows_to_boost
+from tabgrove.node import buffers
 from tabgrove.node.settings import NODESettings
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.node.terms import Terms
@@ -92,12 +93,13 @@ class _Fit:
     def __init__(self, recipe: _Recipe, job: BagJob[SparseNODE]) -> None:
         self.recipe, self.job, self.rng = recipe, job, np.random.default_rng(job.seed)
         settings, self.objective = recipe.settings, job.task.objective()
-        self.encoder = InputEncoder.fit(
+        encoder = InputEncoder.fit(
             job.train,
             None,
             max_columns=settings.max_columns,
             largest_cross=settings.category_crosses,
-        ).with_medians()
+        )
+        self.encoder = replace(encoder, numbers=encoder.numbers.with_medians())
         rows = job.train.with_inputs(self.encoder.training_inputs(job.train, self.rng))
         self.rows = rows_to_boost(rows, self.rng)
         self.held_out = None if job.valid is None else self.encoder.transform_rows(job.valid)
@@ -111,7 +113,7 @@ class _Fit:
         has_pairs = terms is not None and len(terms.pairs) > 0
         trees = self._first_trees(time_share=0.5 if has_pairs else 1)
         if terms is not None and (partners := self._partners(terms.pairs)).any():
-            edges = [terms.edges_in_pairs(slot) for slot in self.encoder.slots]
+            edges = [terms.edges_in_pairs(slot) for slot in self.encoder.numbers.slots]
             trees = trees.followed_by(self._boosted("pair trees", 1, partners, edges, trees))
         return self._model(trees)
 
@@ -128,7 +130,7 @@ class _Fit:
     def _first_trees(self, time_share: float) -> HardTrees:
         if (terms := self.recipe.terms) is None:
             return self._boosted("trees", time_share)
-        edges = [terms.edges[slot] for slot in self.encoder.slots]
+        edges = [terms.edges[slot] for slot in self.encoder.numbers.slots]
         return self._boosted("trees", time_share, np.eye(len(self.present), dtype=bool), edges)
 
     def _partners(self, chosen: Ints) -> Array:
@@ -147,7 +149,9 @@ class _Fit:
     ) -> HardTrees:
         recipe, job, directions = self.recipe, self.job, np.zeros(len(self.slots), np.int64)
         if recipe.directions is not None:  # a number's flag for "missing" stays free
-            directions[: len(self.encoder.slots)] = recipe.directions[self.encoder.slots]
+            directions[: len(self.encoder.numbers.slots)] = recipe.directions[
+                self.encoder.numbers.slots
+            ]
         plan = Boosting(
             most_trees=self.effort.get(stage, recipe.n_trees),
             fewest_trees=1,

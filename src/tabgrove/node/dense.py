@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats
+from tabgrove.boosting.booster import HardTrees
 from tabgrove.errors import InputError
-from tabgrove.node.boosting import HardTrees
 from tabgrove.node.gates import gate_table
 from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseLayer, SparseNODE

@@ -9,11 +9,11 @@ import pandas as pd
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
+from tabgrove.inputs.bands import as_intervals, show_band
 from tabgrove.model.bags import predict_raw
 from tabgrove.model.fitted import Fitted
 from tabgrove.node.sparse import SparseNODE
 from tabgrove.node.terms import Terms
-from tabgrove.table.bands import as_intervals, show_band
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.columns import LIMIT, NumberColumn
 from tabgrove.table.dates import DateColumn

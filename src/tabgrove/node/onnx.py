@@ -4,13 +4,12 @@ import numpy as np
 
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
-from tabgrove.neural.onnx import encoded
 from tabgrove.node.gates import count_upper_levels, gate_table
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 
 def raw_outputs(model: SparseNODE, rows: RowValues) -> Value:
-    x, earlier, totals = encoded(rows, model.encoder).transpose(1, 0), list[Value](), []
+    x, earlier, totals = model.encoder.to_onnx(rows).transpose(1, 0), list[Value](), []
     for layer in model.layers:
         inputs = x
         if room := layer.n_inputs - model.encoder.n_inputs:

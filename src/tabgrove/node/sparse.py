@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_empty
-from tabgrove.neural.encoding import InputEncoder
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Scratch, Trees

@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.inputs.bands import band_edges
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import pooled_values
-from tabgrove.table.bands import band_edges
 from tabgrove.targets.samples import MOST_DRAWN_FROM, Sample
 
 _BANDS_IN_A_PAIR = 64

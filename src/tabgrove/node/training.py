@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tabgrove.arrays import Floats
+from tabgrove.boosting.booster import Boosting, boost, count_bins, rows_to_boost
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.losses.objective import Rows, best_constant
 from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.fitting import train_bag
 from tabgrove.neural.loop import Learner
-from tabgrove.node.boosting import Boosting, boost, count_bins, rows_to_boost
 from tabgrove.node.dense import DenseNODE, boosted_start, warm_start
 from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseNODE

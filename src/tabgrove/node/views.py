@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.errors import InputError
+from tabgrove.inputs.cross_means import CrossInputs
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.model.fitted import Fitted
-from tabgrove.neural.encoding import InputEncoder
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.columns import NumberColumn
@@ -76,20 +77,20 @@ def _above(position: int, cut: float, encoder: InputEncoder, schema: Schema) -> 
     """What it means for that input to lie above the cut."""
     if position >= encoder.n_inputs:
         return f"output {position - encoder.n_inputs} of {EARLIER} > {cut:.3g}"
-    at = position - encoder.first_cross
-    for each in encoder.crosses if at >= 0 else ():
-        if at < each.table.shape[1]:
-            names = " and ".join(
-                schema.names[i] for i in schema.layout.code_sources[each.cross.slots]
-            )
-            return f"{names} ({'mean target' if at else 'count'}, standardised) > {cut:.3g}"
-        at -= each.table.shape[1]
+    first, inputs = next((at, x) for at, x in reversed(encoder.parts) if at <= position)
+    if isinstance(inputs, CrossInputs):
+        names = " and ".join(
+            schema.names[i] for i in schema.layout.code_sources[inputs.cross.slots]
+        )
+        return (
+            f"{names} ({'mean target' if position > first else 'count'}, standardised) > {cut:.3g}"
+        )
     source = int(encoder.sources(schema.layout)[position])
-    column, n_numbers = schema.columns[source], len(encoder.slots) + len(encoder.flagged)
-    if position < len(encoder.slots):
-        if len(encoder.heights):
-            cut = float(np.interp(cut, encoder.heights[position], encoder.knots[position]))
-        part = int(encoder.slots[position]) - schema.slots[source]
+    column = schema.columns[source]
+    if position < len(encoder.numbers.slots):
+        if len(encoder.numbers.heights):
+            cut = float(encoder.numbers.unscaled(position, cut))
+        part = int(encoder.numbers.slots[position]) - schema.slots[source]
         if isinstance(column, NumberColumn):
             return f"{column.name} > {show_cell(cut * column.scale + column.centre)}"
         if isinstance(column, DateColumn) and part == 0:
@@ -98,11 +99,11 @@ def _above(position: int, cut: float, encoder: InputEncoder, schema: Schema) -> 
             )
         name = DateColumn.parts[part] if isinstance(column, DateColumn) else f"text feature {part}"
         return f"{column.name} ({name}) > {cut:.3g}"
-    if position < n_numbers or not isinstance(column, CategoryColumn) or not encoder.widths.any():
+    if inputs is encoder.numbers or not isinstance(column, CategoryColumn) or not inputs.width:
         return f"{column.name} is missing"
     slot = schema.slots[source]
-    width, at = encoder.widths[slot], position - n_numbers - encoder.widths[:slot].sum()
-    values = encoder.lookups[encoder.offsets[slot] + at :: width][FIRST_LEVEL_CODE:]
+    at = position - first - encoder.categories.widths[:slot].sum()
+    values = encoder.categories.table_of(slot, schema.layout)[FIRST_LEVEL_CODE:, at]
     above = [level for level, value in zip(column.levels, values, strict=False) if value > cut]
     more = f" or {len(above) - _MOST_LEVELS_SHOWN} more" * (len(above) > _MOST_LEVELS_SHOWN)
     return f"{column.name} is {', '.join(above[:_MOST_LEVELS_SHOWN]) or 'missing'}{more}"

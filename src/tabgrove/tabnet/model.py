@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints
-from tabgrove.neural.encoding import InputEncoder
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.lookup import Lookups, table_of
 from tabgrove.runtime.progress import History
 from tabgrove.storage.state import State, checked

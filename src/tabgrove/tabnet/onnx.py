@@ -4,7 +4,7 @@ import numpy as np
 
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
-from tabgrove.neural.onnx import embedded, encoded
+from tabgrove.neural.onnx import embedded
 from tabgrove.tabnet.model import Network, TabNetModel
 
 
@@ -12,7 +12,7 @@ def raw_outputs(model: TabNetModel, rows: RowValues) -> Value:
     network, design, weights = model.network, model.network.design, model.network.weights
     scale, shift = network.folded("norm")
     x = (
-        embedded(encoded(rows, model.encoder), network.lookups, network.table) * scale + shift
+        embedded(model.encoder.to_onnx(rows), network.lookups, network.table) * scale + shift
     ).clip(-1e6, 1e6)
     out, prior, decisions = _transformed(x, network, 0), None, []
     for step in range(design.n_steps):

@@ -8,8 +8,8 @@ import numpy as np
 
 from tabgrove.arrays import Arrays, Floats, Ints
 from tabgrove.errors import InputError
-from tabgrove.neural.encoding import InputEncoder
-from tabgrove.neural.lookup import table_of
+from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.neural.lookup import Lookups, table_of
 from tabgrove.neural.settings import Rates, Schedule
 from tabgrove.table.table import Layout
 from tabgrove.tabnet.design import Design, gentle, glorot
@@ -83,7 +83,7 @@ class Recipe(Schedule):
         rng: np.random.Generator,
     ) -> Network:
         """Return an untrained network for these inputs, with neither a head nor a decoder."""
-        lookups = encoder.embedding_lookups(inputs, self.number_width, self.category_width)
+        lookups = Lookups.fit(encoder, inputs, self.number_width, self.category_width)
         input_groups = np.unique(entries[encoder.sources(layout)], return_inverse=True)[1]
         groups = input_groups[lookups.sources].astype(np.int64)
         names = ("n_d", "n_a", "n_steps", "n_shared", "n_independent")

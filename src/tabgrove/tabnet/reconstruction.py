@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from tabgrove.arrays import Array, Arrays, Floats, Ints
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural import fitting
-from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.loop import Scores
 from tabgrove.neural.shuffling import Shuffler
 from tabgrove.neural.torch.batches import Batch, Batches
@@ -97,8 +97,8 @@ class Pretraining:
         encoder = InputEncoder.fit(train, recipe.scaling, as_codes=True)
         inputs, known = _inputs_of(encoder, train.own_table())
         start = recipe.new_body(encoder, inputs, train.table.layout, self.entries, rng)
-        network = Reconstructor(body_of(recipe, start), len(encoder.slots), recipe, rng)
-        numbers = np.where(known, inputs, np.nan)[:, : len(encoder.slots)]
+        network = Reconstructor(body_of(recipe, start), len(encoder.numbers.slots), recipe, rng)
+        numbers = np.where(known, inputs, np.nan)[:, : len(encoder.numbers.slots)]
         network.centres.copy_(tensor(np.nanmean(numbers, axis=0, dtype=float)))
         network.spreads.copy_(tensor(np.nanstd(numbers, axis=0, dtype=float)).clamp(min=1e-30))
         game = _Game(network, self.ratio, torch.Generator(device).manual_seed(self.seed))
@@ -141,7 +141,9 @@ class _Game(nn.Module):
 def filled(model: TabNetModel, recipe: Recipe, table: Table) -> Table:
     """Fill the gaps. Cells stay missing where training had nothing to learn them from."""
     encoder, rng = model.encoder, np.random.default_rng(0)
-    network = Reconstructor(body_of(recipe, model.network), len(encoder.slots), recipe, rng).eval()
+    network = Reconstructor(
+        body_of(recipe, model.network), len(encoder.numbers.slots), recipe, rng
+    ).eval()
     load_arrays(network, model.network.arrays)
     inputs, known = _inputs_of(encoder, table)
     shown = np.ones((len(table), model.network.design.n_groups), np.float32)
@@ -150,14 +152,13 @@ def filled(model: TabNetModel, recipe: Recipe, table: Table) -> Table:
     out = forward_in_chunks(network, [tensor(inputs), tensor(shown)], 4096)
     numbers, codes = table.numbers.copy(), table.codes.copy()
     guesses = out[:, : network.n_numbers] * network.spreads.numpy() + network.centres.numpy()
-    for curve, slot in enumerate(encoder.slots):
-        gaps, knots = ~known[:, curve], encoder.knots[curve]
-        heights = encoder.heights[curve] if len(encoder.heights) else knots
-        numbers[gaps, slot] = np.interp(guesses[gaps, curve], heights, knots)
+    for curve, slot in enumerate(encoder.numbers.slots):
+        gaps = ~known[:, curve]
+        numbers[gaps, slot] = encoder.numbers.unscaled(curve, guesses[gaps, curve])
     first = encoder.n_inputs - codes.shape[1]
     for column, logits in network.logits.items():
         slot, gaps = column - first, ~known[:, column]
-        levels = encoder.lookups[encoder.offsets[slot] :][: table.layout.n_codes[slot]].astype(int)
+        levels = encoder.categories.table_of(slot, table.layout)[:, 0].astype(int)
         options = np.flatnonzero((levels > 0) & (np.arange(len(levels)) > MISSING_CODE))
         if len(options):
             codes[gaps, slot] = options[out[gaps, logits][:, levels[options]].argmax(axis=1)]
@@ -168,6 +169,6 @@ def _inputs_of(encoder: InputEncoder, table: Table) -> tuple[Floats, Array]:
     """Return the network's inputs, and which of them are known."""
     inputs = encoder.transform(table)
     known = np.ones(inputs.shape, bool)
-    known[:, : len(encoder.slots)] = ~np.isnan(table.numbers[:, encoder.slots])
+    known[:, : len(encoder.numbers.slots)] = ~np.isnan(table.numbers[:, encoder.numbers.slots])
     known[:, inputs.shape[1] - table.codes.shape[1] :] = table.codes != MISSING_CODE
     return inputs, known

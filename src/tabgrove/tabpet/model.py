@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
-from tabgrove.neural.encoding import InputEncoder
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.storage.state import State
 from tabgrove.table.table import Layout, Table
 from tabgrove.tabpet.design import Design

@@ -9,7 +9,7 @@ import numpy as np
 from tabgrove.arrays import Floats
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
-from tabgrove.neural.onnx import embedded, encoded
+from tabgrove.neural.onnx import embedded
 from tabgrove.tabpet.design import Design
 from tabgrove.tabpet.kernels import NORM_EPSILON
 from tabgrove.tabpet.model import TabPETModel
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def raw_outputs(model: TabPETModel, rows: RowValues) -> Value:
     network, design = model.network, model.design
-    inputs, n_references = encoded(rows, model.encoder).clip(-1e6, 1e6), len(network.references)
+    inputs, n_references = model.encoder.to_onnx(rows).clip(-1e6, 1e6), len(network.references)
     graph, is_own, parts = inputs.graph, rows.zeros, []
     if n_references:
         inputs = graph.join([_array(network.references), inputs], 0)

@@ -9,9 +9,10 @@ import torch
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.bag_rows import BagRows
-from tabgrove.neural.encoding import InputEncoder
 from tabgrove.neural.fitting import train_bag
+from tabgrove.neural.lookup import Lookups
 from tabgrove.neural.settings import Rates, Schedule
 from tabgrove.neural.torch.devices import resolve_device, serial_torch
 from tabgrove.neural.torch.learners import learner_of_bag, loss_of_bag
@@ -110,7 +111,7 @@ class Recipe(Schedule):
     def _design(
         self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: BagJob[TabPETModel]
     ) -> Design:
-        lookups = encoder.embedding_lookups(inputs, 1, 1)
+        lookups = Lookups.fit(encoder, inputs, 1, 1)
         return Design(
             self.backbone, int(self.width), int(self.n_blocks), int(self.n_heads),
             self.number_embedding, lookups.n_levels, lookups.ranges,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,11 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def learned(self) -> dict[Hashable, object]:
+        """What members have learned from exactly these rows. See `inputs.derived.once_per_fold`."""
+        return {}
 
     @property
     def people(self) -> Ints | None:

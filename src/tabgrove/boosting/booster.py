@@ -1,4 +1,4 @@
-"""Greedily boosted hard oblivious trees: the start that `init="boosted"` trains from."""
+"""Boosting hard oblivious trees. NODE trains on from them, or keeps them under constraints."""
 
 import math
 from collections import defaultdict
@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints, aligned_empty, aligned_zeros
+from tabgrove.boosting import kernels
+from tabgrove.boosting.kernels import BinnedRows, Draws, Grown, Limits, TreeSearch
 from tabgrove.losses.objective import Objective, Outputs, Rows
-from tabgrove.node import boosting_kernels as kernels
-from tabgrove.node.boosting_kernels import BinnedRows, Draws, Grown, Limits, Search
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.teams import in_team
 from tabgrove.table.anonymity import pooled_values
@@ -156,7 +156,7 @@ class _Grower:
             held_out_nodes=np.zeros(len(x_valid), np.uint32),
             rows_per_part=n_rows if objective.joins_rows else _ROWS_PER_PART,
         )
-        self.search = Search(
+        self.search = TreeSearch(
             drawn=np.zeros(n_drawn, np.uint32),
             nodes=np.zeros(n_drawn, np.uint32),
             statistics=aligned_zeros(n_drawn, kernels.statistics_width(n_outputs)),

@@ -1,16 +1,25 @@
 """Further inputs from categories: how common a combination is, and its mean target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.export.columns import RowValues
+from tabgrove.export.graph import Value
+from tabgrove.inputs.crosses import Cross, slots_to_cross
+from tabgrove.inputs.derived import once_per_fold
+from tabgrove.inputs.target_means import (
+    cross_fitted_means,
+    level_means,
+    main_targets,
+    target_columns,
+)
+from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked
 from tabgrove.table.anonymity import FEWEST_ROWS
-from tabgrove.table.crosses import Cross, slots_to_cross
 from tabgrove.table.table import Layout, Table
-from tabgrove.targets.encoding import cross_fitted_means, level_means, main_targets, target_columns
 from tabgrove.targets.samples import Sample
 
 _MOST_CROSSES, _MOST_TARGETS = 16, 3
@@ -46,14 +55,31 @@ class CrossInputs:
         table = ((table - centres) / spreads).clip(-_LIMIT, _LIMIT).astype(np.float32)
         return cls(cross, table, centres, spreads, targets, len(sample))
 
-    def transform(self, table: Table) -> Floats:
-        return self.table[self.cross.codes(table.codes, table.layout)]
+    @property
+    def width(self) -> int:
+        return int(self.table.shape[1])
 
-    def for_training(self, sample: Sample, rng: np.random.Generator) -> Floats:
-        """Return the inputs of some training rows, each from the others among them."""
-        own = _unscaled_for_training(self.cross.slots, self.targets, sample, rng)
-        own[:, 0] = np.log1p(np.expm1(own[:, 0]) * self.n_rows / len(sample))
-        return ((own - self.centres) / self.spreads).clip(-_LIMIT, _LIMIT)
+    @property
+    def nanoseconds_per_row(self) -> float:
+        return 100
+
+    def fill(self, table: Table, inputs: Floats, first: int) -> None:
+        codes = self.cross.codes(table.codes, table.layout)
+        inputs[:, first : first + self.width] = self.table[codes]
+
+    def hide_targets(self, sample: Sample, own: Floats, rng: np.random.Generator) -> None:
+        found = _unscaled_for_training(self.cross.slots, self.targets, sample, rng)
+        found[:, 0] = np.log1p(np.expm1(found[:, 0]) * self.n_rows / len(sample))
+        own[:] = ((found - self.centres) / self.spreads).clip(-_LIMIT, _LIMIT)
+
+    def source_slots(self, layout: Layout) -> list[tuple[int, ...]]:
+        return [tuple((len(layout.number_sources) + self.cross.slots).tolist())] * self.width
+
+    def rounded(self) -> Self:
+        return replace(self, table=in_half_precision(self.table))
+
+    def to_onnx(self, rows: RowValues) -> list[Value]:
+        return [self.cross.to_onnx(rows).look_up(self.table)]
 
     def to_state(self) -> State:
         return vars(self) | {"cross": self.cross.to_state()}
@@ -69,7 +95,8 @@ class CrossInputs:
         return cls(cross, table, centres, spreads, targets, max(1, int(state["n_rows"])))
 
 
-def fit_crosses(sample: Sample, largest: int) -> list[CrossInputs]:
+@once_per_fold
+def learn_crosses(sample: Sample, largest: int) -> list[CrossInputs]:
     """Take each category with many levels, and the most useful combinations of up to `largest`."""
     layout = sample.table.layout
     singles = [np.array([slot]) for slot in np.flatnonzero(layout.n_codes > _MANY_LEVELS)]

@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 from scipy.special import softmax
 
+from tabgrove.boosting.booster import Bins, Boosting, boost
+from tabgrove.boosting.kernels import _make_monotone
 from tabgrove.losses.classes import Softmax
 from tabgrove.losses.objective import Objective, Rows
 from tabgrove.losses.squared import SquaredError
-from tabgrove.node.boosting import Bins, Boosting, boost
-from tabgrove.node.boosting_kernels import _make_monotone
 from tabgrove.runtime.clock import Deadline
 
 RNG = np.random.default_rng(0)

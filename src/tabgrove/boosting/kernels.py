@@ -33,7 +33,7 @@ class BinnedRows(NamedTuple):
     rows_per_part: int
 
 
-class Search(NamedTuple):
+class TreeSearch(NamedTuple):
     """The search for one tree's questions, on a sample of the rows."""
 
     drawn: Ints  # uint32: the sample's rows, in order
@@ -75,7 +75,7 @@ def statistics_width(n_outputs: int) -> int:
 def grow(
     team: Team,
     rows: BinnedRows,
-    search: Search,
+    search: TreeSearch,
     limits: Limits,
     draws: Draws,
     grown: Grown,
@@ -147,7 +147,7 @@ def _put_allowed_first(candidates: Ints, chosen: Ints, limits: Limits) -> int:
 
 
 @bare_kernel
-def _draw_rows(uniform: Floats, search: Search) -> None:
+def _draw_rows(uniform: Floats, search: TreeSearch) -> None:
     """Take each row with the chance that leaves the right number in the end (Knuth's way)."""
     n_taken = 0
     for row in range(len(uniform)):
@@ -158,7 +158,7 @@ def _draw_rows(uniform: Floats, search: Search) -> None:
 
 
 @bare_kernel
-def _gather_statistics(rows: BinnedRows, search: Search, first: int, last: int) -> None:
+def _gather_statistics(rows: BinnedRows, search: TreeSearch, first: int, last: int) -> None:
     drawn, statistics = search.drawn[first:last], search.statistics[first:last]
     for output in range(rows.objective.n_outputs):
         slopes, curvatures = rows.outputs.slopes[output], rows.outputs.curvatures[output]
@@ -169,7 +169,7 @@ def _gather_statistics(rows: BinnedRows, search: Search, first: int, last: int) 
 
 @bare_kernel
 def _sum_by_bin(
-    values: Array, n_bins: int, search: Search, n_nodes: int, histogram: Floats
+    values: Array, n_bins: int, search: TreeSearch, n_nodes: int, histogram: Floats
 ) -> None:
     """Sum each node's statistics over the rows that are in each bin or a lower one."""
     drawn, nodes, statistics = search.drawn, search.nodes, search.statistics
@@ -196,7 +196,7 @@ def _sum_by_bin(
 
 @bare_kernel
 def _best_cut(
-    n_bins: int, search: Search, n_nodes: int, direction: int, place: float, histogram: Floats
+    n_bins: int, search: TreeSearch, n_nodes: int, direction: int, place: float, histogram: Floats
 ) -> tuple[float, int]:
     """Return the highest second-order gain of a column, summed over all nodes, and its cut.
 
@@ -247,7 +247,7 @@ def _find_leaves(bins: Array, columns: Ints, cuts: Ints, nodes: Ints) -> None:
 
 @bare_kernel
 def _fit_leaves(
-    rows: BinnedRows, search: Search, output: int, sums: Floats, leaves: Floats
+    rows: BinnedRows, search: TreeSearch, output: int, sums: Floats, leaves: Floats
 ) -> None:
     """Take one shrunken Newton step per leaf for one output. A leaf of very few rows takes none."""
     slopes, curvatures = rows.outputs.slopes[output], rows.outputs.curvatures[output]

@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.fitting.sparse_regression import FOLDS, FoldedRegression
+from tabgrove.inputs.sparse_regression import FOLDS, FoldedRegression
+from tabgrove.inputs.target_means import main_targets, target_columns
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.frames import Frame
@@ -27,7 +28,6 @@ from tabgrove.table.text import (
     ngrams_for_scores,
     numbers_of,
 )
-from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
 from tabgrove.targets.splits import CrossFolds
 from tabgrove.targets.tasks import Task

@@ -3,10 +3,10 @@ import pandas as pd
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm, rankdata
 
-from tabgrove.neural.encoding import InputEncoder
+from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.inputs.target_means import cross_fitted_means, level_means
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
-from tabgrove.targets.encoding import cross_fitted_means, level_means
 from tabgrove.targets.samples import Sample
 
 

@@ -9,6 +9,8 @@ from typing import Self
 import numpy as np
 
 from tabgrove.arrays import Ints
+from tabgrove.export.columns import RowValues
+from tabgrove.export.graph import ML, Value
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import count_sharers
 from tabgrove.table.table import Layout, Table
@@ -28,7 +30,7 @@ class Cross:
         cls, slots: Ints, table: Table, rows: Ints, fewest_rows: int, people: Ints | None
     ) -> tuple[Self, Ints]:
         """Return the combinations that enough of those rows or people have, and the rows' codes."""
-        own = table.codes[rows[:, None], slots] @ place_values(slots, table.layout)
+        own = table.codes[rows[:, None], slots] @ _place_values(slots, table.layout)
         keys, index = np.unique(own, return_inverse=True)
         is_kept = count_sharers(index, people) >= fewest_rows
         return cls(slots, keys[is_kept]), np.where(is_kept, np.cumsum(is_kept), 0)[index]
@@ -38,11 +40,20 @@ class Cross:
         return 1 + len(self.keys)
 
     def codes(self, of_categories: Ints, layout: Layout) -> Ints:
-        own = of_categories[:, self.slots] @ place_values(self.slots, layout)
+        own = of_categories[:, self.slots] @ _place_values(self.slots, layout)
         if len(self.keys) == 0:
             return np.zeros_like(own)
         after = self.keys.searchsorted(own, "right")
         return after * (self.keys[after - 1] == own)
+
+    def to_onnx(self, rows: RowValues) -> Value:
+        """Compute what `codes` does."""
+        digits = zip(self.slots, _place_values(self.slots, rows.layout), strict=True)
+        first, *others = (rows.codes[slot] * value for slot, value in digits)
+        keys, codes = [-1, *self.keys.tolist()], list(range(self.n_codes))
+        return sum(others, first)(
+            "LabelEncoder", domain=ML, keys_int64s=keys, values_int64s=codes, default_int64=0
+        )
 
     def to_state(self) -> State:
         return asdict(self)
@@ -55,7 +66,7 @@ class Cross:
         return cross
 
 
-def place_values(slots: Ints, layout: Layout) -> Ints:
+def _place_values(slots: Ints, layout: Layout) -> Ints:
     return np.array([*accumulate(layout.n_codes[slots[:-1]].tolist(), mul, initial=1)], np.int64)
 
 

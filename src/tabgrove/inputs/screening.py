@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.inputs.derived import once_per_fold
+from tabgrove.inputs.target_means import main_targets, target_columns
 from tabgrove.runtime.kernels import kernel
-from tabgrove.targets.encoding import main_targets, target_columns
 from tabgrove.targets.samples import Sample
 
 MostColumns: TypeAlias = int | Literal["auto"] | None
@@ -19,6 +20,7 @@ _MOST_TARGETS, _MOST_CELLS = 10, 2e7
 _CUTS = (0.67, 0.0, -0.67, -np.inf)  # between four bins by the value, and one for a missing one
 
 
+@once_per_fold
 def screened_slots(sample: Sample, most: MostColumns) -> Ints:
     """Return the number slots to learn from, in their order."""
     n_slots = len(sample.table.layout.number_sources)

@@ -1,0 +1,123 @@
+"""A table as one dense matrix of inputs, with every statistic taken from training rows only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from tabgrove.arrays import Floats, Ints
+from tabgrove.export.columns import RowValues
+from tabgrove.export.graph import Value
+from tabgrove.inputs.categories import CategoryInputs, learn_categories
+from tabgrove.inputs.cross_means import CrossInputs, learn_crosses
+from tabgrove.inputs.derived import DerivedInputs
+from tabgrove.inputs.numbers import NumberInputs, learn_numbers
+from tabgrove.inputs.screening import MostColumns
+from tabgrove.storage.state import State
+from tabgrove.table.scratch import room_beside
+from tabgrove.table.table import Layout, Table
+from tabgrove.targets.samples import Sample
+
+MOST_LEARNED_ROWS = 1_000_000
+_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class InputEncoder:
+    """Several kinds of derived inputs, side by side in the order of these fields."""
+
+    numbers: NumberInputs
+    categories: CategoryInputs
+    crosses: Sequence[CrossInputs] = ()
+
+    @classmethod
+    def fit(
+        cls,
+        sample: Sample,
+        scaling: str | None,
+        *,
+        as_codes: bool = False,
+        max_columns: MostColumns = None,
+        largest_cross: int = 0,
+    ) -> Self:
+        """With `as_codes` a category is one input, the number of its level, for an embedding."""
+        if len(sample) > MOST_LEARNED_ROWS:  # one pass over a table on disk, not one per column
+            few = sample.thinned(MOST_LEARNED_ROWS)
+            sample = replace(few, table=few.own_table(), rows=np.arange(len(few)))
+        return cls(
+            learn_numbers(sample, scaling, max_columns),
+            learn_categories(sample, as_codes=as_codes),
+            learn_crosses(sample, largest_cross) if largest_cross else (),
+        )
+
+    @cached_property
+    def parts(self) -> list[tuple[int, DerivedInputs]]:
+        """Each kind of input, after the position of its first column."""
+        parts: list[DerivedInputs] = [self.numbers, self.categories, *self.crosses]
+        firsts = accumulate((part.width for part in parts), initial=0)
+        return list(zip(firsts, parts, strict=False))
+
+    @cached_property
+    def n_inputs(self) -> int:
+        """A table with nothing to learn from still gives one input, of zeros."""
+        return max(1, sum(part.width for _, part in self.parts))
+
+    @property
+    def number_slots(self) -> Ints:
+        return np.union1d(self.numbers.slots, self.numbers.flagged)
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        return 2 * self.n_inputs + sum(part.nanoseconds_per_row for _, part in self.parts)
+
+    def rounded(self) -> Self:
+        crosses = [each.rounded() for each in self.crosses]
+        return type(self)(self.numbers.rounded(), self.categories.rounded(), crosses)
+
+    def sources(self, layout: Layout) -> Ints:
+        """Return the original column of each input. Of several, it is the first."""
+        return np.r_[layout.number_sources, layout.code_sources][self.source_slots(layout)]
+
+    def source_slots(self, layout: Layout) -> Ints:
+        """Return the first slot of each input, where the codes are counted on from the numbers."""
+        firsts = [slots[0] for _, part in self.parts for slots in part.source_slots(layout)]
+        return np.array(firsts or [0], np.int64)
+
+    def transform(self, table: Table) -> Floats:
+        inputs = np.zeros((len(table), self.n_inputs), np.float32)
+        for first, part in self.parts:
+            part.fill(table, inputs, first)
+        return inputs
+
+    def transform_rows(self, sample: Sample) -> Floats:
+        inputs = room_beside(sample.table, (len(sample), self.n_inputs))
+        for start in range(0, len(sample), _CHUNK):
+            rows = sample.rows[start : start + _CHUNK]
+            inputs[start : start + _CHUNK] = self.transform(sample.table.take(rows))
+        return inputs
+
+    def training_inputs(self, sample: Sample, rng: np.random.Generator) -> Floats:
+        """Return what `transform_rows` does, but with no row's own target in its inputs."""
+        inputs = self.transform_rows(sample)
+        for first, part in self.parts:
+            part.hide_targets(sample, inputs[:, first : first + part.width], rng)
+        return inputs
+
+    def to_onnx(self, rows: RowValues) -> Value:
+        nodes = [node for _, part in self.parts for node in part.to_onnx(rows)]
+        return rows.numbers.graph.join(nodes or [rows.zeros])
+
+    def to_state(self) -> State:
+        crosses = [each.to_state() for each in self.crosses]
+        return self.numbers.to_state() | self.categories.to_state() | {"crosses": crosses}
+
+    @classmethod
+    def from_state(cls, state: State, layout: Layout) -> Self:
+        return cls(
+            NumberInputs.from_state(state, layout),
+            CategoryInputs.from_state(state, layout),
+            [CrossInputs.from_state(each, layout) for each in state.get("crosses", ())],
+        )
