@@ -19,7 +19,7 @@ from tabgrove import (
     load,
 )
 from tabgrove.auto import distilling
-from tabgrove.auto.likeness import recombined_rows
+from tabgrove.auto.distance import recombined_rows
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(1500, seed=1)

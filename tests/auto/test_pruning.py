@@ -12,11 +12,11 @@ from scipy.stats import entropy
 from sklearn.metrics import root_mean_squared_error
 
 from tabgrove import AutoClassifier, AutoRegressor, DeepForestRegressor, load
-from tabgrove.auto.likeness import Likeness, recombined_rows
+from tabgrove.auto.distance import BlendDistance, recombined_rows
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
 from tabgrove.losses.base import LossSettings
-from tabgrove.model.bags import lighter_forms, predict_raw
+from tabgrove.model.bags import predict_raw
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import UNKNOWN_CODE
@@ -83,10 +83,10 @@ def test_outputs_that_cannot_be_compared_leave_the_blend_whole():
 def test_the_divergence_is_kullback_and_leiblers_and_deviations_approach_it(seed, n_classes):
     task = Classification.learn(Targets.read(range(n_classes), n_classes, ""), np.ones(n_classes))
     raw, change = np.random.default_rng(seed).normal(size=(2, 30, task.n_outputs))
-    likeness, other = Likeness(task, raw), raw + 0.01 * change
+    distance, other = BlendDistance(task, raw), raw + 0.01 * change
     expected = entropy(task.respond(raw), task.respond(other), axis=1).mean()
-    assert likeness.divergence(other) == pytest.approx(expected)
-    assert np.square(likeness.deviations(other)).sum() == pytest.approx(expected, rel=0.02)
+    assert distance.divergence(other) == pytest.approx(expected)
+    assert np.square(distance.deviations(other)).sum() == pytest.approx(expected, rel=0.02)
 
 
 def test_recombined_rows_take_whole_cells_from_the_given_rows_alone():
@@ -137,7 +137,7 @@ def test_a_cascades_lighter_forms_have_fewer_levels_and_trees_and_predict_alike(
     curved = np.sin(3 * X["size"]) + SIGNAL
     model = DeepForestRegressor(n_trees=12, min_gain=0, random_state=0, verbose=0).fit(X, curved)
     whole, table = model._learned.bags[0], model._table(X_NEW)
-    forms = lighter_forms(whole)
+    forms = whole.lighter_forms()
     assert len(whole.levels) > 1
     assert [len(each.levels) for each in forms] == [len(whole.levels)] * 2 + [1, 1]
     n_trees = [len(each.levels[0].learners[0].roots) for each in (whole, *forms)]

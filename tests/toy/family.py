@@ -6,11 +6,12 @@ import numpy as np
 
 from tabgrove.fitting.family import Family, Fitter, View
 from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.model.bags import BagModel
 from tabgrove.storage.state import checked
 
 
 @dataclass(frozen=True)
-class Line:
+class Line(BagModel):
     encoder: InputEncoder
     weights: np.ndarray  # [inputs, outputs]
     bias: np.ndarray

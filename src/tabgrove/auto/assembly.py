@@ -16,6 +16,15 @@ from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, SelfValidated
 from tabgrove.model.bags import BagModel, predict_raw
 
 
+@dataclass(frozen=True, kw_only=True)
+class BlendFitter(Fitter[Blend]):
+    """The blend has fitted its bags while it searched, so its `fit_bag` is only for a refit."""
+
+    kept: list[BagResult[Blend]]  # after pruning, and without held-out outputs
+    by_fold: list[BagResult[Blend]]  # each fold's whole blend, with its held-out outputs
+    entries: Sequence[Entry] = ()
+
+
 class _Recipe(NamedTuple):
     """How to make a part again from other rows."""
 
@@ -47,7 +56,7 @@ class _Share:
 
 def assembled(
     entries: Sequence[Entry], folds: Sequence[int], *, follows_trends: bool
-) -> Fitter[Blend]:
+) -> BlendFitter:
     """Return the fitter of the blend, with its bags finished.
 
     Beyond the training range most members are flat, and held-out rows cannot tell. So with
@@ -70,8 +79,8 @@ def assembled(
         parts = [share.part(share.kept[fold], len(used) / len(share.kept)) for share in own]
         finished.append(BagResult(judged[folds.index(fold)].job, Blend(parts), None, effects))
         recipes[fold] = [share.recipe(part) for share, part in zip(own, parts, strict=True)]
-    return Fitter(
-        partial(_refit, recipes), {"n_bags": len(folds)}, finished=finished, judged=judged
+    return BlendFitter(
+        partial(_refit, recipes), {"n_bags": len(folds)}, kept=finished, by_fold=judged
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.estimator.loading import family_named
-from tabgrove.model.bags import BagModel, export_obstacles
+from tabgrove.model.bags import BagModel
 from tabgrove.storage.state import State, require
 from tabgrove.table.table import Layout, Table
 
@@ -33,7 +33,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Blend:
+class Blend(BagModel):
     """The model of one bag of the blend."""
 
     parts: list[Part]
@@ -44,11 +44,11 @@ class Blend:
 
     @property
     def export_obstacles(self) -> list[str]:
-        return [each for part in self.parts for each in export_obstacles(part.member)]
+        return [each for part in self.parts for each in part.member.export_obstacles]
 
     @property
     def number_slots(self) -> Ints | None:
-        found = [getattr(part.member, "number_slots", None) for part in self.parts]
+        found = [part.member.number_slots for part in self.parts]
         known = [slots for slots in found if slots is not None]
         return np.unique(np.concatenate(known)) if len(known) == len(found) else None
 

@@ -1,6 +1,6 @@
 """The compact model: one bag of NODE that learns to predict what the blend does.
 
-Through the blend it has seen every label, so it cannot be scored itself. Twins stand in for it.
+Through the blend it has seen every label, so it cannot be scored itself. Proxies stand in for it.
 Each learns in the same way from one fold's blend, and is scored on the rows that the fold held out.
 """
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.auto.blend import TREND, Blend, BlendRecord, Part, Trending
+from tabgrove.auto.distance import BlendDistance, recombined_rows
 from tabgrove.auto.entries import Entry, leaderboard
-from tabgrove.auto.likeness import Likeness, recombined_rows
 from tabgrove.auto.portfolio import Candidate
 from tabgrove.auto.weighing import held_out_rows
 from tabgrove.errors import CompactWarning, warn
@@ -21,7 +21,7 @@ from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, BagResult, Resources, seed_of
 from tabgrove.losses.squared import SquaredError
-from tabgrove.model.bags import BagModel, lighter_forms, predict_raw
+from tabgrove.model.bags import BagModel, predict_raw
 from tabgrove.model.fitted import Fitted
 from tabgrove.runtime.clock import now
 from tabgrove.table.table import Table
@@ -42,7 +42,7 @@ _MOST_RECOMBINED, _FEWEST_RECOMBINED, _MOST_REAL = 40_000, 1000, 60_000
 _RECOMBINED_PER_ROW, _RECOMBINED_PER_SECOND, _MOST_CELLS = 100, 4000, 4_000_000
 _CHECKED_SHARE = 0.05  # of the recombined rows, to stop on
 _FEWEST_PLAUSIBLE = 200
-_ENOUGH_SCORED, _MOST_TWINS = 500, 3
+_ENOUGH_SCORED, _MOST_PROXIES = 500, 3
 _NOTABLE_LOSS = 1.02
 
 
@@ -50,7 +50,7 @@ _NOTABLE_LOSS = 1.02
 class Distiller:
     plan: FitPlan[Blend]
     entries: Sequence[Entry]
-    folds: Sequence[BagResult[Blend]]  # each fold's blend, with its held-out outputs
+    folds: Sequence[BagResult[Blend]]  # each fold's blend, with its outputs, if a score is wanted
     family_for: Callable[[Candidate], Family[Any]]
     score_on: Callable[[Sample], Callable[[Floats], float]]
     seconds: float  # that it is planned for
@@ -58,7 +58,7 @@ class Distiller:
     def distil(
         self, fitted: Fitted[Blend], resources: Resources
     ) -> tuple[Fitted[Blend], Floats] | None:
-        """Return the compact model, and its twins' raw outputs for the rows that they held out.
+        """Return the compact model, and its proxies' raw outputs for the rows that they held out.
 
         If its training is stopped or fails, there is none, and the blend stays.
         """
@@ -72,13 +72,13 @@ class Distiller:
     def _distil(
         self, fitted: Fitted[Blend], resources: Resources
     ) -> tuple[Fitted[Blend], Floats] | None:
-        started, twinned = now(), self._twinned()
-        entry = self._students(fitted, twinned, resources)
+        started, proxied = now(), self._proxied()
+        entry = self._students(fitted, proxied, resources)
         if resources.deadline.cancelled:
             return None
         scored = [
             _scored(_with_trend(entry.bags.pop(number).model, [fold.model], fitted), fold)
-            for number, fold in enumerate(twinned, 1)
+            for number, fold in enumerate(proxied, 1)
             if number in entry.bags
         ]
         compact = _with_trend(entry.bags[0].model, fitted.bags, fitted)
@@ -89,7 +89,7 @@ class Distiller:
         table = (self.plan.jobs[0].valid or self.plan.train).table
         raw, ratio = bagging.out_of_fold(scored, len(table), fitted.task.n_outputs), None
         if scored:
-            entry.score, ratio = self._judge(raw, scored, twinned, fitted)
+            entry.score, ratio = self._judge(raw, scored, proxied, fitted)
         others = leaderboard([_having_taught(each) for each in self.entries])
         board = {name: [*own, *others[name]] for name, own in leaderboard([entry]).items()}
         assert isinstance(fitted.findings, BlendRecord)
@@ -97,24 +97,22 @@ class Distiller:
         importances = record.kept[COMPACT].importances
         return replace(fitted, bags=[compact], findings=record, importances=importances), raw
 
-    def _twinned(self) -> list[BagResult[Blend]]:
-        """Choose the folds that get a twin. Small ones need several for a steady score."""
-        held_out = [
-            fold for fold in self.folds if fold.job.valid is not None and self.plan.is_scored
-        ]
+    def _proxied(self) -> list[BagResult[Blend]]:
+        """Choose the folds that get a proxy. Small ones need several for a steady score."""
+        held_out = [fold for fold in self.folds if fold.job.valid is not None]
         distinct = list({fold.held_out[0]: fold for fold in held_out}.values())
         is_large = all(len(fold.held_out) >= _ENOUGH_SCORED for fold in distinct)
-        return distinct[: 1 if is_large else _MOST_TWINS]
+        return distinct[: 1 if is_large else _MOST_PROXIES]
 
     def _students(
-        self, fitted: Fitted[Blend], twinned: Sequence[BagResult[Blend]], resources: Resources
+        self, fitted: Fitted[Blend], proxied: Sequence[BagResult[Blend]], resources: Resources
     ) -> Entry:
-        """Train the compact model as bag 0, and then as many twins as time allows."""
+        """Train the compact model as bag 0, and then as many proxies as time allows."""
         weighted = [each.candidate.settings for each in self.entries if each.weight]
         crosses = max(each.get("category_crosses", 0) for each in weighted)
         settings = _SETTINGS | (_FOR_MANY_ROWS if len(self.plan.train) >= _MANY_ROWS else {})
         candidate = Candidate("node", settings | {"category_crosses": crosses}, name=COMPACT)
-        teachers = [(fitted.bags, self.plan.train)] + [([f.model], f.job.train) for f in twinned]
+        teachers = [(fitted.bags, self.plan.train)] + [([f.model], f.job.train) for f in proxied]
         jobs = [self._lesson(fitted, *teacher, number) for number, teacher in enumerate(teachers)]
         resources.monitor.expect(1)
         monitor = resources.monitor.of_member(COMPACT)
@@ -145,21 +143,21 @@ class Distiller:
         rows = Sample(table, np.arange(len(table)), task.loss.link.to_mean(raw), weight)
         rows = rows.take(np.r_[_plausible(raw[:count], raw[count:]), count : len(table)])
         checked = np.arange(len(rows)) < _CHECKED_SHARE * (len(rows) - len(real))
-        likeness = Likeness(task, raw[rows.rows[checked]])
+        distance = BlendDistance(task, raw[rows.rows[checked]])
         if isinstance(task, Regression) and not task.has_log_link:
             task = replace(task, loss=SquaredError())  # the targets are quantiles already
-        return BagJob(task, rows.take(~checked), rows.take(checked), likeness.score, seed, number)
+        return BagJob(task, rows.take(~checked), rows.take(checked), distance.score, seed, number)
 
     def _judge(
         self,
         raw: Floats,
         scored: Sequence[BagResult[Blend]],
-        twinned: Sequence[BagResult[Blend]],
+        proxied: Sequence[BagResult[Blend]],
         fitted: Fitted[Blend],
     ) -> tuple[float, float]:
-        """Return the twins' score, and their loss over the blend's on the same rows."""
+        """Return the proxies' score, and their loss over the blend's on the same rows."""
         task, sample = fitted.task, held_out_rows([each.job for each in scored])
-        of_blend = bagging.out_of_fold(twinned, *raw.shape)
+        of_blend = bagging.out_of_fold(proxied, *raw.shape)
         own, theirs = (each[sample.rows] / fitted.temperature for each in (raw, of_blend))
         loss, before = (task.error(task.respond(each), sample) for each in (own, theirs))
         ratio = loss / before if before else 1.0
@@ -184,17 +182,17 @@ def _plausible(made: Floats, real: Floats) -> Ints:
 
 def _with_trend(student: BagModel, teacher: Sequence[Blend], fitted: Fitted[Blend]) -> Blend:
     """Trees are flat beyond the training range, so a regression keeps its teacher's trend there."""
-    parts = [Part(COMPACT, "node", fitted.temperature, lighter_forms(student)[0])]
+    parts = [Part(COMPACT, "node", fitted.temperature, student.lighter_forms()[0])]
     for part in (part for blend in teacher for part in blend.parts):
         if fitted.task.kind == "regression" and isinstance(part.member, Trending):
             return Blend([*parts, Part(TREND, part.family, 1.0, part.member.trend())])
     return Blend(parts)
 
 
-def _scored(twin: Blend, fold: BagResult[Blend]) -> BagResult[Blend]:
+def _scored(proxy: Blend, fold: BagResult[Blend]) -> BagResult[Blend]:
     valid = fold.job.valid
     assert valid is not None
-    return replace(fold, model=twin, raw=predict_raw([twin], valid.table, valid.rows))
+    return replace(fold, model=proxy, raw=predict_raw([proxy], valid.table, valid.rows))
 
 
 def _having_taught(entry: Entry) -> Entry:

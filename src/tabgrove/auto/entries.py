@@ -9,6 +9,7 @@ from typing import Any
 from tabgrove.arrays import Array, Floats
 from tabgrove.auto.blend import KeptMember
 from tabgrove.auto.portfolio import Candidate
+from tabgrove.estimator.loading import family_named
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Fitter
 from tabgrove.fitting.jobs import BagResult
@@ -44,7 +45,7 @@ class Entry:
 
     @property
     def stops_early(self) -> bool:
-        return any({"epochs", "trees"} & bag.model.effort.keys() for bag in self.bags.values())
+        return family_named(self.candidate.family).stops_early
 
     def has_finished(self, folds: Sequence[int]) -> bool:
         return self.bags.keys() >= set(folds)

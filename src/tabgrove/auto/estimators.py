@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tabgrove.auto.blend import Blend
+from tabgrove.auto.blend import Blend, BlendRecord
+from tabgrove.auto.distilling import COMPACT
+from tabgrove.auto.entries import NOT_NEEDED
 from tabgrove.auto.family import AutoFamily
 from tabgrove.estimator import registry
 from tabgrove.estimator.internals import adopt
@@ -70,6 +72,22 @@ class AutoEstimator(Estimator[Blend]):
         model, fitted = self._family().member(self._learned, name)
         adopt(model, fitted)
         return model
+
+    def _notes(self) -> list[str]:
+        record, notes = self._learned.findings, []
+        assert isinstance(record, BlendRecord)
+        if n_left := record.leaderboard["status"].count(NOT_NEEDED):
+            notes.append(
+                f"The search ended early, as further members had stopped helping. {n_left} more "
+                "could be tried with prune=False."
+            )
+        if (ratio := record.compact_loss_ratio) is not None:
+            notes.append(
+                f"On held-out rows, the compact model has {ratio:.3f} of the blend's loss."
+            )
+        elif self.compact and COMPACT not in record.kept:
+            notes.append("The fit ended without a compact model. This is the blend.")
+        return notes + super()._notes()
 
     def _family(self) -> AutoFamily:
         task = "classification" if isinstance(self, Classifier) else "regression"

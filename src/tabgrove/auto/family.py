@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
+from tabgrove.auto.assembly import BlendFitter
 from tabgrove.auto.blend import Blend, BlendRecord
-from tabgrove.auto.distilling import COMPACT, Distiller
-from tabgrove.auto.entries import NOT_NEEDED, leaderboard
+from tabgrove.auto.distilling import Distiller
+from tabgrove.auto.entries import leaderboard
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
-from tabgrove.auto.search import Search
-from tabgrove.auto.weighing import Scales
+from tabgrove.auto.search import MemberSearch
+from tabgrove.auto.weighing import MemberWeigher
 from tabgrove.errors import InputError, warn
 from tabgrove.estimator.internals import family_of
 from tabgrove.estimator.loading import estimator_for, family_named
@@ -22,8 +23,10 @@ from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.estimator.warming import warm_up_families
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
+from tabgrove.fitting.calibrated import Calibrated, Calibration, ComposedFamily, FitRequest
 from tabgrove.fitting.constraints import has_any
-from tabgrove.fitting.family import Family, FitPlan, Fitter, View
+from tabgrove.fitting.family import Family, FitPlan, View
+from tabgrove.fitting.jobs import Resources
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import BagModel
@@ -45,7 +48,7 @@ _ANY_LAYOUT = Layout(0, *np.zeros((3, 0), np.int32))  # for the time before the 
 
 
 @dataclass
-class AutoFamily(Family[Blend]):
+class AutoFamily(ComposedFamily[Blend]):
     members: Sequence[str | Mapping[str, Any]] | Literal["auto"]
     replay: Mapping[str, Any] | None
     prune: bool
@@ -90,33 +93,47 @@ class AutoFamily(Family[Blend]):
     def has_own_loss(self) -> bool:
         return any(each.settings.get("loss_fn") for each in self._portfolio(_ANY_LAYOUT, 0).all)
 
-    def last_share(self) -> float:
-        return _DISTILLING_SHARE if self.compact else 0.0
-
     def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
         if not validation.bags_are_free:
             return validation
         if validation.times is not None:  # every bag has the same rows
             return replace(validation, n_bags=2)
         seconds, cores = self._budget
-        n_folds, share = memory.kept(count_folds(n_rows, seconds * cores * (1 - self.last_share())))
+        n_folds, share = memory.kept(count_folds(n_rows, seconds * cores * self._blending_share))
         is_short = validation.setting == "auto" and share is not None and share * n_rows < 50_000
         return replace(
             validation, n_bags=n_folds, setting=share if is_short else validation.setting
         )
 
-    def fitter(self, plan: FitPlan[Blend]) -> Fitter[Blend]:
+    def fit_calibrated(self, request: FitRequest[Blend], resources: Resources) -> Calibrated[Blend]:
+        """Fit and calibrate the blend, and then distil it if a compact model is asked for."""
+        last = resources.part("last")
+        resources = replace(resources, deadline=resources.deadline.share(self._blending_share))
+        fitter = self.fitter(plan := request.plan(resources))
+        raw = request.out_of_fold(fitter.by_fold)
+        calibration = Calibration(request, fitter, fitter.kept, raw, resources)
+        blend = calibration.shifted(calibration.fitted, raw)
+        if not self.compact or resources.deadline.cancelled:
+            return blend
+        distiller = Distiller(
+            plan,
+            fitter.entries,
+            fitter.by_fold if request.is_scored else [],
+            family_for=partial(self._sized_family, plan, seconds=math.inf),
+            score_on=partial(make_score, self.shared["scoring"], plan.pilot.task),
+            seconds=self._budget[0] * _DISTILLING_SHARE,
+        )
+        if (compact := distiller.distil(blend.fitted, last)) is None:
+            return blend
+        return calibration.shifted(*compact)._replace(widest_outputs=blend.outputs)
+
+    def fitter(self, plan: FitPlan[Blend]) -> BlendFitter:
         seconds, cores = self._budget
         deadline = plan.resources.deadline.share(1 - _CLOSING_SHARE)
         deadline = deadline.earlier(min(_CLOSING_SECONDS, seconds / 10))
-
-        def family_for(candidate: Candidate, machine_seconds: float) -> Family[Any]:
-            settings = candidate.sized(machine_seconds * cores, plan)
-            return family_of(self._estimator(candidate.family, settings))
-
         plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
-        scales = Scales(plan, self.shared["scoring"], self.shared.get("calibrate", False))
-        search = Search(plan, family_for, scales, prunes=self.prune)
+        weigher = MemberWeigher(plan, self.shared["scoring"], self.shared.get("calibrate", False))
+        search = MemberSearch(plan, partial(self._sized_family, plan), weigher, prunes=self.prune)
         search.train(
             self._portfolio(plan.schema.layout, len(plan.train), is_timed=seconds < math.inf)
         )
@@ -125,18 +142,8 @@ class AutoFamily(Family[Blend]):
         limit = None if seconds == math.inf else seconds
         work = {"time_limit": limit, "cores": cores, "clock": deadline.ledger.pages}
         kept = {entry.candidate.name: entry.as_kept() for entry in search.entries if entry.weight}
-        fitter = replace(fitter, findings=BlendRecord(leaderboard(search.entries), kept, work))
-        if not self.compact:
-            return fitter
-        distiller = Distiller(
-            plan,
-            search.entries,
-            fitter.judged or [],
-            family_for=lambda candidate: family_for(candidate, math.inf),
-            score_on=partial(make_score, self.shared["scoring"], plan.pilot.task),
-            seconds=seconds * _DISTILLING_SHARE,
-        )
-        return replace(fitter, last_step=distiller.distil)
+        record = BlendRecord(leaderboard(search.entries), kept, work)
+        return replace(fitter, findings=record, entries=search.entries)
 
     def attributes(self, fitted: Fitted[Blend]) -> State:
         record = _record_of(fitted)
@@ -146,21 +153,6 @@ class AutoFamily(Family[Blend]):
             "work": {"seed": fitted.seed, **record.work},
             "compact_loss_ratio": record.compact_loss_ratio,
         }
-
-    def notes(self, fitted: Fitted[Blend]) -> list[str]:
-        record, notes = _record_of(fitted), []
-        if n_left := record.leaderboard["status"].count(NOT_NEEDED):
-            notes.append(
-                f"The search ended early, as further members had stopped helping. {n_left} more "
-                "could be tried with prune=False."
-            )
-        if (ratio := record.compact_loss_ratio) is not None:
-            notes.append(
-                f"On held-out rows, the compact model has {ratio:.3f} of the blend's loss."
-            )
-        elif self.compact and COMPACT not in record.kept:
-            notes.append("The fit ended without a compact model. This is the blend.")
-        return notes
 
     @staticmethod
     def to_onnx(model: Blend, rows: RowValues) -> Value:
@@ -197,6 +189,17 @@ class AutoFamily(Family[Blend]):
             score={},
         )
         return self._estimator(about.family, about.settings), own
+
+    @property
+    def _blending_share(self) -> float:
+        return 1 - _DISTILLING_SHARE if self.compact else 1
+
+    def _sized_family(
+        self, plan: FitPlan[Blend], candidate: Candidate, seconds: float
+    ) -> Family[Any]:
+        """Return a member's family, with the settings that suit so many seconds of all cores."""
+        settings = candidate.sized(seconds * self._budget[1], plan)
+        return family_of(self._estimator(candidate.family, settings))
 
     @cached_property
     def _budget(self) -> tuple[float, float]:

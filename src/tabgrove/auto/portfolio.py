@@ -9,17 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from tabgrove.estimator.loading import family_named
 from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import seed_of
 from tabgrove.table.table import Layout
 
-_SECONDS_PER_TREE_ROW = 5e-7  # on a reference core, for 13 columns
 _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
 _MANY_ROWS, _MANY_LEVELS = 10_000, 30
 _ROWS_FOR_MORE_TREES = 5000
+_CROSSED = {"category_crosses": 3}
 _MOST_CROSSED_ROWS = 100_000  # crosses are encoded without a look at the clock
-_TREES_IN_ALL = 240  # per forest, over the folds
-_FORESTS_GROWN = 12  # three levels of four
 
 
 @dataclass(frozen=True)
@@ -28,25 +27,21 @@ class Candidate:
 
     family: str
     settings: Mapping[str, Any] = field(default_factory=dict)
-    cost: float = 1.0  # its time, roughly, over that of a default NODE
+    own_cost: float | None = None  # if its settings make it differ from its family's
     name: str = ""
     has_new_inputs: bool = False  # so it may help even when others have stopped helping
 
     def seed_for(self, fold_seed: int) -> int:
         return seed_of(fold_seed, zlib.crc32(self.name.encode()))
 
+    @property
+    def cost(self) -> float:
+        """Its time, roughly, over that of a default NODE."""
+        return self.own_cost or family_named(self.family).cost
+
     def sized(self, core_seconds: float, plan: FitPlan[Any]) -> dict[str, Any]:
-        """Return its settings. A network stops when time is up, but a cascade must plan ahead."""
-        if self.family != "deep-forest":
-            return dict(self.settings)
-        n_rows, sizes = len(plan.pilot.train), dict[str, Any](n_folds=None)
-        per_tree = _SECONDS_PER_TREE_ROW * n_rows * math.sqrt(len(plan.schema.columns) / 13)
-        in_all = min(_TREES_IN_ALL, core_seconds / (_FORESTS_GROWN * per_tree))
-        if plan.pilot.task.kind == "regression" and len(plan.train) >= _MANY_ROWS:
-            # Numbers get a leaf per row, which would make a file of hundreds of megabytes.
-            in_all = min(in_all, _TREES_IN_ALL / 2)
-            sizes |= {"min_samples_leaf": max(5, n_rows // _MANY_ROWS), "max_levels": 3}
-        return {"n_trees": max(8, round(in_all / len(plan.jobs))), **sizes, **self.settings}
+        """Return its settings, with those that its family needs to finish in that time."""
+        return {**family_named(self.family).settings_for(core_seconds, plan), **self.settings}
 
 
 @dataclass(frozen=True)
@@ -69,33 +64,35 @@ class Portfolio:
     def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
         """The order of the members is that of their use on the wide suite's training rows.
 
-        Tab-PET is not among them, as it would need torch to predict.
+        Tab-PET is not among them: it gains little for its time, and needs torch to predict.
         """
         n_numbers = len(layout.number_sources)
         has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
         # Categories with many levels need their crosses. Others get them from one later member.
-        crosses: list[dict[str, int]] = [{}, {"category_crosses": 3}][: 1 + has_pairs]
-        if np.count_nonzero(layout.n_codes > _MANY_LEVELS) >= 2:
+        crosses = [{}, _CROSSED]
+        if has_pairs and np.count_nonzero(layout.n_codes > _MANY_LEVELS) >= 2:
             crosses.reverse()
         first = [
-            Candidate("linear", cost=3 if n_numbers > n_rows else 0.4),
+            Candidate("linear", own_cost=3 if n_numbers > n_rows else None),
             Candidate("node", crosses[0]),
-            Candidate("deep-forest", cost=0.7),
-            Candidate("mlp", cost=1.3),
+            Candidate("deep-forest"),
+            Candidate("mlp"),
         ]
-        later = [
-            *[Candidate("node", {"n_trees": 900, **crosses[0]}, cost=2)]
-            * (n_rows >= _ROWS_FOR_MORE_TREES),
-            Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, cost=0.9),
-            Candidate("mlp", {"number_width": 0}),
-            Candidate(
-                "deep-forest", {"forests": ["extra", "extra"], "max_features": 0.7}, cost=0.5
-            ),
-            *[Candidate("node", other, has_new_inputs=bool(other)) for other in crosses[1:]],
-            *[Candidate("linear", {"category_crosses": 3}, has_new_inputs=True)] * has_pairs,
-            Candidate("mlp", {"number_width": 8, "n_layers": 2}),
-            *[Candidate("tabnet", cost=1.2)] * (n_rows >= _MANY_ROWS),
+        later = []
+        if n_rows >= _ROWS_FOR_MORE_TREES:
+            later.append(Candidate("node", {"n_trees": 900, **crosses[0]}, own_cost=2))
+        extra_trees = {"forests": ["extra", "extra"], "max_features": 0.7}
+        later += [
+            Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, own_cost=0.9),
+            Candidate("mlp", {"number_width": 0}, own_cost=1),
+            Candidate("deep-forest", extra_trees, own_cost=0.5),
         ]
+        if has_pairs:
+            later.append(Candidate("node", crosses[1], has_new_inputs=bool(crosses[1])))
+            later.append(Candidate("linear", _CROSSED, own_cost=1, has_new_inputs=True))
+        later.append(Candidate("mlp", {"number_width": 8, "n_layers": 2}, own_cost=1))
+        if n_rows >= _MANY_ROWS:  # on fewer it adds nothing to the others
+            later.append(Candidate("tabnet"))
         return cls._of(first, later if is_timed else later[: _count_untimed(layout, n_rows)])
 
     @classmethod
@@ -103,15 +100,14 @@ class Portfolio:
         """Only NODE and the linear model can keep to constraints, so NODE comes in many shapes."""
         has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
         first = [
-            Candidate("linear", cost=0.3),
+            Candidate("linear", own_cost=0.3),
             Candidate("node"),
             Candidate("node", {"max_interaction": 2}),
         ]
-        later = [
-            Candidate("node", {"depth": 4, "n_trees": 2000, "boosting_rate": 0.06}),
-            *[Candidate("node", {"category_crosses": 3}, has_new_inputs=True)] * has_pairs,
-            Candidate("node", {"depth": 8}, cost=2),
-        ]
+        later = [Candidate("node", {"depth": 4, "n_trees": 2000, "boosting_rate": 0.06})]
+        if has_pairs:
+            later.append(Candidate("node", _CROSSED, has_new_inputs=True))
+        later.append(Candidate("node", {"depth": 8}, own_cost=2))
         return cls._of(first, later if is_timed else later[: _count_untimed(layout, n_rows)])
 
     @classmethod

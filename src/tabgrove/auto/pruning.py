@@ -13,8 +13,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tabgrove.arrays import Floats
-from tabgrove.auto.likeness import Likeness
-from tabgrove.model.bags import BagModel, lighter_forms, nanoseconds_per_row
+from tabgrove.auto.distance import BlendDistance
+from tabgrove.model.bags import BagModel
 from tabgrove.runtime.threads import map_tasks
 from tabgrove.storage.modelfile import stored_bytes
 from tabgrove.table.table import Table
@@ -42,23 +42,23 @@ class Kept(NamedTuple):
 
 def in_form(form: int, model: BagModel) -> BagModel:
     """Return the model itself for form 0, and otherwise one of its lighter forms."""
-    return lighter_forms(model)[form - 1] if form else model
+    return model.lighter_forms()[form - 1] if form else model
 
 
 def prune(
-    members: Sequence[Member], task: Task, probes: Table, unit_of: Callable[[Likeness], float]
+    members: Sequence[Member], task: Task, probes: Table, unit_of: Callable[[BlendDistance], float]
 ) -> list[Kept]:
     """Choose each member's form and number of bags, for the least loss and cost together."""
-    forms = [map_tasks(lambda bag: [bag, *lighter_forms(bag)], each.bags) for each in members]
+    forms = [map_tasks(lambda bag: [bag, *bag.lighter_forms()], each.bags) for each in members]
     pieces = [(i, model) for i, bags in enumerate(forms) for bag in bags for model in bag]
     distinct = list({id(model): (i, model) for i, model in pieces}.values())
     found = map_tasks(lambda p: p[1].predict_raw(probes) / members[p[0]].temperature, distinct)
     outputs = {id(model): raw for (_, model), raw in zip(distinct, found, strict=True)}
     means = [np.mean([outputs[id(bag)] for bag in each.bags], 0, np.float64) for each in members]
-    likeness = Likeness(task, np.tensordot([each.weight for each in members], means, 1))
+    distance = BlendDistance(task, np.tensordot([each.weight for each in members], means, 1))
     with np.errstate(over="ignore", invalid="ignore"):
-        deviations = np.array([likeness.deviations(outputs[id(model)]) for _, model in pieces])
-        products = np.einsum("ac,bc->ab", deviations, deviations) / unit_of(likeness)
+        deviations = np.array([distance.deviations(outputs[id(model)]) for _, model in pieces])
+        products = np.einsum("ac,bc->ab", deviations, deviations) / unit_of(distance)
     if not np.isfinite(products).all():  # a count's mean overflowed, so nothing can be compared
         return [Kept(each.weight, 0, dict(enumerate(each.bags))) for each in members]
 
@@ -97,7 +97,7 @@ def _options(
 
 
 def _cost_of(model: BagModel) -> float:
-    size, time = stored_bytes(model.to_state()), nanoseconds_per_row(model)
+    size, time = stored_bytes(model.to_state()), model.nanoseconds_per_row
     return _PRICE * (size / _BYTES + time / _NANOSECONDS + 1 / _BAGS)
 
 

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tabgrove.auto.assembly import assembled
+from tabgrove.auto.assembly import BlendFitter, assembled
 from tabgrove.auto.blend import Blend
+from tabgrove.auto.distance import BlendDistance, recombined_rows
 from tabgrove.auto.entries import NOT_NEEDED, Entry
-from tabgrove.auto.likeness import Likeness, recombined_rows
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
-from tabgrove.auto.turns import Turns
-from tabgrove.auto.weighing import Scales
+from tabgrove.auto.scheduling import MemberScheduler
+from tabgrove.auto.weighing import MemberWeigher
 from tabgrove.errors import TrainingError, warn
 from tabgrove.fitting import bagging
-from tabgrove.fitting.family import PILOT_SHARE, Family, FitPlan, Fitter
+from tabgrove.fitting.family import PILOT_SHARE, Family, FitPlan
 from tabgrove.fitting.jobs import BagResult, Resources
-from tabgrove.model.bags import nanoseconds_per_row
 from tabgrove.runtime.clock import now
 from tabgrove.runtime.threads import thread_budget
 from tabgrove.table.table import Table
@@ -32,39 +31,44 @@ _MOST_CELLS, _MOST_OUTPUTS = 4_000_000, 100_000  # of all probe rows together
 _PROBING_SHARE = 0.008  # of the time limit, for one pass; lighter forms need about two more
 
 
-class Search:
+class MemberSearch:
     """`family_for` gives a candidate's family, sized for so many seconds of all the cores."""
 
     def __init__(
         self,
         plan: FitPlan[Blend],
         family_for: Callable[[Candidate, float], Family[Any]],
-        scales: Scales,
+        weigher: MemberWeigher,
         *,
         prunes: bool,
     ) -> None:
-        self._plan, self._family_for, self._scales, self._prunes = plan, family_for, scales, prunes
-        self.entries, self._n_lanes = list[Entry](), 1
+        self._plan, self._family_for, self._weigher, self._prunes = (
+            plan,
+            family_for,
+            weigher,
+            prunes,
+        )
+        self.entries, self._n_groups = list[Entry](), 1
         self._scores: dict[int, float] = {}  # of the blend, by the number of members trained
 
     def train(self, portfolio: Portfolio) -> None:
         resources, n_folds = self._plan.resources, len(self._plan.jobs)
         resources.monitor.expect(len(portfolio.all) - n_folds)
         self.entries = [Entry(candidate) for candidate in portfolio.all]
-        turns = Turns(portfolio, resources, n_folds, self)
-        self._n_lanes = 1 + resources.deadline.settle(turns.n_lanes - 1)
-        turns.take_all(self._try)
+        scheduler = MemberScheduler(portfolio, resources, n_folds, self)
+        self._n_groups = 1 + resources.deadline.settle(scheduler.n_groups - 1)
+        scheduler.take_all(self._try)
         for entry in self.entries:
-            entry.status = NOT_NEEDED if entry.candidate in turns.not_needed else entry.status
+            entry.status = NOT_NEEDED if entry.candidate in scheduler.not_needed else entry.status
 
-    def blend(self, seconds: float) -> Fitter[Blend]:
+    def blend(self, seconds: float) -> BlendFitter:
         """Weigh the members, and keep what is worth its cost. `seconds` is the time limit."""
         if not self._trained:
             raise next(entry.error for entry in self.entries if entry.error is not None)
         for entry in self.entries:
             if entry.error is not None:
                 warn(f"{entry.candidate.name} {entry.status} It was left out.")
-        folds, task = self._scales.weigh(self._trained), self._plan.pilot.task
+        folds, task = self._weigher.weigh(self._trained), self._plan.pilot.task
         self._keep(folds, probes := self._probes(seconds))
         deadline = self._plan.resources.deadline.branch("measures")
         for entry in self._trained:
@@ -100,14 +104,14 @@ class Search:
 
     def _weighed(self) -> list[Entry]:
         if (trained := self._trained) and len(trained) not in self._scores:
-            held_out = self._scales.blended(trained, self._scales.weigh(trained))
+            held_out = self._weigher.blended(trained, self._weigher.weigh(trained))
             self._scores[len(trained)] = math.nan if held_out is None else held_out.score
         return trained
 
     def _probes(self, seconds: float) -> Table:
         """Return the rows to compare lighter blends on: as many as a little of the time allows."""
         bags = [bag for entry in self._trained if entry.weight for bag in entry.bags.values()]
-        per_row = 1e-9 * sum(nanoseconds_per_row(bag.model) for bag in bags)
+        per_row = 1e-9 * sum(bag.model.nanoseconds_per_row for bag in bags)
         layout, n_outputs = self._plan.schema.layout, self._plan.pilot.task.n_outputs
         affordable = _PROBING_SHARE * seconds / (per_row or 1e-9)
         wanted = max(_FEWEST_PROBES, min(_MOST_PROBES, _ENOUGH_OUTPUTS / n_outputs, affordable))
@@ -120,17 +124,17 @@ class Search:
         chosen = [entry for entry in self._trained if entry.weight]
         for entry in chosen:
             entry.kept = {fold: entry.bags[fold].model for fold in folds}
-        if not self._prunes or (held_out := self._scales.blended(chosen, folds)) is None:
+        if not self._prunes or (held_out := self._weigher.blended(chosen, folds)) is None:
             return
         members = [Member(list(e.kept.values()), e.weight, e.temperature) for e in chosen]
-        unit_of = partial(Likeness.unit, held_out=held_out.sample, raw=held_out.raw)
+        unit_of = partial(BlendDistance.unit, held_out=held_out.sample, raw=held_out.raw)
         pruned = prune(members, self._plan.pilot.task, probes, unit_of)
         for entry, kept in zip(chosen, pruned, strict=True):
             entry.weight, entry.form = kept.weight, kept.form
             entry.kept = {folds[position]: model for position, model in kept.bags.items()}
 
     def _try(self, candidate: Candidate, own: Resources) -> None:
-        """Fill in a new entry for the member, as other lanes may be reading the entries."""
+        """Fill in a new entry for the member, as other core groups may be reading the entries."""
         entry, started = Entry(candidate), now()
         is_late = own.deadline.settle(own.deadline.is_over and bool(self._trained))
         if is_late or (own.deadline.cancelled and self._trained):
@@ -143,14 +147,14 @@ class Search:
             entry.status, entry.error = f"failed: {error}", error
         else:
             entry.bags = {bag.job.fold: bag for bag in bags}
-            self._scales.judge(entry)
+            self._weigher.judge(entry)
         entry.seconds = own.deadline.settle(round(1000 * (now() - started))) / 1000
         self.entries[[each.candidate.name for each in self.entries].index(candidate.name)] = entry
         own.monitor.finish_job(candidate.name)
 
     def _fit(self, entry: Entry, own: Resources) -> list[BagResult[Any]]:
         candidate = entry.candidate
-        family = self._family_for(candidate, own.deadline.seconds_left() / self._n_lanes)
+        family = self._family_for(candidate, own.deadline.seconds_left() / self._n_groups)
         if own.deadline.end < math.inf:
             family.warm_up()
         threads = min(own.threads, family.most_threads() or own.threads)

@@ -30,7 +30,7 @@ class HeldOut(NamedTuple):
     score: float
 
 
-class Scales:
+class MemberWeigher:
     """Judges the members of one fit by their held-out outputs."""
 
     def __init__(

@@ -18,6 +18,7 @@ from tabgrove.deepforest.objective import to_raw
 from tabgrove.deepforest.outside import Outside
 from tabgrove.deepforest.scanning import ScanEncoder
 from tabgrove.inputs.bins import Binner
+from tabgrove.model.bags import BagModel
 from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.table import Layout, Table
 
@@ -152,7 +153,7 @@ class Flow:
 
 
 @dataclass(frozen=True)
-class Cascade:
+class Cascade(BagModel):
     encoder: Encoder
     levels: list[Level]
     has_final: bool  # the last level is the final estimator

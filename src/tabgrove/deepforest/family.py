@@ -1,5 +1,6 @@
 """Deep Forest as a family."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -24,6 +25,10 @@ from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 
 _MOST_FILLED = 0.1  # a sparse matrix with more of its cells filled is made dense
+_SECONDS_PER_TREE_ROW = 5e-7  # on a reference core, for 13 columns
+_TREES_IN_ALL = 240  # per forest, over the folds
+_FORESTS_GROWN = 12  # three levels of four
+_MANY_ROWS = 10_000
 
 
 @dataclass
@@ -34,11 +39,24 @@ class DeepForestFamily(Family[Cascade]):
     validates_itself: ClassVar[bool] = True
     load_model = staticmethod(Cascade.from_state)
     to_onnx = staticmethod(raw_outputs)
+    cost: ClassVar[float] = 0.7
     search_space: ClassVar[SearchSpace] = {
         "max_features": (0.1, 1.0, "log"),
         "min_samples_leaf": (FEWEST_ROWS, 20, "log"),
         "n_bins": [63, 255],
     }
+
+    @staticmethod
+    def settings_for(core_seconds: float, plan: FitPlan[Any]) -> State:
+        """A level is of no use until all its trees are grown, so their number is planned ahead."""
+        n_rows, sizes = len(plan.pilot.train), dict[str, Any](n_folds=None)
+        per_tree = _SECONDS_PER_TREE_ROW * n_rows * math.sqrt(len(plan.schema.columns) / 13)
+        in_all = min(_TREES_IN_ALL, core_seconds / (_FORESTS_GROWN * per_tree))
+        if plan.pilot.task.kind == "regression" and len(plan.train) >= _MANY_ROWS:
+            # Numbers fill every leaf, which would make a file of hundreds of megabytes.
+            in_all = min(in_all, _TREES_IN_ALL / 2)
+            sizes |= {"min_samples_leaf": max(5, n_rows // _MANY_ROWS), "max_levels": 3}
+        return {"n_trees": max(8, round(in_all / len(plan.jobs))), **sizes}
 
     @staticmethod
     @cache

@@ -183,12 +183,14 @@ class Estimator(SavableLearner[Fitted[Model]]):
             if forecasts:
                 self.oof_baselines_ = {name: flatten_single(x) for name, x in forecasts.items()}
         warn_of_no_skill(fitted.score, was_timed=self.time_limit is not None)
-        notes = family.notes(fitted)
-        if obstacles := fitted.export_obstacles:
-            notes.append(f"ONNX cannot hold {' or '.join(obstacles)}.")
-        for note in notes if self.verbose else []:
+        for note in self._notes() if self.verbose else []:
             tell(f"Note: {note}")
         return self
+
+    def _notes(self) -> list[str]:
+        """Return what a fit that is not silent says at its end."""
+        obstacles = self._learned.export_obstacles
+        return [f"ONNX cannot hold {' or '.join(obstacles)}."] if obstacles else []
 
     def _previous_fit(self, options: FitOptions) -> Fitted[Model] | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):

@@ -27,7 +27,7 @@ def fit_family(
 ) -> tuple[Fitter[Model], list[BagResult[Model]]]:
     """Let the family do its shared work, and then fit every job of the plan."""
     fitter = family.fitter(plan)
-    return fitter, fitter.finished or fit_bags(fitter.fit_bag, family, plan.jobs, plan.resources)
+    return fitter, fit_bags(fitter.fit_bag, family, plan.jobs, plan.resources)
 
 
 def fit_bags(

@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Ints
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
-from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, Resources
+from tabgrove.fitting.jobs import BagJob, FitBag, Resources
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import ColumnReader
 from tabgrove.fitting.validation import Validation
@@ -25,8 +25,6 @@ PILOT_SHARE = 0.4  # of the time, at most, for the work that all bags share
 
 # By setting: a list of choices, (low, high) or (low, high, "log").
 SearchSpace = Mapping[str, Sequence[Any]]
-# Takes the calibrated model. It may return one to replace it, with that one's held-out outputs.
-LastStep: TypeAlias = Callable[[Fitted[Model], Resources], tuple[Fitted[Model], Floats] | None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,6 @@ class FitPlan(Generic[Model]):
     resources: Resources
     previous: Fitted[Model] | None = None  # for a warm start
     directions: Ints | None = None  # by number slot: 1 if raw outputs may only rise with it, or -1
-    is_scored: bool = True  # False if nobody reads the held-out outputs of a `last_step`
 
     @property
     def validated(self) -> bool:
@@ -54,9 +51,6 @@ class Fitter(Generic[Model]):
     fit_bag: FitBag[Model]
     resolved: State = field(default_factory=dict)  # what each "auto" setting came to
     findings: Findings | None = None
-    finished: list[BagResult[Model]] | None = None  # if the family has fitted the jobs itself
-    judged: list[BagResult[Model]] | None = None  # with the held-out outputs, if those lack them
-    last_step: LastStep[Model] | None = None
 
 
 class View(NamedTuple):
@@ -74,6 +68,8 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     search_space: ClassVar[SearchSpace] = {}
     validates_itself: ClassVar[bool] = False  # its bags come back `SelfValidated`
     can_be_monotone: ClassVar[bool] = False  # it keeps to a plan's `directions`, for every input
+    stops_early: ClassVar[bool] = False  # on the held-out rows, which flatters their score a little
+    cost: ClassVar[float] = 1.0  # its time with its defaults, roughly, over that of NODE
 
     @abstractmethod
     def fitter(self, plan: FitPlan[Model]) -> Fitter[Model]:
@@ -83,6 +79,11 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     @abstractmethod
     def to_onnx(model: Model, rows: RowValues) -> Value:
         """Add the raw outputs of one bag to an ONNX graph."""
+
+    @staticmethod
+    def settings_for(core_seconds: float, plan: FitPlan[Any]) -> State:
+        """Return settings that fit the plan's bags into that time, if it cannot just stop."""
+        return {}
 
     def trains_on_gpu(self) -> bool:
         return False
@@ -102,10 +103,6 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
         """Tell whether it minimises something else than the task's loss."""
         return False
 
-    def last_share(self) -> float:
-        """Return the share of the time that is kept back for its fitter's `last_step`."""
-        return 0.0
-
     def most_threads(self) -> int | None:
         """Return the number of threads beyond which a fit gets slower, if there is one."""
         return None
@@ -123,10 +120,6 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def attributes(self, fitted: Fitted[Model]) -> State:
         """Return what the estimator shows of a fit. Each name gets a trailing underscore."""
         return fitted.resolved
-
-    def notes(self, fitted: Fitted[Model]) -> list[str]:
-        """Return what a fit that is not silent should say at its end."""
-        return []
 
     def views(self, fitted: Fitted[Model], table: Table) -> Iterator[View]:
         """Yield the family's own plots of a model at work on some rows."""

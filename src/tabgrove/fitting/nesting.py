@@ -11,7 +11,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError, TrainingError, gathered
-from tabgrove.fitting.calibrated import fit_calibrated
+from tabgrove.fitting.calibrated import FitRequest, fit_calibrated
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.jobs import BagJob, Resources, seed_of
 from tabgrove.fitting.options import FitOptions
@@ -112,9 +112,8 @@ def _outputs_of_fit(
     try:
         with gathered():
             jobs = plan_jobs(rows, family, options, seed, resources.checkpoint)
-            fitted = fit_calibrated(
-                rows, family, options, jobs, resources, seed, is_scored=False
-            ).fitted
+            request = FitRequest(rows, family, options, jobs, seed, is_scored=False)
+            fitted = fit_calibrated(request, resources).fitted
     except (InputError, TrainingError):  # such as too few times; the model itself must not be lost
         return None
     raw = predict_raw(fitted.bags, rows.everything.table, held_out)

@@ -11,7 +11,7 @@ from tabgrove.arrays import Floats, flatten_single
 from tabgrove.errors import InputError
 from tabgrove.fitting import nesting
 from tabgrove.fitting.baselines import forecaster_of, held_out_forecasts
-from tabgrove.fitting.calibrated import Calibrated, fit_calibrated
+from tabgrove.fitting.calibrated import Calibrated, FitRequest, fit_calibrated
 from tabgrove.fitting.constraints import has_any
 from tabgrove.fitting.continuing import has_lasting_folds, refuse_learned_rows
 from tabgrove.fitting.family import Family
@@ -98,7 +98,8 @@ def train(
             own = replace(
                 resources, deadline=resources.deadline.share(nesting.MAIN_SHARE if outer else 1)
             )
-            calibrated = fit_calibrated(rows, family, options, jobs, own, seed, previous)
+            request = FitRequest(rows, family, options, jobs, seed, previous)
+            calibrated = fit_calibrated(request, own)
             nested = (
                 nesting.nested_outputs(rows, family, options, jobs, outer, resources)
                 if outer

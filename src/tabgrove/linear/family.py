@@ -22,6 +22,7 @@ class LinearFamily(Family[LinearModel]):
     load_model = staticmethod(LinearModel.from_state)
     to_onnx = staticmethod(raw_outputs)
     can_be_monotone: ClassVar[bool] = True
+    cost: ClassVar[float] = 0.4
     search_space: ClassVar[SearchSpace] = {
         "penalty": (0.1, 1000.0, "log"),
         "curves": [True, False],

@@ -10,6 +10,7 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.linear.basis import KNOTS, Basis, Terms
 from tabgrove.linear.products import forward, padded_outputs
+from tabgrove.model.bags import BagModel
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked
 from tabgrove.table.table import Layout, Table
@@ -19,7 +20,7 @@ _FRAGILE_CHANGE = 2  # in the raw output, for one deviation of the number
 
 
 @dataclass(frozen=True)
-class LinearModel:
+class LinearModel(BagModel):
     basis: Basis
     weights: Floats  # float32 [weights, outputs]
     cautious: Floats | None = None  # like the weights, for rows that lack a fragile number

@@ -29,7 +29,8 @@ def _weighted_terms(model: LinearModel, rows: RowValues) -> Value:
         total = total + terms @ weights[1 : 1 + len(basis.slots)]
     if len(basis.curved):
         total = total + _curves(model, rows.numbers.take(basis.curved))
-    codes = [rows.codes[slot] for slot in basis.code_slots] + list(map(rows.crossed, basis.crosses))
+    codes = [rows.codes[slot] for slot in basis.code_slots]
+    codes += [cross.to_onnx(rows) for cross in basis.crosses]
     for own, first, n_codes in zip(codes, basis.level_starts, basis.n_codes, strict=True):
         total = total + own.look_up(weights[first : first + n_codes])
     return total

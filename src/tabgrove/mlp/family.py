@@ -25,6 +25,7 @@ class MLPFamily(NeuralFamily[MLPModel]):
 
     load_model = staticmethod(MLPModel.from_state)
     to_onnx = staticmethod(raw_outputs)
+    cost: ClassVar[float] = 1.3
     search_space: ClassVar[SearchSpace] = {
         "width": (32, 256, "log"),
         "n_layers": (1, 4),

@@ -7,18 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Arrays, Floats, Ints, aligned_empty, aligned_zeros
+from tabgrove.arrays import Arrays, Floats, aligned_empty, aligned_zeros
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.mlp import kernels
 from tabgrove.mlp.kernels import LANES
 from tabgrove.neural.lookup import Lookups, table_of
+from tabgrove.neural.model import NeuralModel
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 
 
 @dataclass(frozen=True)
-class MLPModel:
+class MLPModel(NeuralModel):
     """The packed MLPs of one bag."""
 
     encoder: InputEncoder
@@ -42,10 +43,6 @@ class MLPModel:
             scale = np.float32(weights.shape[2] ** -0.5) * (1 if layers else self.arrays["scales"])
             layers.append((weights * scale, np.ascontiguousarray(bias)))
         return layers
-
-    @property
-    def number_slots(self) -> Ints:
-        return self.encoder.number_slots
 
     @property
     def nanoseconds_per_row(self) -> float:

@@ -1,7 +1,8 @@
 """The model of one bag, and predicting with several on all cores."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,41 +15,49 @@ _CHUNK = 2048  # rows predicted at once: enough to hide Python, few enough to st
 _UNKNOWN_NANOSECONDS = 20_000  # about those of a small transformer
 
 
-class BagModel(Protocol):
-    """What one bag learned. Each family has a class of its own for this."""
+class BagModel(ABC):
+    """What one bag learned. Each family has a subclass, with `effort` as a field or a property."""
 
-    @property
-    def effort(self) -> Mapping[str, Any]:
-        """The work that proved best, such as epochs, for a refit to repeat."""
+    if TYPE_CHECKING:  # a real property here would keep a subclass from making it a field
 
+        @property
+        def effort(self) -> Mapping[str, Any]:
+            """The work that proved best, such as epochs, for a refit to repeat."""
+
+    @abstractmethod
     def predict_raw(self, table: Table) -> Floats:
         """Return the outputs before the task's link function, [rows, task.n_outputs]."""
 
+    @abstractmethod
     def to_state(self) -> State:
         """Return the plain values and arrays that the model file stores."""
+
+    @property
+    def number_slots(self) -> Ints | None:
+        """The numbers that it reads, or None if that may be any."""
+        return None
+
+    @property
+    def export_obstacles(self) -> list[str]:
+        """The parts of it that ONNX cannot hold, in words."""
+        return []
+
+    @property
+    def nanoseconds_per_row(self) -> float:
+        """Its time in a large batch, guessed from its shape alone, so that a seed decides a fit."""
+        return _UNKNOWN_NANOSECONDS
+
+    def lighter_forms(self) -> Sequence["BagModel"]:
+        """List smaller models that predict almost alike. Every bag of one fit lists as many."""
+        return []
 
 
 Model = TypeVar("Model", bound=BagModel)
 
 
-def export_obstacles(model: BagModel) -> list[str]:
-    """Name what ONNX cannot hold. A model that has any lists them under this name."""
-    return list(getattr(model, "export_obstacles", []))
-
-
-def nanoseconds_per_row(model: BagModel) -> float:
-    """Guess a model's time in a large batch from its shape alone, so that a seed decides a fit."""
-    return float(getattr(model, "nanoseconds_per_row", _UNKNOWN_NANOSECONDS))
-
-
-def lighter_forms(model: Model) -> list[Model]:
-    """List smaller models that predict almost alike. Every bag of one fit lists as many."""
-    return list(getattr(model, "lighter_forms", list)())
-
-
 def main_columns(model: BagModel, layout: Layout) -> Ints:
-    """Return the columns that may matter. A model may name the `number_slots` that it reads."""
-    slots = getattr(model, "number_slots", None)
+    """Return the columns that may matter to a model."""
+    slots = model.number_slots
     return np.union1d(
         layout.number_sources[slice(None) if slots is None else slots], layout.code_sources
     )

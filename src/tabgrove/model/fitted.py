@@ -12,7 +12,7 @@ from scipy import sparse
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
-from tabgrove.model.bags import BagModel, export_obstacles, in_chunks, predict_raw
+from tabgrove.model.bags import BagModel, in_chunks, predict_raw
 from tabgrove.model.drift import Profile
 from tabgrove.model.explanation import MOST_REFERENCE_ROWS, Explanation, spanning_rows
 from tabgrove.model.intervals import Intervals
@@ -150,7 +150,7 @@ class Fitted(Generic[Bag]):
         texts = [each.name for each in self.schema.columns if each.kind == "text"]
         found = [f"the text column {name!r}" for name in texts]
         found += ["sparse input"] if self.schema.sparse else []
-        return found + list(dict.fromkeys(x for bag in self.bags for x in export_obstacles(bag)))
+        return found + list(dict.fromkeys(x for bag in self.bags for x in bag.export_obstacles))
 
     def to_state(self) -> State:
         return {

@@ -18,7 +18,8 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.rows import RowArguments
 from tabgrove.fitting.training import begin, train
 from tabgrove.model.bags import in_chunks
-from tabgrove.neural.family import Net, NeuralFamily
+from tabgrove.neural.family import NeuralFamily
+from tabgrove.neural.model import Net
 from tabgrove.neural.settings import TrainingSettings
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings

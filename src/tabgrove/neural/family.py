@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
-from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
-from tabgrove.inputs.encoder import InputEncoder
-from tabgrove.model.bags import BagModel
+from tabgrove.neural.model import Net
 from tabgrove.neural.settings import TrainingSettings, allow_kernel_steps
 from tabgrove.runtime.clock import Deadline
 from tabgrove.storage.checkpoints import Checkpoint
-from tabgrove.table.table import Table
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,18 +21,9 @@ if TYPE_CHECKING:
 _MOST_TORCH_THREADS = 4  # more only queue for Python's lock, which torch's small calls need
 
 
-class NeuralModel(BagModel, Protocol):
-    @property
-    def encoder(self) -> InputEncoder: ...
-
-    def embed(self, table: Table) -> Floats: ...
-
-
-Net = TypeVar("Net", bound=NeuralModel)
-
-
 class NeuralFamily(Family[Net]):
     settings: TrainingSettings
+    stops_early: ClassVar[bool] = True
 
     @abstractmethod
     def torch_module(self, model: Net, n_columns: int) -> nn.Module:

@@ -9,8 +9,8 @@ from tabgrove.arrays import Arrays
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural import loop
 from tabgrove.neural.bag_rows import BagRows
-from tabgrove.neural.family import Net
 from tabgrove.neural.loop import Learner, Scores
+from tabgrove.neural.model import Net
 from tabgrove.neural.resuming import Resumer
 from tabgrove.neural.settings import Schedule
 from tabgrove.neural.watching import EpochReport, metric_columns

@@ -10,6 +10,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_empty
 from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.neural.model import NeuralModel
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Scratch, Trees
@@ -98,7 +99,7 @@ class SparseLayer:
 
 
 @dataclass(frozen=True)
-class SparseNODE:
+class SparseNODE(NeuralModel):
     """One bag. It computes what `TreeStack` does."""
 
     encoder: InputEncoder
@@ -106,10 +107,6 @@ class SparseNODE:
     bias: Floats
     scale: float
     effort: dict[str, Any]
-
-    @property
-    def number_slots(self) -> Ints:
-        return self.encoder.number_slots
 
     @property
     def nanoseconds_per_row(self) -> float:

@@ -34,6 +34,7 @@ class TabNetFamily(NeuralFamily[TabNetModel]):
 
     load_model = staticmethod(TabNetModel.from_state)
     to_onnx = staticmethod(raw_outputs)
+    cost: ClassVar[float] = 1.2
     search_space: ClassVar[SearchSpace] = {
         "n_d": (8, 96, "log"),
         "n_steps": (2, 5),

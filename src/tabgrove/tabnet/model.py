@@ -10,6 +10,7 @@ import numpy as np
 from tabgrove.arrays import Arrays, Floats, Ints
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.lookup import Lookups, table_of
+from tabgrove.neural.model import NeuralModel
 from tabgrove.runtime.progress import History
 from tabgrove.storage.state import State, checked
 from tabgrove.table.schema import Schema
@@ -105,16 +106,12 @@ class Network:
 
 
 @dataclass(frozen=True)
-class TabNetModel:
+class TabNetModel(NeuralModel):
     """The TabNet of one bag, with its encoding of the inputs."""
 
     encoder: InputEncoder
     network: Network
     effort: Mapping[str, Any]
-
-    @property
-    def number_slots(self) -> Ints:
-        return self.encoder.number_slots
 
     @property
     def nanoseconds_per_row(self) -> float:

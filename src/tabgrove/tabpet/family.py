@@ -37,6 +37,7 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
     load_model = staticmethod(TabPETModel.from_state)
     to_onnx = staticmethod(raw_outputs)
     load_findings = staticmethod(Positions.from_state)
+    cost: ClassVar[float] = 7.0
     search_space: ClassVar[SearchSpace] = {
         "width": [16, 32, 64],
         "n_blocks": (1, 3),

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Floats
 from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.neural.model import NeuralModel
 from tabgrove.storage.state import State
 from tabgrove.table.table import Layout, Table
 from tabgrove.tabpet.design import Design
@@ -45,7 +46,7 @@ def rows_at_once(design: Design, *, fused: bool, on_gpu: bool = False) -> int:
 
 
 @dataclass(frozen=True)
-class TabPETModel:
+class TabPETModel(NeuralModel):
     """The transformer of one bag, with its encoding of the inputs."""
 
     encoder: InputEncoder
@@ -71,10 +72,6 @@ class TabPETModel:
             network = Transformer(self.design, n_outputs, np.random.default_rng(0))
             load_arrays(network, self.arrays)
         return network.eval()
-
-    @property
-    def number_slots(self) -> Ints:
-        return self.encoder.number_slots
 
     def predict_raw(self, table: Table) -> Floats:
         from tabgrove.neural.torch.devices import present_gpu

@@ -35,7 +35,7 @@ def recombined_rows(sample: Sample, count: int, share: float, rng: np.random.Gen
 
 
 @dataclass(frozen=True)
-class Likeness:
+class BlendDistance:
     """The blend's calibrated raw outputs for some rows, as the measure of other outputs."""
 
     task: Task

@@ -1,4 +1,4 @@
-"""Whose turn it is: which member a free lane trains next, and with how much of the time."""
+"""Deciding which member a free group of cores trains next, and with how much of the time."""
 
 import math
 import threading
@@ -22,11 +22,11 @@ class Experience(Protocol):
     def has_stalled(self) -> bool: ...
 
 
-class Turns:
-    """A lane is a part of the cores, enough for one member's folds to train side by side.
+class MemberScheduler:
+    """The cores are split into groups, each large enough for one member's folds side by side.
 
-    Which lane is free first depends on the clock. But a member's work depends only on its own pages
-    of the ledger, so a replay needs to know which members had a turn, and not in what order.
+    Which group is free first depends on the clock. But a member's work depends only on its own
+    pages of the ledger, so a replay needs to know which members had a turn, and not in what order.
     """
 
     def __init__(
@@ -38,24 +38,24 @@ class Turns:
         n_cores = remote.n_cores if remote else 1 + count_idle_cores()
         # Against the clock, further cores do more for the first members than for further ones.
         most = len(portfolio.first if is_timed else portfolio.all)
-        self.n_lanes = most if remote and not is_timed else min(max(1, n_cores // n_folds), most)
-        self._n_idle, self._is_timed = self.n_lanes, is_timed
+        self.n_groups = most if remote and not is_timed else min(max(1, n_cores // n_folds), most)
+        self._n_idle, self._is_timed = self.n_groups, is_timed
         self.not_needed: list[Candidate] = []  # those that had no turn as the blend had stalled
 
     def take_all(self, train: Callable[[Candidate, Resources], None]) -> None:
-        def run_lane(threads: int) -> None:
+        def run_group(threads: int) -> None:
             try:
                 while (turn := self._next()) is not None:
                     own = self._resources.part(turn[0].name, turn[1])
                     train(turn[0], replace(own, threads=threads))
             except BaseException:
-                self._resources.deadline.cancel()  # or the other lanes would train on to their end
+                self._resources.deadline.cancel()  # or the others would train on to their end
                 raise
 
-        if self.n_lanes > 1 and cluster.current() is None:
-            divide_cores(run_lane, self.n_lanes)
+        if self.n_groups > 1 and cluster.current() is None:
+            divide_cores(run_group, self.n_groups)
         else:
-            cluster.side_by_side(run_lane, [self._resources.threads] * self.n_lanes)
+            cluster.side_by_side(run_group, [self._resources.threads] * self.n_groups)
 
     def _next(self) -> tuple[Candidate, float] | None:
         with self._lock:
@@ -63,7 +63,7 @@ class Turns:
             if self._first:
                 candidate = self._first.pop(0)
                 still_waiting = sum(each.cost for each in self._first[self._n_idle :])
-                return candidate, candidate.cost / (candidate.cost + still_waiting / self.n_lanes)
+                return candidate, candidate.cost / (candidate.cost + still_waiting / self.n_groups)
             while self._later:
                 self._later.remove(candidate := self._most_promising())
                 deadline = self._resources.deadline.branch(f"{candidate.name}-turn")
