@@ -16,7 +16,7 @@ from tabgrove.auto.distance import BlendDistance, recombined_rows
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
 from tabgrove.losses.base import LossSettings
-from tabgrove.model.bags import predict_raw
+from tabgrove.model.bags import BagModel, predict_raw
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import UNKNOWN_CODE
@@ -31,7 +31,7 @@ NUMBERS = Regression.learn(Targets.read([0.0, 1.0], 2, ""), np.ones(2), LossSett
 
 
 @dataclass
-class StandIn:
+class StandIn(BagModel):
     """A bag with given outputs, size and time."""
 
     raw: np.ndarray

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 from scipy.special import softmax
 
-from tabgrove.boosting.booster import Bins, Boosting, boost
+from tabgrove.boosting.booster import Boosting, boost
 from tabgrove.boosting.kernels import _make_monotone
+from tabgrove.inputs.bins import Cuts
 from tabgrove.losses.classes import Softmax
 from tabgrove.losses.objective import Objective, Rows
 from tabgrove.losses.squared import SquaredError
@@ -84,10 +85,10 @@ def test_boosting_keeps_the_trees_up_to_the_best_score():
 
 def test_bins_agree_with_their_cuts_and_respect_the_limit():
     x = np.c_[RNG.lognormal(size=999), RNG.random(999) < 0.01, np.ones(999)].astype(np.float32)
-    bins = Bins.fit(x, 32)
-    assert [len(cuts) for cuts in bins.cuts[1:]] == [1, 1]
-    assert 24 < len(bins.cuts[0]) < 32
-    for column, cuts, binned in zip(x.T, bins.cuts, bins.transform(x), strict=True):
+    bins = Cuts.fit(x, 32)
+    assert [len(cuts) for cuts in bins.places[1:]] == [1, 1]
+    assert 24 < len(bins.places[0]) < 32
+    for column, cuts, binned in zip(x.T, bins.places, bins.transform(x), strict=True):
         assert ((column[:, None] > cuts).sum(axis=1) == binned).all()
 
 

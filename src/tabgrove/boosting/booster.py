@@ -4,23 +4,22 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from typing import Self
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints, aligned_empty, aligned_zeros
 from tabgrove.boosting import kernels
 from tabgrove.boosting.kernels import BinnedRows, Draws, Grown, Limits, TreeSearch
+from tabgrove.inputs.bins import Cuts
 from tabgrove.losses.objective import Objective, Outputs, Rows
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.teams import in_team
-from tabgrove.table.anonymity import pooled_values
 
 _TREES_PER_CHECK = 10
 _CELLS_PER_THREAD = 50_000  # of one level's search
 _MANY_CELLS = 50_000_000  # a tree that searches more is grown alone, to watch the clock
 _ROWS_PER_PART = 4096
-_FINELY_BINNED_ROWS, _BINNED_ROWS, _MOST_ROWS = 10_000, 100_000, 500_000
+_FINELY_BINNED_ROWS, _MOST_ROWS = 10_000, 500_000
 _MOST_CANDIDATES = 64  # a wide table gains little from trying more columns per level
 
 
@@ -54,39 +53,6 @@ class HardTrees:
         return HardTrees(*map(np.concatenate, zip(astuple(self), astuple(later), strict=True)))
 
 
-@dataclass(frozen=True)
-class Bins:
-    """Cuts lie midway between neighbouring training values, of which rare ones are pooled."""
-
-    cuts: list[Floats]
-    gaps: list[Floats]
-
-    @classmethod
-    def fit(cls, x: Floats, most: int) -> Self:
-        cuts, gaps = list[Floats](), list[Floats]()
-        for column in x[:: 1 + len(x) // _BINNED_ROWS].T:
-            distinct, counts = pooled_values(column)
-            below = np.arange(len(distinct) - 1)
-            if len(distinct) > most:
-                # Even in a blend of rank and value, so that the tails get cuts too.
-                ranks = np.cumsum(counts)[:-1] / len(column)
-                places = (2 * ranks + (distinct[:-1] - distinct[0]) / np.ptp(distinct)) / 3
-                below = np.unique(np.searchsorted(places, np.arange(1, most) / most))
-                below = np.unique(below.clip(max=len(places) - 1))
-            if len(below) == 0:  # a constant column: one cut that no row passes
-                distinct, below = np.array([distinct[0], distinct[0] + 1]), np.array([0])
-            cuts.append((distinct[below] + distinct[below + 1]) / 2)
-            gaps.append(distinct[below + 1] - distinct[below])
-        return cls(cuts, gaps)
-
-    def transform(self, x: Floats) -> Array:
-        """[columns, rows] uint8."""
-        binned = np.empty(x.shape[::-1], np.uint8)
-        for column, cuts in enumerate(self.cuts):
-            binned[column] = np.searchsorted(cuts, x[:, column])
-        return binned
-
-
 def boost(
     train: Rows,
     bias: Floats,
@@ -98,7 +64,7 @@ def boost(
     rng: np.random.Generator,
     deadline: Deadline,
     record: Callable[[int, float], None],
-    bins: Bins | None = None,
+    bins: Cuts | None = None,
     earlier: Callable[[Floats], Floats] | None = None,
 ) -> HardTrees:
     """Add trees until the validation score stalls, and keep those up to the best one.
@@ -107,7 +73,7 @@ def boost(
     """
     if len(train.query):
         train = train.take(np.argsort(train.query, kind="stable"))
-    bins = bins or Bins.fit(train.inputs, plan.n_bins)
+    bins = bins or Cuts.fit(train.inputs, plan.n_bins)
     held_out = train.inputs[:0] if x_valid is None else x_valid
     grower = _Grower(bins, train, held_out, objective, plan)
     grower.start_from(*(bias + (earlier(x) if earlier else 0) for x in (train.inputs, held_out)))
@@ -127,8 +93,8 @@ def boost(
                 break
 
     columns, cuts, leaves = (np.concatenate(part)[:best_count] for part in zip(*grown, strict=True))
-    places = np.cumsum([0, *map(len, bins.cuts)])[columns] + cuts
-    thresholds, gaps = np.concatenate(bins.cuts)[places], np.concatenate(bins.gaps)[places]
+    places = np.cumsum([0, *map(len, bins.places)])[columns] + cuts
+    thresholds, gaps = np.concatenate(bins.places)[places], np.concatenate(bins.gaps)[places]
     return HardTrees(columns, thresholds, gaps, leaves)
 
 
@@ -136,7 +102,7 @@ class _Grower:
     """The kernel's arrays, and its random draws."""
 
     def __init__(
-        self, bins: Bins, train: Rows, x_valid: Floats, objective: Objective, plan: Boosting
+        self, bins: Cuts, train: Rows, x_valid: Floats, objective: Objective, plan: Boosting
     ) -> None:
         (n_rows, n_columns), n_outputs = train.inputs.shape, objective.n_outputs
         n_drawn = min(plan.most_rows, math.ceil(plan.row_share * n_rows))
@@ -148,7 +114,7 @@ class _Grower:
         self.rows = BinnedRows(
             objective,
             bins=bins.transform(train.inputs),
-            n_bins=np.array([len(cuts) + 1 for cuts in bins.cuts]),
+            n_bins=np.array([len(cuts) + 1 for cuts in bins.places]),
             outputs=outputs,
             nodes=np.zeros(n_rows, np.uint32),
             held_out_bins=bins.transform(x_valid),

@@ -7,11 +7,12 @@ single columns have had their say.
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.inputs.bins import Cuts
 from tabgrove.losses.objective import Objective, Outputs, Rows, weighted_loss
 
 MOST_ROWS = 20_000
 _MOST_INPUTS, _MOST_OUTPUTS = 100, 4
-_CUT_LEVELS = (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)
+_N_BINS = 9
 
 
 def best_pairs(
@@ -47,9 +48,7 @@ def _derivatives(objective: Objective, rows: Rows, raw: Floats) -> tuple[Floats,
 def _questions(inputs: Floats, chosen: Ints) -> tuple[Array, Ints]:
     """Return each row's answers to a few cuts of each input, and the input of each cut."""
     owners, cuts = [], []
-    for position in chosen:
-        values = inputs[:, position]
-        levels = np.unique(np.r_[values.min(), np.quantile(values, _CUT_LEVELS, method="lower")])
-        cuts += (own := levels[levels < values.max()].tolist())
-        owners += [position] * len(own)
+    for position, own in zip(chosen, Cuts.fit(inputs[:, chosen], _N_BINS).places, strict=True):
+        cuts += (passed := own[own < inputs[:, position].max()].tolist())
+        owners += [position] * len(passed)
     return (inputs[:, owners] > np.array(cuts)).astype(np.float32), np.array(owners, np.int64)

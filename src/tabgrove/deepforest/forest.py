@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.deepforest.growing import Limits, Trees, TreeTargets, Work, grow_trees
+from tabgrove.deepforest.growing import GrownTrees, Limits, TreeTargets, Work, grow_trees
 from tabgrove.deepforest.holdout import DRAWS, Draw, Holdout, tree_seeds
 from tabgrove.deepforest.instances import Instances
 from tabgrove.deepforest.packing import packed_trees, unpacked_trees
@@ -65,7 +65,7 @@ class ForestPlan:
 
 @dataclass(frozen=True)
 class Forest:
-    """`growing.Trees` describes the arrays."""
+    """`growing.GrownTrees` describes the arrays."""
 
     kind: Kind
     draw: Draw
@@ -217,7 +217,7 @@ def _grow_batches(
     holdout: Holdout,
     seed: int,
     deadline: Deadline,
-) -> list[Trees]:
+) -> list[GrownTrees]:
     features, limits, own = data.features, plan.limits(data), threading.local()
     n_trees = plan.n_trees * max(1, holdout.n_folds)
     seeds, n_instances = tree_seeds(seed, n_trees), len(data) * limits.positions_per_row
@@ -227,7 +227,7 @@ def _grow_batches(
 
     late = threading.Event()
 
-    def grow_batch(first: int) -> Trees | None:
+    def grow_batch(first: int) -> GrownTrees | None:
         if first >= max(1, holdout.n_folds) and (late.is_set() or deadline.is_over):
             late.set()
             return None
@@ -240,9 +240,9 @@ def _grow_batches(
         roots, gains = np.empty(len(batch), np.int32), np.zeros(data.width)
         n_splits, n_values = grow_trees(
             features, targets, limits, counts, seeds[batch], levels[batch],
-            own.work, Trees(roots, own.splits, own.values, gains),
+            own.work, GrownTrees(roots, own.splits, own.values, gains),
         )  # fmt: skip
-        return Trees(roots, own.splits[:n_splits].copy(), own.values[:n_values].copy(), gains)
+        return GrownTrees(roots, own.splits[:n_splits].copy(), own.values[:n_values].copy(), gains)
 
     batches = [*map_tasks(grow_batch, range(0, n_trees, at_once)), None]
     gap = next(i for i, trees in enumerate(batches) if trees is None)  # seeds go by position

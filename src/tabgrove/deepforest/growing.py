@@ -57,7 +57,7 @@ class Limits(NamedTuple):
     positions_per_row: int
 
 
-class Trees(NamedTuple):
+class GrownTrees(NamedTuple):
     """A child below 0 is the leaf `~child`. With classes, the first leaves are the pure ones,
     which need no entry in `values`."""
 
@@ -143,7 +143,7 @@ def grow_trees(
     seeds: Array,  # uint64 [trees]
     leaf_levels: Floats,  # [trees]: the quantile that a tree's leaves hold; below 0 for the mean
     work: Work,
-    trees: Trees,
+    trees: GrownTrees,
 ) -> tuple[int, int]:
     """Fill `trees`, and return how many splits and values it now has."""
     n_splits = n_values = 0
@@ -193,7 +193,7 @@ def _push(entry: Ints, start: int, size: int, depth: int, n_constant: int, link:
 
 
 @helper
-def _attach(trees: Trees, tree: int, link: int, child: int) -> None:
+def _attach(trees: GrownTrees, tree: int, link: int, child: int) -> None:
     if link < 0:
         trees.roots[tree] = child
     else:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.inputs.bands import band_edges
 from tabgrove.inputs.target_means import level_means
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
@@ -86,13 +87,15 @@ def quick_errors(
     n_bands = int(np.clip(len(sample) // _ROWS_PER_BAND, 2, _MOST_BANDS))
     trend = own[:, :0]
     if with_trend:  # a line that bends at the edge of each band
-        trend = np.maximum(own[:, :1] - np.quantile(own[:, 0], np.arange(n_bands) / n_bands), 0)
+        trend = np.maximum(
+            own[:, :1] - np.r_[np.nanmin(own[:, 0]), band_edges(own[:, 0], n_bands)], 0
+        )
     is_date = isinstance(schema.columns[time_column], DateColumn)
     waves, seasons = _seasons(own) if is_date else (np.empty((len(y), 0)), [])
     sloped = np.c_[numbers, _standardised(np.c_[waves, trend])]
     products = np.einsum("ra,rb->ab", sloped, sloped) + 1e-3 * np.eye(sloped.shape[1])
 
-    levels = [_bands(each, n_bands) for each in numbers.T]
+    levels = [np.searchsorted(band_edges(each, n_bands), each) for each in numbers.T]
     levels += list(sample.table.codes[sample.rows, :_MOST_CATEGORIES].T)
     levels += seasons
     for _ in range(_SWEEPS):
@@ -113,10 +116,6 @@ def _standardised(numbers: Floats) -> Floats:
     """Missing numbers become 0."""
     frame = pd.DataFrame(numbers, dtype=np.float64)
     return np.asarray(((frame - frame.mean()) / frame.std()).fillna(0).to_numpy())
-
-
-def _bands(values: Floats, count: int) -> Ints:
-    return np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
 
 
 def _seasons(dates: Floats) -> tuple[Floats, list[Ints]]:

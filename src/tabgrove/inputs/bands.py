@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Floats
+from tabgrove.inputs.quantiles import band_ends
 
 _MOST_DIGITS = 8
 
@@ -11,12 +12,7 @@ _MOST_DIGITS = 8
 def band_edges(values: Floats, most_bands: int) -> Floats:
     """Return the upper end of each band but the last. Bands have about as many rows each."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    below = np.arange(len(distinct) - 1)
-    if len(distinct) > most_bands:
-        # One very common value, such as 0, would otherwise use up most of the bands.
-        ranks = np.cumsum(np.minimum(counts, counts.sum() / most_bands))
-        below = np.searchsorted(ranks, ranks[-1] * np.arange(1, most_bands) / most_bands)
-        below = np.unique(below.clip(max=len(distinct) - 2))
+    below = band_ends(counts, most_bands)
     return _roundest_between(distinct[below], distinct[below + 1])
 
 

@@ -1,4 +1,4 @@
-"""Numbers to bins of one byte. A bin stands for a value, and a number goes to the nearest."""
+"""Turning numbers into bins of one byte, on which trees are grown."""
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.inputs.quantiles import band_ends, kept_values
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import map_tasks, split_range
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import FEWEST_ROWS, pooled_values, thinned_with_ends
 
-_SAMPLE = 200_000
+_SAMPLE, _CUT_ROWS = 200_000, 100_000
 _STEP = 128
 _CELLS_PER_TASK = 50_000
 
@@ -24,23 +25,20 @@ class Binning:
     spacing: Literal["quantile", "uniform"] = "quantile"
 
     def centres(self, known: Floats) -> Floats:
-        """Rising values that stand for `known`: all that rows share, if they are few enough."""
+        """Return rising values that stand for `known`: all that rows share, if those are few."""
         distinct, counts = pooled_values(known)
-        if len(distinct) <= self.n_bins:
-            return distinct
-        if self.spacing == "uniform":
+        if self.spacing == "uniform" and len(distinct) > self.n_bins:
             return np.unique(np.linspace(distinct[0], distinct[-1], self.n_bins, dtype=np.float32))
-        # A value counts for no more than one bin's rows, or a spike would use up most bins.
-        limit = np.minimum(counts, FEWEST_ROWS).sum() / self.n_bins + FEWEST_ROWS
-        mass = np.cumsum(np.minimum(counts, limit))
-        wanted = np.linspace(mass[0], mass[-1], self.n_bins)
-        return np.unique(distinct[np.searchsorted(mass, wanted).clip(max=len(distinct) - 1)])
+        return distinct[kept_values(counts, self.n_bins)]
 
 
 @dataclass(frozen=True)
 class Binner:
-    """A constant column gives no feature. One with missing cells gives two, with those cells
-    lowest and highest, so that a split can send them either way."""
+    """Bins that each stand for a value. A number goes to the nearest.
+
+    A constant column gives no feature. One with missing cells gives two, with those cells lowest
+    and highest, so that a split can send them either way.
+    """
 
     columns: Ints  # int32 [features]: the column that each reads
     missing_bins: Array  # uint8 [features]
@@ -82,25 +80,16 @@ class Binner:
         return len(self.columns)
 
     def transform(self, values: Floats) -> Array:
-        """uint8 [features, rows]."""
-        bins = np.empty((len(self), len(values)), np.uint8)
-        values = np.ascontiguousarray(values, np.float32)
-
-        def work(start: int, stop: int) -> None:
-            _find_bins(
-                values, start, stop, self.columns, self.missing_bins, self.starts, self.cuts, bins
-            )
-
-        split_range(work, len(values), grain=64 + _CELLS_PER_TASK // (len(self) or 1))
-        return bins
+        """Return the bins as uint8 [features, rows]."""
+        return _bins_of(values, self.columns, self.missing_bins, self.starts, self.cuts)
 
     def values_of(self, bins: Array) -> Floats:
-        """[rows, features]: what the bins stand for."""
+        """Return the values that the bins stand for, as [rows, features]."""
         return self.centres[self.starts[:-1] + bins.T]
 
     @cached_property
     def cuts(self) -> Floats:
-        """Below each centre. Neighbouring floats have no middle, and then it is the centre."""
+        """The lowest number of each bin. Between neighbouring floats, it is the centre."""
         middles = self.centres[:-1] / 2 + self.centres[1:] / 2
         return np.r_[
             np.float32(0), np.where(middles > self.centres[:-1], middles, self.centres[1:])
@@ -123,6 +112,34 @@ class Binner:
         require(ends == [0, len(binner.centres)], "bins are absent")
         require(((sizes > binner.missing_bins) & (sizes <= 256)).all(), "a bin is out of range")
         return binner
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Bins that are given by the cuts between them, for columns without missing cells."""
+
+    places: list[Floats]  # by column, rising. A number that equals a cut lies below it
+    gaps: list[Floats]  # between the training values on either side of each cut
+
+    @classmethod
+    def fit(cls, x: Floats, most_bins: int) -> Self:
+        """Cut midway between neighbouring values, of which the rare ones are pooled first."""
+        places, gaps = list[Floats](), list[Floats]()
+        for column in x[:: 1 + len(x) // _CUT_ROWS].T:
+            distinct, counts = pooled_values(column)
+            below = band_ends(counts, most_bins, scale=distinct)
+            if len(below) == 0:  # a constant column gets one cut, which no row passes
+                distinct, below = np.array([distinct[0], distinct[0] + 1]), np.array([0])
+            places.append((distinct[below] + distinct[below + 1]) / 2)
+            gaps.append(distinct[below + 1] - distinct[below])
+        return cls(places, gaps)
+
+    def transform(self, x: Floats) -> Array:
+        """Return the bins as uint8 [columns, rows]."""
+        lows = np.concatenate([np.r_[-np.inf, own] for own in self.places], dtype=np.float32)
+        starts = np.cumsum([0] + [1 + len(own) for own in self.places], dtype=np.int64)
+        columns, unused = np.arange(x.shape[1], dtype=np.int32), np.zeros(x.shape[1], np.uint8)
+        return _bins_of(x, columns, unused, starts, np.nextafter(lows, np.float32(np.inf)))
 
 
 @dataclass(frozen=True)
@@ -155,7 +172,7 @@ class SparseBinner:
         return self.keys // 3
 
     def transform(self, matrix: Any) -> Any:
-        """uint8 CSR [rows, features]."""
+        """Return the bins as a sparse uint8 matrix [rows, features]."""
         rows, keys, logs = _entries(matrix)
         features = np.searchsorted(self.keys, keys)
         known = np.r_[self.keys, -1][features] == keys
@@ -182,8 +199,22 @@ class SparseBinner:
         )
 
 
+def _bins_of(
+    values: Floats, columns: Ints, missing_bins: Array, starts: Ints, lows: Floats
+) -> Array:
+    """`lows` has the lowest number of each bin, and `starts` says where a feature's bins begin."""
+    bins = np.empty((len(columns), len(values)), np.uint8)
+    values = np.ascontiguousarray(values, np.float32)
+
+    def work(start: int, stop: int) -> None:
+        _find_bins(values, start, stop, columns, missing_bins, starts, lows, bins)
+
+    split_range(work, len(values), grain=64 + _CELLS_PER_TASK // (len(columns) or 1))
+    return bins
+
+
 def _entries(matrix: Any) -> tuple[Ints, Ints, Floats]:
-    """The row, feature key and log size of each cell that is not zero."""
+    """Return the row, feature key and log size of each cell that is not zero."""
     cells = matrix.tocoo()
     rows, columns, values = (part[cells.data != 0] for part in (cells.row, cells.col, cells.data))
     missing = np.isnan(values)

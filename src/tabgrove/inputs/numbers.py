@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.export.columns import RowValues, padded_lines, search
 from tabgrove.export.graph import Value
 from tabgrove.inputs.derived import once_per_fold
+from tabgrove.inputs.quantiles import kept_values
 from tabgrove.inputs.screening import MostColumns, screened_slots
 from tabgrove.runtime.kernels import kernel
 from tabgrove.storage.narrowing import in_half_precision
@@ -152,14 +153,8 @@ def _rank_curve(values: Floats) -> Floats:
     """Return [2, _KNOTS]: values, and the normal scores of their mid-ranks."""
     distinct, counts = pooled_values(thinned_with_ends(values, _QUANTILE_ROWS))
     scores = ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
-    if len(distinct) > _KNOTS:
-        # Half of the knots are even in score, so that the tails keep their detail.
-        low, high, half = scores[0], scores[-1], _KNOTS // 2
-        wanted = np.r_[
-            np.linspace(low, high, half), ndtri(np.linspace(ndtr(low), ndtr(high), half))
-        ]
-        kept = np.unique(np.searchsorted(scores, wanted).clip(max=len(distinct) - 1))
-        distinct, scores = distinct[kept], scores[kept]
+    kept = kept_values(counts, _KNOTS, scale=scores)
+    distinct, scores = distinct[kept], scores[kept]
     return np.pad([distinct, scores], [(0, 0), (0, _KNOTS - len(distinct))], mode="edge")
 
 

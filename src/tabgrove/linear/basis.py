@@ -13,6 +13,7 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.inputs.crosses import Cross
+from tabgrove.inputs.quantiles import even_marks
 from tabgrove.runtime.kernels import bare_kernel, kernel
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import pooled_values, shared_ranges
@@ -168,8 +169,7 @@ def _knots(values: Floats) -> Floats | None:
     points, counts = pooled_values(known := values[~np.isnan(values)])
     if len(known) == 0 or (len(points) <= 2 and len(known) == len(values)):
         return None
-    ranks = np.linspace(0, len(known) - 1, KNOTS).round()
-    return np.asarray(points[np.searchsorted(np.cumsum(counts), ranks, "right")])
+    return np.asarray(points[even_marks(counts, KNOTS)])
 
 
 @kernel

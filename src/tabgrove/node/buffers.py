@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints, aligned_empty
-from tabgrove.node.kernels import OCTET, TILE, Scratch, Trees
+from tabgrove.node.kernels import OCTET, TILE, Scratch, SoftTrees
 from tabgrove.node.packing import pack
 
 NOTHING = np.empty((0, 0, TILE), np.float32)  # for `saved`, when no backward pass follows
 
 
-def scratch_for(trees: Trees, lanes: int) -> Scratch:
+def scratch_for(trees: SoftTrees, lanes: int) -> Scratch:
     _, n_leaves, outputs = trees.leaves.shape
     n_tiles = 3 * n_leaves.bit_length() + 2 * (n_leaves + 1) + outputs
     floats = aligned_empty((n_tiles + outputs) * lanes + 2 * n_leaves)
@@ -56,7 +56,7 @@ def padded_for_walking(leaves: Floats) -> Floats:
 
 
 def empty_lists(n_selectors: int, n_columns: int) -> tuple[Ints, Ints, Ints, Floats]:
-    """Return the first four parts of `Trees`, with room for every selector to list every column."""
+    """Return the first four parts of `SoftTrees`, with room to list every column."""
     room = n_selectors * n_columns
     starts = np.arange(0, room, n_columns, dtype=np.int32)
     return starts, starts.copy(), np.empty(room, np.int32), np.empty(room, np.float32)

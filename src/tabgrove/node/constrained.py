@@ -13,10 +13,11 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.boosting import pairs
-from tabgrove.boosting.booster import Bins, Boosting, HardTrees, boost, count_bins, rows_to_boost
+from tabgrove.boosting.booster import Boosting, HardTrees, boost, count_bins, rows_to_boost
 from tabgrove.errors import InputError
 from tabgrove.fitting.family import FitPlan, Fitter
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.inputs.bins import Cuts
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.losses.objective import best_constant
 from tabgrove.node import buffers
@@ -182,11 +183,11 @@ class _Fit:
         self.effort[stage] = len(trees.leaves)
         return trees
 
-    def _bins(self, edges: list[Floats], n_bins: int) -> Bins:
+    def _bins(self, edges: list[Floats], n_bins: int) -> Cuts:
         """Numbers are cut at the shared edges, and the other inputs where this bag's rows say."""
         cuts = [own if len(own) else np.full(1, np.finfo(np.float32).max / 2) for own in edges]
-        cuts += Bins.fit(self.rows.inputs[:, len(edges) :], n_bins).cuts
-        return Bins(cuts, [np.zeros(len(own)) for own in cuts])
+        cuts += Cuts.fit(self.rows.inputs[:, len(edges) :], n_bins).places
+        return Cuts(cuts, [np.zeros(len(own)) for own in cuts])
 
     def _outputs(self, trees: HardTrees, inputs: Floats) -> Floats:
         raw = self._model(trees).run(buffers.packed_rows(inputs))

@@ -11,7 +11,7 @@ from tabgrove.arrays import Floats, aligned_empty
 from tabgrove.node import buffers, kernels
 from tabgrove.node.buffers import packed_rows, scratch_for, unpacked_rows
 from tabgrove.node.gates import gate_table
-from tabgrove.node.kernels import TILE, Gradients, Trees
+from tabgrove.node.kernels import TILE, Gradients, SoftTrees
 from tabgrove.node.packing import list_support, spread_support
 from tabgrove.runtime.threads import split_range
 
@@ -118,12 +118,12 @@ def _parts(n_trees: int, packed: Floats) -> int:
 
 def _unlisted_trees(
     n_columns: int, thresholds: Tensor, log_temperatures: Tensor, leaves: Tensor, alpha: float
-) -> Trees:
+) -> SoftTrees:
     sharpness, (table, reach) = _array((-log_temperatures).exp()), gate_table(alpha)
     walk = buffers.walking_pays(sharpness, reach, _array(leaves))
     lists = buffers.empty_lists(len(thresholds), n_columns)
     values = buffers.padded_for_walking(_array(leaves)) if walk else _array(leaves)
-    return Trees(*lists, _array(thresholds), sharpness, values, walk, table, reach)
+    return SoftTrees(*lists, _array(thresholds), sharpness, values, walk, table, reach)
 
 
 def _array(tensor: Tensor) -> Floats:

@@ -25,7 +25,7 @@ TILE = 64
 OCTET = 8  # a walk handles this many outputs at once
 
 
-class Trees(NamedTuple):
+class SoftTrees(NamedTuple):
     """A layer as the kernels read it. Selector `tree * depth + level` is a slice of a list."""
 
     starts: Ints  # [selectors] int32
@@ -46,7 +46,7 @@ class Gradients(NamedTuple):
     weights: Floats  # [entries]
     thresholds: Floats  # [selectors]
     log_temperatures: Floats  # [selectors]
-    leaves: Floats  # like `Trees.leaves`
+    leaves: Floats  # like `SoftTrees.leaves`
     inputs: Floats  # [groups, tiles, columns, TILE], or empty when not needed
 
 
@@ -64,12 +64,12 @@ class Scratch(NamedTuple):
 
 
 @helper
-def _depth(trees: Trees) -> int:
+def _depth(trees: SoftTrees) -> int:
     return lanes.lowest_bit(trees.leaves.shape[1])
 
 
 @helper
-def _open_gates(trees: Trees, cells: Floats, gates: Tiles, with_slopes: bool) -> None:
+def _open_gates(trees: SoftTrees, cells: Floats, gates: Tiles, with_slopes: bool) -> None:
     """Turn the gate inputs in `gates[:depth]` into gates; slopes go to the next `depth` tiles."""
     depth, table = _depth(trees), trees.gate_table
     if len(table) == 0:
@@ -99,7 +99,7 @@ def _open_gates(trees: Trees, cells: Floats, gates: Tiles, with_slopes: bool) ->
 
 
 @helper
-def _lower_levels(trees: Trees) -> int:
+def _lower_levels(trees: SoftTrees) -> int:
     """With many outputs, the work per upper entry outweighs building one full table."""
     return _depth(trees) if trees.leaves.shape[2] > 2 else (_depth(trees) + 1) // 2
 
@@ -138,7 +138,7 @@ def _fold_back(gates: Tiles, levels: int, paths: Tiles, d_paths: Tiles, d_gates:
 
 
 @helper
-def _spread(trees: Trees, tree: int, gates: Tiles, reached: Ints, out: Tiles) -> None:
+def _spread(trees: SoftTrees, tree: int, gates: Tiles, reached: Ints, out: Tiles) -> None:
     leaves, depth, n_lower = trees.leaves, _depth(trees), _lower_levels(trees)
     lower = after(gates, 3 * depth)
     upper = after(lower, 1 << n_lower)
@@ -157,7 +157,7 @@ def _spread(trees: Trees, tree: int, gates: Tiles, reached: Ints, out: Tiles) ->
 
 @helper
 def _spread_back(
-    trees: Trees, tree: int, gates: Tiles, reached: Ints, d_out: Tiles, d_leaves: Floats
+    trees: SoftTrees, tree: int, gates: Tiles, reached: Ints, d_out: Tiles, d_leaves: Floats
 ) -> None:
     leaves, depth, n_lower, at = trees.leaves, _depth(trees), _lower_levels(trees), np.uintp(tree)
     outputs, n_upper = leaves.shape[2], depth - n_lower
@@ -314,7 +314,7 @@ def _walk_back(
 @helper
 def _forward_tile(
     x: Tiles,  # [columns]
-    trees: Trees,
+    trees: SoftTrees,
     first: int,
     last: int,
     noisy: bool,  # whether `saved` comes filled with noise for the gate inputs
@@ -361,7 +361,7 @@ def _forward_tile(
 @bare_kernel
 def forward(
     x: Floats,  # [tiles, columns, TILE]
-    trees: Trees,
+    trees: SoftTrees,
     first: int,  # a multiple of `group`
     last: int,
     group: int,  # consecutive trees whose outputs are summed
@@ -385,7 +385,7 @@ def forward(
 @bare_kernel
 def forward_rows(
     x: Floats,  # [rows, columns]
-    trees: Trees,
+    trees: SoftTrees,
     group: int,  # a divisor of the number of trees
     work: Scratch,
     out: Floats,  # [rows, groups, outputs]
@@ -405,7 +405,7 @@ def forward_rows(
 @bare_kernel
 def backward(
     x: Floats,  # [tiles, columns, TILE]
-    trees: Trees,
+    trees: SoftTrees,
     first: int,
     last: int,
     group: int,  # consecutive trees that share a slice of `gradients.inputs`

@@ -47,9 +47,9 @@ def _trees_by_rows_last(z: Tensor, leaves: Tensor, alpha: float) -> Tensor:
 
 
 def _trees_in_triton(z: Tensor, leaves: Tensor, alpha: float) -> Tensor:
-    from tabgrove.node.triton_kernels import Trees
+    from tabgrove.node.triton_kernels import TritonTrees
 
-    result: Tensor = Trees.apply(z, leaves, alpha)
+    result: Tensor = TritonTrees.apply(z, leaves, alpha)
     return result
 
 

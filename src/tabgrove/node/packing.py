@@ -7,7 +7,7 @@ first ones negated, and the lists hold the difference of the two.
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.node.kernels import TILE, Trees
+from tabgrove.node.kernels import TILE, SoftTrees
 from tabgrove.runtime.kernels import bare_kernel
 
 _BLOCK = 32  # selectors transposed together, so that both sides stay in cache
@@ -28,7 +28,7 @@ def pack(x: Floats, packed: Floats) -> None:
 
 
 @bare_kernel
-def list_support(dense: Floats, n_mirrored: int, trees: Trees, first: int, last: int) -> None:
+def list_support(dense: Floats, n_mirrored: int, trees: SoftTrees, first: int, last: int) -> None:
     """Fill selectors `first` to `last` of `trees` with the columns that have any weight."""
     starts, stops, columns, weights = trees.starts, trees.stops, trees.columns, trees.weights
     for selector in range(first, last):
@@ -44,7 +44,7 @@ def list_support(dense: Floats, n_mirrored: int, trees: Trees, first: int, last:
 
 @bare_kernel
 def spread_support(
-    values: Floats, n_mirrored: int, trees: Trees, first: int, last: int, dense: Floats
+    values: Floats, n_mirrored: int, trees: SoftTrees, first: int, last: int, dense: Floats
 ) -> None:
     """Do the reverse of `list_support`: write one value per entry, and zeros elsewhere."""
     starts, stops, columns = trees.starts, trees.stops, trees.columns

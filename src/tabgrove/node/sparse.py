@@ -13,7 +13,7 @@ from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.model import NeuralModel
 from tabgrove.node import buffers, kernels
 from tabgrove.node.gates import gate_table
-from tabgrove.node.kernels import TILE, Scratch, Trees
+from tabgrove.node.kernels import TILE, Scratch, SoftTrees
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, checked_number, require, require_indices
 from tabgrove.table.table import Layout, Table
@@ -55,12 +55,12 @@ class SparseLayer:
         return out
 
     @cached_property
-    def _trees(self) -> Trees:
+    def _trees(self) -> SoftTrees:
         table, reach = gate_table(self.alpha)
         walk = buffers.walking_pays(self.sharpness, reach, self.leaves)
         leaves = buffers.padded_for_walking(self.leaves) if walk else self.leaves
         lists = (self.offsets[:-1], self.offsets[1:], self.columns, self.weights)
-        return Trees(*lists, self.thresholds, self.sharpness, leaves, walk, table, reach)
+        return SoftTrees(*lists, self.thresholds, self.sharpness, leaves, walk, table, reach)
 
     def _row_scratch(self) -> Scratch:
         """Return this thread's own, as making one takes longer than predicting a row."""
@@ -183,7 +183,8 @@ class SparseNODE(NeuralModel):
         return self.bias if x.ndim == 2 else self.bias[:, None]
 
     def to_state(self) -> State:
-        return asdict(self)
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {"encoder": self.encoder.to_state(), "layers": list(map(asdict, self.layers))}
 
     @classmethod
     def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:

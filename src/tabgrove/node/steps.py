@@ -16,7 +16,7 @@ from tabgrove.neural.updates import update
 from tabgrove.node import buffers, kernels
 from tabgrove.node.dense import DenseLayer, DenseNODE, to_sparse
 from tabgrove.node.gates import gate_table
-from tabgrove.node.kernels import TILE, Gradients, Scratch, Trees
+from tabgrove.node.kernels import TILE, Gradients, Scratch, SoftTrees
 from tabgrove.node.packing import list_support, spread_support
 from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseLayer
@@ -32,7 +32,7 @@ class Layer(NamedTuple):
 
     dense: DenseLayer
     d_dense: DenseLayer
-    trees: Trees
+    trees: SoftTrees
     d_trees: Gradients
     shares: Floats  # the entmax of the logits
     d_shares: Floats
@@ -103,11 +103,11 @@ class NODELearner(KernelLearner):
         dense = DenseLayer.among(weights)
         return [to_sparse(dense, _shares_of(dense), some_inputs, self._n_mirrored, _ALPHA)]
 
-    def _new_trees(self, dense: DenseLayer) -> Trees:
+    def _new_trees(self, dense: DenseLayer) -> SoftTrees:
         lists = buffers.empty_lists(len(dense.thresholds), len(dense.logits) - self._n_mirrored)
         sharpness, walk = np.exp(-dense.log_temperatures), _walking_pays(dense)
         leaves = buffers.padded_for_walking(dense.leaves) if walk else dense.leaves
-        return Trees(*lists, dense.thresholds, sharpness, leaves, walk, *gate_table(_ALPHA))
+        return SoftTrees(*lists, dense.thresholds, sharpness, leaves, walk, *gate_table(_ALPHA))
 
     def _new_layer(self) -> Layer:
         dense, trees = self._dense, self._new_trees(self._dense)
@@ -145,7 +145,7 @@ def _shares_of(dense: DenseLayer) -> Floats:
     return shares
 
 
-def _new_workspace(trees: Trees) -> tuple[Scratch, Floats]:
+def _new_workspace(trees: SoftTrees) -> tuple[Scratch, Floats]:
     return buffers.scratch_for(trees, TILE), entmax_kernels.new_room()
 
 

@@ -101,7 +101,7 @@ def backward_to_leaves(
     tl.store(d_leaves + places, tl.sum(totals, 1))
 
 
-class Trees(torch.autograd.Function):
+class TritonTrees(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor, leaves: Tensor, alpha: float) -> Tensor:
         z, leaves = z.contiguous(), leaves.contiguous()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -37,7 +38,7 @@ class OutputByOutput(TorchLoss):
     """The sum of a numeric loss's twin over the outputs."""
 
     def __init__(self, loss: NumberLoss) -> None:
-        self._loss, self._parameters = loss, Constants(loss.parameters)
+        self._loss, self._parameters = loss, Constants(np.array(loss.parameters, np.float32))
 
     def per_row(self, raw: Tensor, batch: Batch) -> Tensor:
         return self._loss.twin(raw, batch.y, *self._parameters.like(raw)).sum(1)
