@@ -1,6 +1,7 @@
 """Describe the public surface as a list of facts: python tests/surface.py FILE
 
-Run it on a release, and keep the file under tests/data/surface/.
+Run it in the checkout of a release, and keep the file under tests/data/surface/. It writes only
+the facts about names that the release's manual shows or declares public.
 """
 
 import contextlib
@@ -25,7 +26,8 @@ COMPAT = [
 ]  # fmt: skip
 MODULES = [
     "tabgrove",
-    *(f"tabgrove.{name}" for name in ("plot", "layers", "datasets", "tabpet", "compat.deepforest")),
+    *(f"tabgrove.{name}" for name in ("plot", "layers", "datasets", "tabpet", "mlflow")),
+    "tabgrove.compat.deepforest",
     *(f"tabgrove.compat.pytorch_tabnet.{name}" for name in COMPAT),
 ]
 OUTSIDE_BASES = {
@@ -149,6 +151,32 @@ def results():
 
 PARTS = [names, fitted_attributes, flags, results]
 
+
+def words_of_manual():
+    """The reference page is made of the docstrings of the public classes and functions."""
+    root = Path(__file__).resolve().parents[1]
+    pages = {*root.glob("docs/*.md"), root / "README.md"} - {root / "docs/architecture.md"}
+    texts = [page.read_text("utf-8") for page in pages]
+    for module in map(importlib.import_module, MODULES):
+        texts += [getattr(module, name).__doc__ or "" for name in module.__all__]
+    return set(re.findall(r"\w+", " ".join(texts)))
+
+
+def is_promised(fact, words):
+    """Each `__all__` is declared public, and `--help` shows every flag. Members must be named."""
+    if fact.startswith(("tabgrove ", "tabgrove.compat.")) or " exits with " in fact:
+        return True
+    if " --json gives " in fact:
+        return set(re.findall(r"\w+", fact.partition(" gives ")[2])) <= words
+    name = re.match(r"[\w.]+", fact)[0]
+    owner, _, last = name.rpartition(".")
+    return owner in MODULES or last in words
+
+
 if __name__ == "__main__":
-    facts = {part.__name__: sorted(set(part())) for part in PARTS}
+    words = words_of_manual()
+    facts = {
+        part.__name__: sorted({fact for fact in part() if is_promised(fact, words)})
+        for part in PARTS
+    }
     Path(sys.argv[1]).write_text(json.dumps(facts, indent=0) + "\n")

@@ -9,7 +9,15 @@ from contextvars import ContextVar
 
 
 class InputError(ValueError):
-    """A table, file or setting cannot be used. The message names it and the remedy."""
+    """A table, file or setting cannot be used. The message names it and the remedy.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearRegressor
+    >>> LinearRegressor(n_bags=0).fit([[1], [2]], [1, 2])
+    Traceback (most recent call last):
+    tabgrove.errors.InputError: n_bags must be ...; got 0.
+    """
 
 
 class CellTypeError(InputError, TypeError):
@@ -17,35 +25,130 @@ class CellTypeError(InputError, TypeError):
 
 
 class ModelFileError(InputError):
-    """A model file is damaged, foreign or newer than this release."""
+    """A model file is damaged, foreign or newer than this release.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tabgrove import load
+    >>> _ = Path("notes.txt").write_text("no model")
+    >>> load("notes.txt")
+    Traceback (most recent call last):
+    tabgrove.errors.ModelFileError: notes.txt is ...
+    """
 
 
 class TrainingError(RuntimeError):
-    """Training diverged on valid input."""
+    """Training diverged on valid input.
+
+    Examples
+    --------
+    >>> from tabgrove import MLPRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> MLPRegressor(learning_rate=1e30).fit(X, y)
+    Traceback (most recent call last):
+    tabgrove.errors.TrainingError: Training diverged in epoch ...
+    """
 
 
 class InputWarning(UserWarning):
-    """The input was usable, but perhaps not what was meant."""
+    """The input was usable, but perhaps not what was meant.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from tabgrove import InputWarning, LinearRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> with warnings.catch_warnings(action="error", category=InputWarning):
+    ...     LinearRegressor().fit(X.assign(copy=y), y)  # every doubt now stops the fit
+    Traceback (most recent call last):
+    tabgrove.errors.LeakWarning: ...
+    """
 
 
 class LeakWarning(InputWarning):
-    """One column all but gives the target away."""
+    """One column all but gives the target away.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import warnings
+    >>> from tabgrove import LeakWarning, LinearRegressor
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = LinearRegressor().fit(X, X[:, 0])
+    >>> caught[0].category is LeakWarning
+    True
+    """
 
 
 class DependenceWarning(InputWarning):
-    """Rows belong together by a key or over time, and the fit has allowed for that."""
+    """Rows belong together by a key or over time, and the fit has allowed for that.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from tabgrove import DependenceWarning, LinearRegressor
+    >>> from tabgrove.datasets import make_sales
+    >>> X = make_sales(random_state=0)
+    >>> y = X.pop("sales")
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = LinearRegressor(nested=False).fit(X, y)
+    >>> caught[0].category is DependenceWarning
+    True
+    """
 
 
 class NoSkillWarning(InputWarning):
-    """On held-out rows, the model is no better than a constant or a naive forecast."""
+    """On held-out rows, the model is no better than a constant or a naive forecast.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import warnings
+    >>> from tabgrove import NoSkillWarning, LinearRegressor
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = LinearRegressor().fit(X[:, 1:], X[:, 0])
+    >>> caught[0].category is NoSkillWarning
+    True
+    """
 
 
 class CompactWarning(InputWarning):
-    """On held-out rows, a compact model has notably more loss than its blend."""
+    """On held-out rows, a compact model has notably more loss than its blend.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from tabgrove import AutoRegressor, CompactWarning
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> model = AutoRegressor(members=["linear"], compact=True, n_bags=1, random_state=0)
+    >>> with warnings.catch_warnings(action="ignore", category=CompactWarning):
+    ...     _ = model.fit(X, y)  # the small model is wanted whatever it loses
+    >>> model.leaderboard_.loc["compact", "weight"].item()
+    1.0
+    """
 
 
 class DriftWarning(InputWarning):
-    """A column has far more missing, unseen or out-of-range cells than it had in training."""
+    """A column has far more missing, unseen or out-of-range cells than it had in training.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import warnings
+    >>> from tabgrove import DriftWarning, LinearRegressor
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> model = LinearRegressor().fit(X, X.sum(axis=1))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = model.predict(X + 100)
+    >>> caught[0].category is DriftWarning
+    True
+    """
 
 
 class MissingExtraError(ImportError):

@@ -19,6 +19,13 @@ class NODELayer(nn.Module):
 
     The first batch in training sets the thresholds and temperatures, as in the paper. So make it
     a large one, of scaled inputs. The randomness comes from torch's generator.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from tabgrove.layers import NODELayer
+    >>> NODELayer(20, 8, depth=3)(torch.randn(64, 20)).shape
+    torch.Size([64, 8, 1])
     """
 
     is_started: Tensor
@@ -44,6 +51,14 @@ class TabNetEncoder(nn.Module):
     """[rows, n_inputs] to the summed decision [rows, n_d] and the masks [rows, steps, n_inputs].
 
     Add `lambda_sparse * encoder.sparsity_loss(masks)` to your loss.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from tabgrove.layers import TabNetEncoder
+    >>> decision, masks = TabNetEncoder(20)(torch.randn(64, 20))
+    >>> decision.shape, masks.shape
+    (torch.Size([64, 8]), torch.Size([64, 3, 20]))
     """
 
     def __init__(

@@ -39,6 +39,20 @@ def log_model(
 
     `pyfunc_predict_fn` is the method that MLflow serves: "predict", "predict_proba" or
     "predict_interval".
+
+    Examples
+    --------
+    >>> import mlflow, tabgrove.mlflow
+    >>> from tabgrove import LinearClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> mlflow.set_tracking_uri("sqlite:///runs.db")
+    >>> with mlflow.start_run():
+    ...     logged = tabgrove.mlflow.log_model(model, name="loans")
+    >>> logged.name
+    'loans'
     """
     with _arguments_for(model, pyfunc_predict_fn, options) as arguments:
         return mlflow.pyfunc.log_model(name=name, **arguments)
@@ -51,13 +65,40 @@ def save_model(
     pyfunc_predict_fn: str = "predict",
     **options: Any,
 ) -> None:
-    """Write what `log_model` logs to a folder, without a run."""
+    """Write what `log_model` logs to a folder, without a run.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import tabgrove.mlflow
+    >>> from tabgrove import LinearClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> tabgrove.mlflow.save_model(model, "loans")
+    >>> Path("loans/MLmodel").exists()
+    True
+    """
     with _arguments_for(model, pyfunc_predict_fn, options) as arguments:
         mlflow.pyfunc.save_model(os.fspath(path), **arguments)
 
 
 def load_model(model_uri: str | os.PathLike[str]) -> AnyEstimator:
-    """Return the estimator itself, with all its methods. No code from the store is run."""
+    """Return the estimator itself, with all its methods. No code from the store is run.
+
+    Examples
+    --------
+    >>> import tabgrove.mlflow
+    >>> from tabgrove import LinearClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> tabgrove.mlflow.save_model(model, "loans")
+    >>> type(tabgrove.mlflow.load_model("loans")).__name__
+    'LinearClassifier'
+    """
     with tempfile.TemporaryDirectory() as folder:
         own = mlflow.artifacts.download_artifacts(os.fspath(model_uri), dst_path=folder)
         if not (path := Path(own) / "data" / _FILE).exists():

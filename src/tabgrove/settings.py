@@ -15,6 +15,8 @@ from tabgrove.rules import Rule
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
+_EXAMPLES = "\n\nExamples\n--------\n"
+
 Value = TypeVar("Value")
 Settings = TypeVar("Settings", bound="DataclassInstance")
 
@@ -54,7 +56,10 @@ def picked(kind: type[Settings], source: object, **given: object) -> Settings:
 def document_inherited(kind: type) -> None:
     """Add the settings of its bases to a class's docstring, so that `help` lists them all."""
     heading, classes = "\n\nParameters\n----------\n", [kind, *filter(is_dataclass, kind.__mro__)]
-    texts = [inspect.cleandoc(each.__doc__ or "").partition(heading) for each in classes]
+    parts = [inspect.cleandoc(each.__doc__ or "").partition(_EXAMPLES) for each in classes]
+    texts = [text.partition(heading) for text, _, _ in parts]
     entries = re.findall(r"^\S.*(?:\n .*)*", "\n".join(text[2] for text in texts), re.MULTILINE)
     if kind.__doc__ and entries and kind.__module__.startswith("tabgrove."):
-        kind.__doc__ = texts[0][0] + heading + "\n".join(dict.fromkeys(entries))
+        kind.__doc__ = (
+            texts[0][0] + heading + "\n".join(dict.fromkeys(entries)) + "".join(parts[0][1:])
+        )

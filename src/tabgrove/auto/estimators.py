@@ -99,9 +99,30 @@ class AutoEstimator(Estimator[Blend]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoClassifier(Classifier[Blend], AutoEstimator):
-    """The best blend of the families for two classes, many classes or several labels."""
+    """The best blend of the families for two classes, many classes or several labels.
+
+    Examples
+    --------
+    >>> from tabgrove import AutoClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = AutoClassifier(members=["linear", "node"], random_state=0).fit(X, y)
+    >>> model.classes_.tolist(), model.predict_proba(X[:3]).shape
+    (['default', 'repaid'], (3, 2))
+    """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoRegressor(Regressor[Blend], AutoEstimator):
-    """The best blend of the families for one numeric target or several."""
+    """The best blend of the families for one numeric target or several.
+
+    Examples
+    --------
+    >>> from tabgrove import AutoRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 600, n_columns=4, random_state=0)
+    >>> model = AutoRegressor(members=["linear", "node"], random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
+    """

@@ -192,7 +192,17 @@ class _CascadeForest(BaseEstimator):
 
 @dataclass(eq=False, repr=False)
 class CascadeForestClassifier(ClassifierMixin, _CascadeForest):
-    """DF21's classifier. Its probabilities are calibrated."""
+    """DF21's classifier. Its probabilities are calibrated.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from tabgrove.compat.deepforest import CascadeForestClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = CascadeForestClassifier(n_trees=10, verbose=0, random_state=0).fit(X, y)
+    >>> model.predict_proba(X[:2]).shape
+    (2, 3)
+    """
 
     criterion: str = setting("gini", one_of("gini"))
 
@@ -208,7 +218,16 @@ class CascadeForestClassifier(ClassifierMixin, _CascadeForest):
 
 @dataclass(eq=False, repr=False)
 class CascadeForestRegressor(RegressorMixin, _CascadeForest):
-    """DF21's regressor."""
+    """DF21's regressor.
+
+    Examples
+    --------
+    >>> from tabgrove.compat.deepforest import CascadeForestRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> CascadeForestRegressor(n_trees=10, verbose=0).fit(X, y).score(X, y) > 0.8
+    True
+    """
 
     criterion: str = setting("mse", one_of("mse", "squared_error"))
 

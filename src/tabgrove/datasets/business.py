@@ -6,7 +6,14 @@ from scipy.special import expit
 
 
 def make_loans(n_rows: int = 8000, *, random_state: int | None = None) -> pd.DataFrame:
-    """The risk falls with income and years in a job, and rises with debt and late payments."""
+    """The risk falls with income and years in a job, and rises with debt and late payments.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_loans
+    >>> list(make_loans(100))
+    ['income', 'debt_ratio', 'late_payments', 'years_in_job', 'purpose', 'outcome']
+    """
     rng = np.random.default_rng(random_state)
     loans = pd.DataFrame(
         {
@@ -31,7 +38,14 @@ def make_loans(n_rows: int = 8000, *, random_state: int | None = None) -> pd.Dat
 
 
 def make_policies(n_rows: int = 40_000, *, random_state: int | None = None) -> pd.DataFrame:
-    """Claims are a Poisson number of gamma amounts, in proportion to the years insured."""
+    """Claims are a Poisson number of gamma amounts, in proportion to the years insured.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_policies
+    >>> list(make_policies(100))
+    ['years', 'age', 'bonus_malus', 'area', 'claims']
+    """
     rng = np.random.default_rng(random_state)
     policies = pd.DataFrame(
         {
@@ -54,7 +68,15 @@ def make_policies(n_rows: int = 40_000, *, random_state: int | None = None) -> p
 def make_sales(
     n_shops: int = 20, n_months: int = 60, *, random_state: int | None = None
 ) -> pd.DataFrame:
-    """Each shop has its own level. All share a season, a slow rise, and a gain from promotions."""
+    """Each shop has its own level. All share a season, a slow rise, and a gain from promotions.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_sales
+    >>> sales = make_sales(n_shops=2, n_months=12)
+    >>> len(sales), list(sales)
+    (24, ['month', 'shop', 'promotion', 'sales'])
+    """
     rng = np.random.default_rng(random_state)
     month, shop = np.divmod(np.arange(n_months * n_shops), n_shops)
     is_promoted = rng.random(len(shop)) < 0.2

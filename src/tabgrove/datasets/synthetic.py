@@ -14,6 +14,15 @@ _TASKS = {1: (0, 0), 2: (1, 1), 3: (2, 2), 4: (0, 1), 5: (0, 2), 6: (1, 2)}
 
 
 class SynData(NamedTuple):
+    """A generated table with its classes, their true probabilities, and the columns that matter.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_syn
+    >>> make_syn(1, 100, random_state=0).relevant[0].nonzero()[0].tolist()
+    [0, 1]
+    """
+
     X: pd.DataFrame  # the columns x1 to x11
     y: Array  # 0 or 1
     probability: Floats  # the true chance that y is 1
@@ -22,7 +31,14 @@ class SynData(NamedTuple):
 
 def make_syn(number: int, n_rows: int = 10_000, *, random_state: int | None = None) -> SynData:
     """Syn1 to Syn6 (Chen et al., 2018; Yoon et al., 2019). From Syn4 on, the sign of x11 chooses
-    which other columns matter."""
+    which other columns matter.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_syn
+    >>> make_syn(4, 100, random_state=0).X.shape
+    (100, 11)
+    """
     if number not in _TASKS:
         raise InputError(f"number must be from 1 to 6; got {number!r}.")
     rng = np.random.default_rng(random_state)
@@ -43,6 +59,15 @@ def make_syn(number: int, n_rows: int = 10_000, *, random_state: int | None = No
 
 
 class GroupedData(NamedTuple):
+    """A generated table with its target, and the group of each column.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_grouped
+    >>> sorted(set(make_grouped(3, 100, random_state=0).groups.tolist()))
+    [0, 1, 2]
+    """
+
     X: pd.DataFrame
     y: Floats
     groups: Array  # of the columns; the target depends on group 0 alone
@@ -57,7 +82,14 @@ def make_grouped(
     random_state: int | None = None,
 ) -> GroupedData:
     """Tab-PET's task: a group's columns are noisy multiples of one hidden number, and the target
-    is linear in one group. Fewer groups mean more structure."""
+    is linear in one group. Fewer groups mean more structure.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_grouped
+    >>> make_grouped(3, 100, random_state=0).X.shape
+    (100, 30)
+    """
     if not 1 <= n_groups <= n_columns:
         raise InputError(f"n_groups must be from 1 to n_columns, {n_columns}; got {n_groups!r}.")
     rng = np.random.default_rng(random_state)

@@ -60,6 +60,16 @@ class DeepForestClassifier(Classifier[Cascade], DeepForestEstimator):
     ----------
     screening : bool, default=False
         Rows that a level is sure of go no further, and later levels spend more trees on the rest.
+
+    Examples
+    --------
+    >>> from tabgrove import DeepForestClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = DeepForestClassifier(random_state=0).fit(X, y)
+    >>> model.classes_.tolist(), model.predict_proba(X[:3]).shape
+    (['default', 'repaid'], (3, 2))
     """
 
     screening: bool = setting(False, FLAG)
@@ -82,6 +92,15 @@ class DeepForestRegressor(Regressor[Cascade], DeepForestEstimator):
     residual : bool, default=True
         With the squared error, later levels learn what the level before got wrong, rather than
         the target anew.
+
+    Examples
+    --------
+    >>> from tabgrove import DeepForestRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 600, n_columns=4, random_state=0)
+    >>> model = DeepForestRegressor(random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
     """
 
     residual: bool = setting(True, FLAG)

@@ -87,6 +87,15 @@ class MultiGrainedScanner(ScanSettings, TransformerMixin, Learner[_Scanned]):
         "auto" takes text and whole numbers as classes.
     n_jobs : int or None, default=None
     random_state : int, RandomState or None, default=None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from tabgrove import MultiGrainedScanner
+    >>> X, y = load_digits(n_class=2, return_X_y=True)
+    >>> scanner = MultiGrainedScanner(input_shape=(8, 8), windows=[7], scan_trees=5)
+    >>> len(scanner.fit(X, y).transform(X[:3]))
+    3
     """
 
     task: Literal["auto", "classification", "regression"] = setting(

@@ -30,7 +30,18 @@ def estimator_for(family: str, task: str) -> type[AnyEstimator]:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the estimator that `save` wrote. No code from the file is run."""
+    """Read the estimator that `save` wrote. No code from the file is run.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, load
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> LinearClassifier().fit(X, y).save("loans.tabgrove")
+    >>> load("loans.tabgrove").predict(X[:1]).tolist()
+    ['repaid']
+    """
     return estimator_from(read_model_file(path), path)
 
 

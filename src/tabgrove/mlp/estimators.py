@@ -20,9 +20,30 @@ class MLPEstimator(MLPSettings, NeuralEstimator[MLPModel]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MLPClassifier(Classifier[MLPModel], MLPEstimator):
-    """A packed MLP ensemble for two classes, many classes or several labels."""
+    """A packed MLP ensemble for two classes, many classes or several labels.
+
+    Examples
+    --------
+    >>> from tabgrove import MLPClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = MLPClassifier(n_bags=1, random_state=0).fit(X, y)
+    >>> model.classes_.tolist(), model.predict_proba(X[:3]).shape
+    (['default', 'repaid'], (3, 2))
+    """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MLPRegressor(Regressor[MLPModel], MLPEstimator):
-    """A packed MLP ensemble for one numeric target or several."""
+    """A packed MLP ensemble for one numeric target or several.
+
+    Examples
+    --------
+    >>> from tabgrove import MLPRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 600, n_columns=4, random_state=0)
+    >>> model = MLPRegressor(n_bags=1, random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
+    """

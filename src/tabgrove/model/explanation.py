@@ -38,6 +38,20 @@ class Explanation:
         What the values add up to. A prediction is in the target's own units.
     positive : int or None
         Where the classifier's `positive_class` is among the outputs, if it has one.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> explained = model.explain(X[:4])
+    >>> explained.values.shape  # rows, columns and classes
+    (4, 5, 2)
+    >>> total = explained.base_values + explained.values.sum(axis=1)
+    >>> bool(abs(total - model.predict_proba(X[:4])).max() < 1e-6)
+    True
     """
 
     values: Floats

@@ -55,6 +55,15 @@ class EpochReport:
         The further columns of `history_`: those of `metrics`, and a scheduled learning rate.
     weights : dict
         A copy of the arrays that were validated, by name.
+
+    Examples
+    --------
+    >>> from tabgrove import MLPRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> model = MLPRegressor(n_bags=1, callbacks=[lambda report: report.epoch == 2])
+    >>> int(model.fit(X, y).history_["step"].max())
+    2
     """
 
     bag: int

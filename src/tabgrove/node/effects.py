@@ -41,6 +41,17 @@ class Effects:
         A frame for each column's name, and for each pair of names, the strongest first. Its index
         holds intervals or levels. "share" is the training weight in a column's line, by which its
         "effect" averages zero. With the log link, "factor" is the effect as a multiplier.
+
+    Examples
+    --------
+    >>> from tabgrove import NODEClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = NODEClassifier(max_interaction=1, n_bags=1, random_state=0).fit(X, y)
+    >>> effects = model.effects()
+    >>> effects.link, "income" in effects.tables
+    ('logit', True)
     """
 
     output: Hashable

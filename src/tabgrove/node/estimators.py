@@ -153,14 +153,46 @@ class NODEEstimator(NODESettings, NeuralEstimator[SparseNODE]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NODEClassifier(Classifier[SparseNODE], NODEEstimator):
-    """Neural oblivious decision ensembles for two classes, many classes or several labels."""
+    """Neural oblivious decision ensembles for two classes, many classes or several labels.
+
+    Examples
+    --------
+    >>> from tabgrove import NODEClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = NODEClassifier(random_state=0).fit(X, y)
+    >>> model.classes_.tolist(), model.predict_proba(X[:3]).shape
+    (['default', 'repaid'], (3, 2))
+    """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NODERegressor(Regressor[SparseNODE], NODEEstimator):
-    """Neural oblivious decision ensembles for one numeric target or several."""
+    """Neural oblivious decision ensembles for one numeric target or several.
+
+    Examples
+    --------
+    >>> from tabgrove import NODERegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 600, n_columns=4, random_state=0)
+    >>> model = NODERegressor(random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
+    """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NODERanker(Ranker[SparseNODE], NODEEstimator):
-    """Neural oblivious decision ensembles that order the rows of each query."""
+    """Neural oblivious decision ensembles that order the rows of each query.
+
+    Examples
+    --------
+    >>> from tabgrove import NODERanker
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> grades, queries = (y > 0) * 1, X.index // 10
+    >>> ranker = NODERanker(n_bags=1, random_state=0).fit(X, grades, qid=queries)
+    >>> ranker.score(X, grades, queries) > 0.9
+    True
+    """

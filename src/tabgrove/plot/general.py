@@ -23,7 +23,17 @@ _ROWS, _POINTS = 150, 20
 
 
 def learning_curves(model: AnyEstimator, *, ax: Axes | None = None) -> Axes:
-    """The held-out score of every bag, by epoch or level; the training loss if there is none."""
+    """The held-out score of every bag, by epoch or level; the training loss if there is none.
+
+    Examples
+    --------
+    >>> from tabgrove import MLPRegressor, plot
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> model = MLPRegressor(n_bags=2, random_state=0).fit(X, y)
+    >>> plot.learning_curves(model).has_data()
+    True
+    """
     ax, history = axes(ax), model.history_
     history = history[~history["refit"].astype(bool)]
     history = history[history["stage"] != "pair trees"]
@@ -48,7 +58,18 @@ def learning_curves(model: AnyEstimator, *, ax: Axes | None = None) -> Axes:
 
 
 def importances(model: AnyEstimator, n: int = MOST_LABELS, *, ax: Axes | None = None) -> Axes:
-    """The `n` largest of `feature_importances_`."""
+    """The `n` largest of `feature_importances_`.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> plot.importances(model).has_data()
+    True
+    """
     ax = axes(ax)
     names = fitted_of(model).schema.names
     order = largest(model.feature_importances_, n)
@@ -60,7 +81,18 @@ def importances(model: AnyEstimator, n: int = MOST_LABELS, *, ax: Axes | None = 
 def explanation(
     explained: Explanation, row: int = 0, *, n: int = 8, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """One row's largest contributions, from `model.explain(X)`."""
+    """One row's largest contributions, from `model.explain(X)`.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> plot.explanation(model.explain(X[:1])).has_data()
+    True
+    """
     if not 0 <= row < len(explained.values):
         raise InputError(f"row must be from 0 to {len(explained.values) - 1}; got {row!r}.")
     values, outputs = of_output(explained, output)
@@ -88,7 +120,18 @@ def explanation(
 def partial_dependence(
     model: AnyEstimator, X: Any, column: str | int, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """The mean prediction for some rows of `X`, as one column takes each of its usual values."""
+    """The mean prediction for some rows of `X`, as one column takes each of its usual values.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> plot.partial_dependence(model, X, "income").has_data()
+    True
+    """
     ax, fitted = axes(ax), fitted_of(model)
     schema, names = fitted.schema, fitted.task.output_names
     position = find_column(column, schema.names, "column")

@@ -14,7 +14,18 @@ _MOST_CLASSES = 12
 def calibration(
     y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """How often the second of two classes, or else the likeliest, is true, by tenths."""
+    """How often the second of two classes, or else the likeliest, is true, by tenths.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> plot.calibration(y, model.predict_proba(X), model.classes_).has_data()
+    True
+    """
     ax, probabilities, classes = axes(ax), np.asarray(probabilities), np.asarray(classes)
     if probabilities.shape != (len(y), len(classes)):
         raise InputError(
@@ -34,7 +45,18 @@ def calibration(
 
 
 def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
-    """Counts of rows, shaded by their share of the true class. Of many classes, the commonest."""
+    """Counts of rows, shaded by their share of the true class. Of many classes, the commonest.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = LinearClassifier(random_state=0).fit(X, y)
+    >>> plot.confusion(y, model.predict(X)).has_data()
+    True
+    """
     ax, counts = axes(ax), pd.crosstab(np.asarray(y), np.asarray(predicted))
     classes = counts.index.union(counts.columns)
     counts = counts.reindex(index=classes, columns=classes, fill_value=0)
@@ -53,7 +75,17 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def residuals(y: Any, predicted: Any, *, n_points: int = 600, ax: Axes | None = None) -> Axes:
-    """The truth less the prediction for `n_points` rows, with its mean and middle 80% over all."""
+    """The truth less the prediction for `n_points` rows, with its mean and middle 80% over all.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearRegressor, plot
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> model = LinearRegressor(random_state=0).fit(X, y)
+    >>> plot.residuals(y, model.oof_predictions_).has_data()
+    True
+    """
     ax, predicted = axes(ax), np.ravel(predicted).astype(float)
     errors = np.ravel(y).astype(float) - predicted
     some = np.random.default_rng(0).permutation(len(errors))[:n_points]

@@ -68,6 +68,16 @@ def read_table(
         How many of the last rows are no data. 0 keeps all that look like totals or notes.
     quote : "double", "single" or "none"
         The mark around a cell that holds the separator.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tabgrove import read_table
+    >>> _ = Path("prices.csv").write_text("item;price\\ntea;1,50\\ncake;2,25\\n")
+    >>> read_table("prices.csv")
+       item  price
+    0   tea   1.50
+    1  cake   2.25
     """
     options = ReadOptions(
         as_text, sheet, table, header, separator, encoding, decimal, dates, missing, footer, quote

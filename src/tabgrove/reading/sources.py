@@ -40,6 +40,15 @@ def scan_table(
         Columns to leave out.
     **options
         As for `read_table`.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, scan_table
+    >>> from tabgrove.datasets import make_loans
+    >>> make_loans(1000, random_state=0).to_parquet("loans.parquet")
+    >>> model = LinearClassifier().fit(scan_table("loans.parquet"), "outcome")
+    >>> model.n_features_in_
+    5
     """
     table = FileTable(
         os.fspath(path), ReadOptions(**options), (drop,) if isinstance(drop, str) else tuple(drop)

@@ -58,9 +58,30 @@ class TabNetEstimator(TabNetSettings, NeuralEstimator[TabNetModel]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabNetClassifier(Classifier[TabNetModel], TabNetEstimator):
-    """TabNet for two classes, many classes or several labels."""
+    """TabNet for two classes, many classes or several labels.
+
+    Examples
+    --------
+    >>> from tabgrove import TabNetClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = TabNetClassifier(n_bags=1, random_state=0).fit(X, y)
+    >>> model.classes_.tolist(), model.predict_proba(X[:3]).shape
+    (['default', 'repaid'], (3, 2))
+    """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabNetRegressor(Regressor[TabNetModel], TabNetEstimator):
-    """TabNet for one numeric target or several."""
+    """TabNet for one numeric target or several.
+
+    Examples
+    --------
+    >>> from tabgrove import TabNetRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 600, n_columns=4, random_state=0)
+    >>> model = TabNetRegressor(n_bags=1, random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
+    """

@@ -46,6 +46,16 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
         The chance that a cell is hidden.
     validation : float or None, default=0.1
         The share of the rows to stop on.
+
+    Examples
+    --------
+    >>> from tabgrove import TabNetPretrainer
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> pretrainer = TabNetPretrainer(max_epochs=3, random_state=0).fit(X)
+    >>> X.iloc[0, 0] = None
+    >>> int(pretrainer.fill_missing(X).isna().sum().sum())
+    0
     """
 
     pretraining_ratio: float = setting(0.3, FRACTION)

@@ -86,7 +86,18 @@ class TabPETEstimator(TabPETSettings, NeuralEstimator[TabPETModel]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabPETClassifier(Classifier[TabPETModel], TabPETEstimator):
-    """Tab-PET for two classes, many classes or several labels."""
+    """Tab-PET for two classes, many classes or several labels.
+
+    Examples
+    --------
+    >>> from tabgrove import TabPETClassifier
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> model = TabPETClassifier(n_bags=1, max_epochs=10, random_state=0).fit(X, y)
+    >>> model.classes_.tolist(), model.predict_proba(X[:3]).shape
+    (['default', 'repaid'], (3, 2))
+    """
 
     _presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": _PAPER | {"class_weight": "balanced", "scoring": "balanced_accuracy"}
@@ -95,4 +106,14 @@ class TabPETClassifier(Classifier[TabPETModel], TabPETEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabPETRegressor(Regressor[TabPETModel], TabPETEstimator):
-    """Tab-PET for one numeric target or several."""
+    """Tab-PET for one numeric target or several.
+
+    Examples
+    --------
+    >>> from tabgrove import TabPETRegressor
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 600, n_columns=4, random_state=0)
+    >>> model = TabPETRegressor(n_bags=1, max_epochs=10, random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
+    """

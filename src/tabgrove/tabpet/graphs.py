@@ -37,6 +37,14 @@ class ColumnGraph:
     sources : array [nodes]
         Each node's position in `columns`.
     columns : list of str
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_grouped
+    >>> from tabgrove.tabpet import column_graph
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> column_graph(X).nodes == list(X.columns)
+    True
     """
 
     weights: Floats
@@ -88,6 +96,14 @@ def column_graph(
     """The graph of any table, from at most 5,000 of its rows.
 
     `method` is "spearman", "pearson", "chow-liu", "lingam" or "notears".
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_grouped
+    >>> from tabgrove.tabpet import column_graph
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> column_graph(X, "pearson").weights.shape
+    (4, 4)
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}; got {method!r}.")

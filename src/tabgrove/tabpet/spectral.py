@@ -26,6 +26,14 @@ def graph_encodings(
     standardised over the nodes, and a column gets the mean of its nodes. Nodes without edges get
     zeros. k is lowered to what the graph's size allows. Multiply by alpha, and concatenate to the
     columns' tokens.
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_grouped
+    >>> from tabgrove.tabpet import column_graph, graph_encodings
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> graph_encodings(column_graph(X), k=1).shape
+    (4, 2)
     """
     for name, value, rule in (("k", k, K), ("laplacian", laplacian, LAPLACIANS)):
         if not rule.accepts(value):
@@ -59,7 +67,15 @@ def automatic_k(edges: Floats, rule: str = "auto") -> int:
 
 
 def effective_rank(matrix: Any) -> float:
-    """exp of the entropy of the singular values' shares (Roy and Vetterli, 2007)."""
+    """exp of the entropy of the singular values' shares (Roy and Vetterli, 2007).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tabgrove.tabpet import effective_rank
+    >>> round(effective_rank(np.eye(3)), 6)
+    3.0
+    """
     values = np.linalg.svd(np.asarray(matrix, np.float64), compute_uv=False)
     return float(np.exp(entr(values / values.sum()).sum())) if values.any() else 0.0
 

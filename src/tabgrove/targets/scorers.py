@@ -1,5 +1,6 @@
 """Calling a scorer as scikit-learn does, for predictions that are already made."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -28,20 +29,14 @@ def with_scorer(
     scorer, truth = get_scorer(scoring), _truth(task, sample)
     rows = _own_rows(sample) if may_read_rows(scoring) else sample.rows[:, None]
     options = {"sample_weight": sample.weight} if np.ptp(sample.weight) > 0 else {}
-
-    def score_of(estimator: BaseEstimator) -> float:
-        try:
-            return float(scorer(estimator, rows, truth, **options))
-        except TypeError as error:
-            if "sample_weight" not in str(error) or not options:
-                raise
+    if options and not _takes_weights(scorer):
         warn(f"The scorer in {setting} takes no sample_weight, so it counts all rows alike.")
-        return float(scorer(estimator, rows, truth))
+        options = {}
 
     def score(raw: Floats) -> float:
         kind = _Classifier if isinstance(task, Classification) else _Regressor
         try:
-            return score_of(kind(task, rows, task.respond(raw)))
+            return float(scorer(kind(task, rows, task.respond(raw)), rows, truth, **options))
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{setting}={scoring!r} cannot score these held-out rows: {error} "
@@ -49,6 +44,12 @@ def with_scorer(
             ) from error
 
     return score
+
+
+def _takes_weights(scorer: Callable[..., float]) -> bool:
+    """Read that from the signature: of the metric inside, if scikit-learn has wrapped one."""
+    arguments = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(x.name == "sample_weight" or x.kind is x.VAR_KEYWORD for x in arguments)
 
 
 def _own_rows(sample: Sample) -> Any:

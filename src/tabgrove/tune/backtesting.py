@@ -42,6 +42,16 @@ class Backtest:
     predictions : frame
         A line for each tested row, by its position in `X`: its origin and time, and what the model
         predicted. For one numeric target, also the actual value and the baselines' forecasts.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearRegressor, backtest
+    >>> from tabgrove.datasets import make_sales
+    >>> X = make_sales(random_state=0)
+    >>> y = X.pop("sales")
+    >>> model = LinearRegressor(time_column="month", series_column="shop", nested=False)
+    >>> len(backtest(model, X, y, n_origins=2).scores)  # a line for each origin, and one for all
+    3
     """
 
     metric: str
@@ -66,6 +76,17 @@ def backtest(
 
     Each fit predicts the next `horizon` different times, and the last of those end with the table.
     By default the horizons together are a third of the times.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearRegressor, backtest
+    >>> from tabgrove.datasets import make_sales
+    >>> X = make_sales(random_state=0)
+    >>> y = X.pop("sales")
+    >>> model = LinearRegressor(time_column="month", series_column="shop", nested=False)
+    >>> result = backtest(model, X, y, n_origins=2, horizon=3)
+    >>> result.metric, len(result.predictions)  # 2 origins, 3 months and 20 shops
+    ('RMSE', 120)
     """
     given = RowArguments(X, y, sample_weight, groups=groups)
     return BacktestPlan.of(model, given, n_origins, horizon).run()

@@ -73,6 +73,15 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         Run the trials as Ray tasks: "local" starts a Ray, and an address joins one.
     random_state : int, RandomState or None, default=None
     verbose : int, default=1
+
+    Examples
+    --------
+    >>> from tabgrove import LinearRegressor, OptunaSearch
+    >>> from tabgrove.datasets import make_grouped
+    >>> X, y, _ = make_grouped(2, 500, n_columns=4, random_state=0)
+    >>> search = OptunaSearch(LinearRegressor(), space={"penalty": [1.0, 10.0]}, n_trials=3)
+    >>> len(search.fit(X, y).trials_)
+    3
     """
 
     estimator: AnyEstimator = field(metadata={"rule": _ESTIMATOR})

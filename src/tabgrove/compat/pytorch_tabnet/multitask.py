@@ -23,7 +23,17 @@ __all__ = ["TabNetMultiTaskClassifier"]
 
 
 class TabNetMultiTaskClassifier(TabModel):
-    """`y` has a column per task, and results are lists with an entry per task."""
+    """`y` has a column per task, and results are lists with an entry per task.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tabgrove.compat.pytorch_tabnet.multitask import TabNetMultiTaskClassifier
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> model = TabNetMultiTaskClassifier(verbose=0)
+    >>> model.fit(X, X[:, :2] > 0, max_epochs=2).predict_proba(X)[1].shape
+    (200, 2)
+    """
 
     preds_mapper: Any
     _task, _default_metric = "classification", "logloss"

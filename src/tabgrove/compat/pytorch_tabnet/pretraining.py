@@ -21,6 +21,18 @@ _Autoencoder = Autoencoder  # pickles of the first release have this name
 
 
 class TabNetPretrainer(TabModel):
+    """pytorch-tabnet's pretrainer, which learns from unlabelled rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tabgrove.compat.pytorch_tabnet.pretraining import TabNetPretrainer
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> model = TabNetPretrainer(verbose=0)
+    >>> model.fit(X, max_epochs=2).predict(X)[0].shape
+    (200, 4)
+    """
+
     _task, _default_loss = "unsupervised", staticmethod(UnsupervisedLoss)
     _cannot_override = (*TabModel._cannot_override, "stack_batches")
 

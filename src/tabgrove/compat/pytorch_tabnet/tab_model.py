@@ -24,6 +24,18 @@ __all__ = ["TabNetClassifier", "TabNetRegressor"]
 
 
 class TabNetClassifier(ClassifierMixin, TabModel):
+    """pytorch-tabnet's classifier.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tabgrove.compat.pytorch_tabnet.tab_model import TabNetClassifier
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> model = TabNetClassifier(verbose=0)
+    >>> model.fit(X, X[:, 0] > 0, max_epochs=2).predict_proba(X).shape
+    (200, 2)
+    """
+
     preds_mapper: Any
     _task, _default_loss = "classification", staticmethod(functional.cross_entropy)
 
@@ -69,7 +81,17 @@ class TabNetClassifier(ClassifierMixin, TabModel):
 
 
 class TabNetRegressor(RegressorMixin, TabModel):
-    """`predict` gives [rows, targets], even for one target."""
+    """`predict` gives [rows, targets], even for one target.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tabgrove.compat.pytorch_tabnet.tab_model import TabNetRegressor
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> model = TabNetRegressor(verbose=0)
+    >>> model.fit(X, X[:, :1], max_epochs=2).predict(X).shape
+    (200, 1)
+    """
 
     _task, _default_loss, _default_metric = "regression", staticmethod(functional.mse_loss), "mse"
 

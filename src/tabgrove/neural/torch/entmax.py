@@ -18,7 +18,15 @@ _MOST_CHOICES_ON_GPU = 4096  # a program holds them all in its registers
 
 
 def entmax(logits: Tensor, alpha: float = 1.5, dim: int = -1) -> Tensor:
-    """The point of the simplex that maximises `p @ logits` plus Tsallis entropy."""
+    """The point of the simplex that maximises `p @ logits` plus Tsallis entropy.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from tabgrove.layers import entmax
+    >>> entmax(torch.tensor([1.0, 0.5, -2.0]), alpha=2)
+    tensor([0.7500, 0.2500, 0.0000])
+    """
     forms = Implementations(plain=entmax_plain, cpu=_entmax_fused, cuda=_entmax_on_gpu)
     return forms.choose(logits, fused=alpha == 1.5)(logits, alpha, dim)
 
