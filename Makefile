@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m pytest --numprocesses 2 tests/manual
 
 packaging: $(VENV)/.installed-dev
 	bash .ci/packaging $(abspath $(BIN)/python)

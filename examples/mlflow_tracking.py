@@ -8,7 +8,8 @@ import tabgrove.mlflow
 from tabgrove import AutoClassifier
 
 X, X_new, y, y_new = train_test_split(*load_wine(return_X_y=True, as_frame=True), random_state=0)
-model = AutoClassifier(compact=True, time_limit=5, random_state=0).fit(X, y)
+model = AutoClassifier(members=["linear", "node"], compact=True, nested=False, random_state=0)
+model.fit(X, y)
 
 mlflow.set_tracking_uri("sqlite:///mlflow.db")
 with mlflow.start_run():

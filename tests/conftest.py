@@ -52,6 +52,13 @@ def ticks():
 
 
 @pytest.fixture
+def steady_machine(monkeypatch, ticks):
+    """A timed blend meets the `ticks`, and finds that it has two cores of the usual speed."""
+    monkeypatch.setattr("tabgrove.runtime.clock.time", ticks)
+    monkeypatch.setattr("tabgrove.auto.family.measure_cores", lambda _: 2.0)
+
+
+@pytest.fixture
 def usual_ctrl_c():
     """A job that a shell started in the background inherits a SIGINT that is ignored."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -163,14 +163,14 @@ def words_of_manual():
 
 
 def is_promised(fact, words):
-    """Each `__all__` is declared public, and `--help` shows every flag. Members must be named."""
-    if fact.startswith(("tabgrove ", "tabgrove.compat.")) or " exits with " in fact:
+    """Each `__all__` and the commands' interface are public. A member must be named."""
+    if fact.startswith(("tabgrove ", "tabgrove.compat.")) or re.search(
+        " exits with | --json ", fact
+    ):
         return True
-    if " --json gives " in fact:
-        return set(re.findall(r"\w+", fact.partition(" gives ")[2])) <= words
     name = re.match(r"[\w.]+", fact)[0]
     owner, _, last = name.rpartition(".")
-    return owner in MODULES or last in words
+    return owner in MODULES or bool({last, last.rstrip("_")} & words)
 
 
 if __name__ == "__main__":

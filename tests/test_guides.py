@@ -21,4 +21,4 @@ def test_each_guide_prints_what_its_page_shows(page, tmp_path, monkeypatch):
         shown_words, shown_numbers = words_and_numbers(step[3] or "")
         assert words == shown_words
         # Another processor rounds differently, and so grows other trees.
-        assert numbers == pytest.approx(shown_numbers, rel=0.2, abs=0.05)
+        assert numbers == pytest.approx(shown_numbers, rel=0.08, abs=0.05)

@@ -111,6 +111,7 @@ def test_the_limit_is_shared_and_a_member_without_time_is_left_out(monkeypatch, 
         {"members": ENDLESS, "time_column": "joined"},
     ],
 )
+@pytest.mark.usefixtures("steady_machine")
 def test_a_time_limited_fit_replays_exactly(settings, tmp_path):
     first = AutoRegressor(**AUTO | settings | {"random_state": None}, time_limit=1.5, n_jobs=2).fit(
         X, SIGNAL
@@ -122,6 +123,7 @@ def test_a_time_limited_fit_replays_exactly(settings, tmp_path):
     assert again.leaderboard_.equals(first.leaderboard_)
 
 
+@pytest.mark.usefixtures("steady_machine")
 def test_with_more_cores_than_folds_members_train_at_once_and_replay_in_turn(monkeypatch):
     monkeypatch.setattr(threads, "_usable_cores", lambda _: 6)
     all_three, fit_family = threading.Barrier(3, timeout=60), bagging.fit_family
@@ -141,7 +143,7 @@ def test_with_more_cores_than_folds_members_train_at_once_and_replay_in_turn(mon
     assert again.leaderboard_.equals(first.leaderboard_)
 
 
-def test_without_a_limit_lanes_change_nothing(monkeypatch):
+def test_without_a_limit_more_cores_change_nothing(monkeypatch):
     monkeypatch.setattr(threads, "_usable_cores", lambda _: 8)
     one, many = (AutoRegressor(**AUTO, n_jobs=n).fit(X, SIGNAL) for n in (1, 8))
     assert_array_equal(many.predict(X_NEW), one.predict(X_NEW))

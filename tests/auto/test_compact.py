@@ -80,11 +80,21 @@ def test_it_follows_a_trend_beyond_the_training_range():
     assert_allclose(model.predict(far), 7.3 + 2 * (far["colour"] == "red"), atol=1)  # flat is 5 off
 
 
+def test_recombined_rows_that_part_two_close_columns_do_not_drown_the_lesson():
+    rng = np.random.default_rng(0)
+    before, (used, other) = rng.normal(5000, 1000, 1500), rng.normal(size=(2, 1500))
+    x, y = np.c_[before, before + used, other], used + 2 * other + rng.normal(0, 0.2, 1500)
+    model = AutoRegressor(**AUTO | {"members": ["linear"]}, compact=True)
+    with pytest.warns(CompactWarning):  # trees cannot learn the difference, but only `other`
+        model.fit(x[:1000], y[:1000])
+    assert model.score(x[1000:], y[1000:]) > 0.7
+
+
 def test_its_score_is_not_flattered_by_labels_that_the_blend_learned_by_heart():
-    x, y = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) % 2
+    x, y = np.random.default_rng(0).normal(size=(100, 10)), np.arange(100) % 2
     members = [{"family": "deep-forest", "forests": ["extra"], "min_samples_leaf": 1}]
     model = AutoClassifier(**AUTO | {"members": members}, calibrate=False, compact=True).fit(x, y)
-    assert log_loss(y, model.predict_proba(x)) < 0.67
+    assert log_loss(y, model.predict_proba(x)) < 0.55  # chance is 0.69
     assert model._learned.score["value"] == pytest.approx(log_loss(y, model.oof_predictions_))
     assert model._learned.score["value"] > np.log(2)
 
@@ -136,6 +146,7 @@ def test_it_works_with_every_validation(settings, arguments):
     assert (model.compact_loss_ratio_ is None) == ("validation" in settings)
 
 
+@pytest.mark.usefixtures("steady_machine")
 def test_a_timed_one_replays_and_saves_and_its_graph_is_about_as_small(tmp_path):
     first = AutoClassifier(**BLEND, compact=True, time_limit=2).fit(X, labels_of(NOISY))
     first.save(tmp_path / "m")

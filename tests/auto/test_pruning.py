@@ -16,6 +16,7 @@ from tabgrove.auto.distance import BlendDistance, recombined_rows
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
 from tabgrove.losses.base import LossSettings
+from tabgrove.losses.deviances import Poisson
 from tabgrove.model.bags import BagModel, predict_raw
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
@@ -72,7 +73,7 @@ def test_of_two_members_that_say_the_same_the_heavier_goes():
 
 
 def test_outputs_that_cannot_be_compared_leave_the_blend_whole():
-    counts = replace(NUMBERS, loss="poisson")
+    counts = replace(NUMBERS, loss=Poisson())
     (kept,) = prune(
         [Member([StandIn(np.full((9, 1), 1e4), 1)] * 3, 1, 1)], counts, None, lambda _: 1
     )

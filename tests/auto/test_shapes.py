@@ -143,17 +143,18 @@ def test_copies_leave_every_class_in_every_training_fold(seed, n_bags):
         assert not set(groups[train]) & set(groups[valid])
 
 
-def test_a_network_that_stops_on_a_few_rows_does_not_grow_too_certain():
-    ratios = []
-    for rng in map(np.random.default_rng, range(4)):
-        x = rng.normal(size=(2050, 5))
-        y = x @ rng.normal(size=5) + rng.logistic(size=len(x)) > 0
-        ours, plain = (
-            log_loss(y[50:], model.fit(x[:50], y[:50]).predict_proba(x[50:]))
-            for model in (MLPClassifier(n_bags=8, random_state=0, verbose=0), LogisticRegression())
-        )
-        ratios.append(ours / plain)
-    assert np.mean(ratios) < 1.9  # 2.6 with plain labels
+def test_a_network_that_stops_on_a_few_rows_does_not_grow_too_certain(monkeypatch):
+    def losses_of(model):
+        for rng in map(np.random.default_rng, range(4)):
+            x = rng.normal(size=(2050, 5))
+            y = x @ rng.normal(size=5) + rng.logistic(size=len(x)) > 0
+            yield log_loss(y[50:], model.fit(x[:50], y[:50]).predict_proba(x[50:]))
+
+    network = MLPClassifier(n_bags=8, nested=False, random_state=0, verbose=0)
+    ours, plain = (np.array([*losses_of(model)]) for model in (network, LogisticRegression()))
+    assert np.median(ours / plain) < 1.3
+    monkeypatch.setattr("tabgrove.targets.scoring._FEW_HELD_OUT", 0)
+    assert ours.mean() < 0.8 * np.mean([*losses_of(network)])  # the same with plain labels
 
 
 def test_unrelated_numbers_get_honest_p_values_and_a_bend_is_seen():

@@ -150,7 +150,8 @@ def test_pretraining_then_regression_with_an_own_loss():
     model = TabNetRegressor(verbose=0).fit(X, SIGNAL, from_unsupervised=pretrainer, max_epochs=0)
     assert_allclose(model.explain(X)[0], pretrainer.explain(X)[0])
     options = {"loss_fn": torch.nn.L1Loss(), "augmentations": RegressionSMOTE(p=0.1)}
-    assert model.fit(X, SIGNAL, warm_start=True, **options, **FIT).score(X, SIGNAL) > 0.7
+    model.fit(X, SIGNAL, warm_start=True, **options, **FIT | {"max_epochs": 40})
+    assert model.score(X, SIGNAL) > 0.95
 
 
 def test_several_tasks_are_learned_at_once():

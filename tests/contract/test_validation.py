@@ -94,7 +94,12 @@ def test_a_refit_learns_from_the_rows_that_were_held_out(regressor):
     options = {"time_column": "t", "validation": 0.3, "nested": False}
     stale = regressor(refit=False, **options).fit(table, table["t"] ** 2 / 400)
     refitted = regressor(**options).fit(table, table["t"] ** 2 / 400)
-    assert refitted.predict(table[-1:]) > max(250, stale.predict(table[-1:]) + 10)  # from 196 on
+    late = table[280:]
+    before, after = (
+        metrics.root_mean_squared_error(late["t"] ** 2 / 400, model.predict(late))
+        for model in (stale, refitted)
+    )
+    assert after < 0.8 * before  # a refit that lacked those rows would do no better
     assert_array_equal(refitted.oof_predictions_, stale.oof_predictions_)
     assert set(refitted.history_["refit"]) == {False, True}
 

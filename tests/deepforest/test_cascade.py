@@ -173,8 +173,8 @@ def test_a_time_limit_is_shared_between_the_forests(monkeypatch, ticks):
     monkeypatch.setattr(clock, "time", ticks)
     (cascade,) = model.set_params(time_limit=0.8, max_levels=1).fit(X, SIGNAL)._learned.bags
     sizes = [len(forest.roots) for forest in cascade.levels[0].learners]
-    assert ticks.now < 0.8
-    assert max(sizes) / 2 < min(sizes) < 4000
+    assert 0.4 < ticks.now < 0.8
+    assert max(sizes) < min(2 * min(sizes), 5000)  # the first forest could have taken all its trees
     assert r2_score(SIGNAL, model.oof_predictions_) > 0.9
 
 

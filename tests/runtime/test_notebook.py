@@ -4,10 +4,23 @@ from helpers import child_environment
 from jupyter_client.manager import KernelManager
 
 CELL = """
-import sys, time
+import sys, threading
 sys.modules["ipywidgets"] = None
 from helpers import MLP, MLPRegressor, mixed_table
-slow = {"max_epochs": 4, "n_bags": 1, "verbose": 1, "callbacks": [lambda _: time.sleep(0.4)]}
+from IPython.display import DisplayHandle
+updates, update = threading.Condition(), DisplayHandle.update
+
+def announced(*arguments, **options):
+    update(*arguments, **options)
+    with updates:
+        updates.notify_all()
+
+def await_two_updates(_):  # the first may have been drawn before this epoch ended
+    with updates:
+        assert updates.wait(60) and updates.wait(60)
+
+DisplayHandle.update = announced
+slow = {"max_epochs": 4, "n_bags": 1, "verbose": 1, "callbacks": [await_two_updates]}
 MLPRegressor(**MLP | slow).fit(*mixed_table());
 """
 
