@@ -28,6 +28,7 @@ class Options:
     settings: dict[str, Any]
     dev: bool
     records: Path = Path("records")
+    split: int = 0
 
     def problems(self, default: Sequence[str]) -> Iterator[Problem]:
         for name in self.tables or default:

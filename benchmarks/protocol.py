@@ -30,6 +30,14 @@ class Problem:
     X_test: pd.DataFrame
     y_test: pd.Series
 
+    @classmethod
+    def of(cls, entry: dict[str, Any], train: pd.DataFrame, test: pd.DataFrame) -> Problem:
+        target = entry["target"]
+        return cls(
+            entry["name"], entry["task"], entry["categorical"],
+            train.drop(columns=target), train[target], test.drop(columns=target), test[target],
+        )  # fmt: skip
+
     @property
     def has_classes(self) -> bool:
         return self.task in ("binary", "multiclass")
@@ -52,17 +60,13 @@ def load_problem(folder: Path, name: str, *, dev: bool = False) -> Problem:
         cut = entry["standard_split"]["train_rows"]
         train, test = frame.iloc[:cut], frame.iloc[cut:]
     else:
-        train, test = _split(frame, entry)
+        train, test = split_rows(frame, entry)
     if dev:
-        train, test = _split(train, entry)
-    target = entry["target"]
-    return Problem(
-        name, entry["task"], entry["categorical"],
-        train.drop(columns=target), train[target], test.drop(columns=target), test[target],
-    )  # fmt: skip
+        train, test = split_rows(train, entry)
+    return Problem.of(entry, train, test)
 
 
-def _split(frame: pd.DataFrame, entry: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def split_rows(frame: pd.DataFrame, entry: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
     if entry["task"] == "ranking":
         queries = frame[entry["group"]]
         _, held_out = train_test_split(queries.unique(), test_size=0.25, random_state=0)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import approval
+import arena
 import auto_studies
 import core_studies
 import deployment
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "auto-tuned-boosters": auto_studies.tuned_boosters,
     "auto-bagged-catboost": auto_studies.bagged_catboost,
     "wide": wide_suite.against_peers,
+    "arena": arena.against_published,
     "shapes": wide_suite.against_simple_models,
     "deployment": deployment.against_catboost,
     "first-runs": deployment.first_runs,
@@ -107,6 +109,7 @@ def main() -> None:
     parser.add_argument("--dev", action="store_true", help="for tuning: leave the test rows unseen")
     parser.add_argument("--json", type=Path, help="also write the rows here")
     parser.add_argument("--records", type=Path, default="records", help="for the members' outputs")
+    parser.add_argument("--split", type=int, choices=range(9), default=0, help="of the arena")
     given = parser.parse_args()
 
     settings = parse_settings(given.set)
@@ -119,6 +122,7 @@ def main() -> None:
         settings,
         given.dev,
         given.records,
+        given.split,
     )
     rows = []
     for row in BENCHMARKS[given.benchmark](options):

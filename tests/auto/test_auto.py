@@ -161,7 +161,9 @@ def test_the_folds_follow_the_measured_speed_and_a_resumed_fit_keeps_them(monkey
 
 
 def test_no_default_member_needs_torch():
-    portfolio = Portfolio.automatic(Schema.learn(as_frame(X)).layout, 20_000, is_timed=True)
+    portfolio = Portfolio.automatic(
+        Schema.learn(as_frame(X)).layout, 20_000, is_timed=True, searches=True
+    )
     for each in portfolio.all:
         own = estimator_for(each.family, "regression")(**each.settings)._family()
         assert not getattr(own, "needs_torch", bool)()
@@ -172,7 +174,7 @@ def test_the_plan_follows_the_table_and_the_time():
     assert count_folds(100_000, 120) == (2, 0.1)
     assert count_folds(100_000, 10_000) == (8, None)
     small, large = (
-        Portfolio.automatic(Schema.learn(as_frame(X)).layout, rows, is_timed=False)
+        Portfolio.automatic(Schema.learn(as_frame(X)).layout, rows, is_timed=False, searches=False)
         for rows in (1000, 100_000)
     )
     assert len(small.first + small.later) > len(large.first + large.later)

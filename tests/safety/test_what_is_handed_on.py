@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from tabgrove import (
+    AutoRegressor,
     DeepForestClassifier,
     DeepForestRegressor,
     DependenceWarning,
@@ -60,6 +61,13 @@ def kinds_of(**columns):
 def test_no_family_stores_a_cell_that_is_one_persons(regressor):
     stored = numbers_in(fitted_of(regressor().fit(PEOPLE, SPENT)).to_state())
     assert np.count_nonzero((stored > 2e4) & (stored < 3e5)) >= 24  # numbers like the salaries
+    assert not np.isin(PEOPLE[["salary", "weight"]], stored).any()
+
+
+@pytest.mark.filterwarnings("ignore::tabgrove.CompactWarning")
+def test_a_compact_model_stores_no_cell_although_its_lesson_repeats_each():
+    model = AutoRegressor(members=["linear"], compact=True, n_bags=2, nested=False, verbose=0)
+    stored = numbers_in(fitted_of(model.fit(PEOPLE, SPENT)).to_state())
     assert not np.isin(PEOPLE[["salary", "weight"]], stored).any()
 
 

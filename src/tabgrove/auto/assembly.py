@@ -13,6 +13,7 @@ from tabgrove.auto.pruning import in_form
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Fitter
 from tabgrove.fitting.jobs import BagJob, BagResult, FitBag, SelfValidated
+from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.model.bags import BagModel, predict_raw
 
 
@@ -33,6 +34,7 @@ class _Recipe(NamedTuple):
     factor: float
     fit_bag: FitBag[Any]
     shape: Callable[[BagModel], BagModel]
+    columns: SearchedColumns | None
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,17 @@ class _Share:
         name = TREND if self.is_trend else self.entry.candidate.name
         return Part(name, self.entry.candidate.family, self.factor * multiple, model)
 
-    def recipe(self, part: Part) -> _Recipe:
+    def recipe(self, part: Part, fold: int) -> _Recipe:
         assert self.entry.fitter is not None
         shape = _trend_of if self.is_trend else partial(in_form, self.entry.form)
-        return _Recipe(part.name, part.family, part.factor, self.entry.fitter.fit_bag, shape)
+        return _Recipe(
+            part.name,
+            part.family,
+            part.factor,
+            self.entry.fitter.fit_bag,
+            shape,
+            self.entry.bags[fold].job.columns,
+        )
 
 
 def assembled(
@@ -78,7 +87,7 @@ def assembled(
         # The blends are averaged, so a member that is in only some of them counts for more there.
         parts = [share.part(share.kept[fold], len(used) / len(share.kept)) for share in own]
         finished.append(BagResult(judged[folds.index(fold)].job, Blend(parts), None, effects))
-        recipes[fold] = [share.recipe(part) for share, part in zip(own, parts, strict=True)]
+        recipes[fold] = [share.recipe(part, fold) for share, part in zip(own, parts, strict=True)]
     return BlendFitter(
         partial(_refit, recipes), {"n_bags": len(folds)}, kept=finished, by_fold=judged
     )
@@ -106,10 +115,10 @@ def _trend_of(model: BagModel) -> BagModel:
 def _refit(recipes: Mapping[int, Sequence[_Recipe]], job: BagJob[Blend]) -> Blend:
     """Fit each part again, for the effort that the job names."""
     parts: list[Part] = []
-    for name, family, factor, fit_bag, shape in recipes[job.fold]:
+    for name, family, factor, fit_bag, shape, columns in recipes[job.fold]:
         deadline = job.deadline.share(1 / (len(recipes[job.fold]) - len(parts))).branch(name)
         own = replace(job, deadline=deadline, checkpoint=job.checkpoint.branch(name))
-        found = fit_bag(replace(own, effort=(job.effort or {})[name]))
+        found = fit_bag(replace(own, effort=(job.effort or {})[name], columns=columns))
         model = found.model if isinstance(found, SelfValidated) else found
         parts.append(Part(name, family, factor, shape(model)))
     return Blend(parts)

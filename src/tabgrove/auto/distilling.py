@@ -20,6 +20,7 @@ from tabgrove.errors import CompactWarning, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import Family, FitPlan
 from tabgrove.fitting.jobs import BagJob, BagResult, Resources, seed_of
+from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.losses.squared import SquaredError
 from tabgrove.model.bags import BagModel, predict_raw
 from tabgrove.model.fitted import Fitted
@@ -112,7 +113,8 @@ class Distiller:
         crosses = max(each.get("category_crosses", 0) for each in weighted)
         settings = _SETTINGS | (_FOR_MANY_ROWS if len(self.plan.train) >= _MANY_ROWS else {})
         candidate = Candidate("node", settings | {"category_crosses": crosses}, name=COMPACT)
-        teachers = [(fitted.bags, self.plan.train)] + [([f.model], f.job.train) for f in proxied]
+        teachers = [(fitted.bags, self.plan.train, self._columns_of(None))]
+        teachers += [([f.model], f.job.train, self._columns_of(f.job.fold)) for f in proxied]
         jobs = [self._lesson(fitted, *teacher, number) for number, teacher in enumerate(teachers)]
         resources.monitor.expect(1)
         monitor = resources.monitor.of_member(COMPACT)
@@ -124,8 +126,19 @@ class Distiller:
         by_number = {bag.job.fold: bag for bag in bags}
         return Entry(candidate, "trained", weight=1.0, bags=by_number, fitter=fitter)
 
+    def _columns_of(self, fold: int | None) -> SearchedColumns:
+        """Return the searched columns that one fold's blend has, or the commonest of all folds."""
+        bags = [bag for entry in self.entries if entry.weight for bag in entry.bags.values()]
+        own = [bag.job.columns for bag in bags if bag.job.columns and fold in (None, bag.job.fold)]
+        return SearchedColumns.commonest(own)
+
     def _lesson(
-        self, fitted: Fitted[Blend], teacher: Sequence[Blend], sample: Sample, number: int
+        self,
+        fitted: Fitted[Blend],
+        teacher: Sequence[Blend],
+        sample: Sample,
+        columns: SearchedColumns,
+        number: int,
     ) -> BagJob[Any]:
         """Return the job of learning a teacher's outputs, for its own rows and recombined ones."""
         task, seed, layout = fitted.task, seed_of(fitted.seed, 1000 + number), sample.table.layout
@@ -146,7 +159,11 @@ class Distiller:
         distance = BlendDistance(task, raw[rows.rows[checked]])
         if isinstance(task, Regression) and not task.has_log_link:
             task = replace(task, loss=SquaredError())  # the targets are quantiles already
-        return BagJob(task, rows.take(~checked), rows.take(checked), distance.score, seed, number)
+        job = BagJob[Any](
+            task, rows.take(~checked), rows.take(checked), distance.score, seed, number
+        )
+        # Recombining repeats each cell, so a value of one row would pass for one that three share.
+        return replace(job, real_rows=sample, columns=columns)
 
     def _judge(
         self,

@@ -20,7 +20,7 @@ from tabgrove.runtime.threads import thread_budget
 from tabgrove.storage.modelfile import is_storable, stored_bytes
 from tabgrove.table.table import Table
 
-NOT_NEEDED = "not needed"
+NOT_NEEDED, NOTHING_FOUND = "not needed", "nothing found"
 _TIMED_ROWS = 512
 
 

@@ -50,6 +50,9 @@ class AutoEstimator(Estimator[Blend]):
     compact : bool, default=False
         Distil the blend into one small, quick model, within the same time limit. See
         `compact_loss_ratio_`.
+    search_columns : bool, default=True
+        Look for further columns, such as the ratio of two numbers, that explain what the first
+        members get wrong. It needs `members="auto"` and no constraints. See `searched_columns_`.
     device, fused_gpu : str and bool, default="auto" and False
         As for a network, and passed on to those among the members. The others stay on the CPU.
     replay : dict or None, default=None
@@ -60,6 +63,7 @@ class AutoEstimator(Estimator[Blend]):
     members: Sequence[str | Mapping[str, Any]] | Literal["auto"] = setting("auto", AUTO | _MEMBERS)
     prune: bool = setting(True, FLAG)
     compact: bool = setting(False, FLAG)
+    search_columns: bool = setting(True, FLAG)
     device: str = setting("auto", TEXT)
     fused_gpu: bool = setting(False, FLAG)
     replay: Mapping[str, Any] | None = setting(None, NONE | _WORK)
@@ -93,7 +97,14 @@ class AutoEstimator(Estimator[Blend]):
         task = "classification" if isinstance(self, Classifier) else "regression"
         shared = {name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)}
         return AutoFamily(
-            self.members, self.replay, self.prune, self.compact, self.time_limit, task, shared
+            self.members,
+            self.replay,
+            self.prune,
+            self.compact,
+            self.search_columns,
+            self.time_limit,
+            task,
+            shared,
         )
 
 

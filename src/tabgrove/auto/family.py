@@ -1,6 +1,7 @@
 """The blend as a family, which is composed of the others."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ import pandas as pd
 
 from tabgrove.auto.assembly import BlendFitter
 from tabgrove.auto.blend import Blend, BlendRecord
+from tabgrove.auto.column_search import warm_up_search
 from tabgrove.auto.distilling import Distiller
 from tabgrove.auto.entries import leaderboard
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
@@ -31,6 +33,7 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted, parted
+from tabgrove.neural.model import NeuralModel
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline, Ledger
 from tabgrove.runtime.speed import measure_cores
@@ -53,6 +56,7 @@ class AutoFamily(ComposedFamily[Blend]):
     replay: Mapping[str, Any] | None
     prune: bool
     compact: bool
+    search_columns: bool
     time_limit: float | None
     task: str
     shared: State  # the blend's settings that a member gets too, if it has them
@@ -77,6 +81,8 @@ class AutoFamily(ComposedFamily[Blend]):
         """Later members may never get their turn, so they load their own kernels in it."""
         first = self._portfolio(_ANY_LAYOUT, 0).first
         warm_up_families([each.family for each in first], self.shared["n_jobs"])
+        if any(each.searched for each in first):
+            warm_up_search()
         measure_cores(0)
 
     def start_clock(self, time_limit: float | None) -> Deadline:
@@ -133,7 +139,13 @@ class AutoFamily(ComposedFamily[Blend]):
         deadline = deadline.earlier(min(_CLOSING_SECONDS, seconds / 10))
         plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
         weigher = MemberWeigher(plan, self.shared["scoring"], self.shared.get("calibrate", False))
-        search = MemberSearch(plan, partial(self._sized_family, plan), weigher, prunes=self.prune)
+        search = MemberSearch(
+            plan,
+            partial(self._sized_family, plan),
+            weigher,
+            core_seconds=seconds * cores,
+            prunes=self.prune,
+        )
         search.train(
             self._portfolio(plan.schema.layout, len(plan.train), is_timed=seconds < math.inf)
         )
@@ -151,6 +163,7 @@ class AutoFamily(ComposedFamily[Blend]):
         return fitted.resolved | {
             "leaderboard": board,
             "work": {"seed": fitted.seed, **record.work},
+            "searched_columns": _searched_columns(fitted),
             "compact_loss_ratio": record.compact_loss_ratio,
         }
 
@@ -216,8 +229,11 @@ class AutoFamily(ComposedFamily[Blend]):
     def _portfolio(self, layout: Layout, n_rows: int, *, is_timed: bool = True) -> Portfolio:
         is_monotone = has_any(self.shared["monotonic_cst"])
         if self.members == "auto":
-            choose = Portfolio.monotone if is_monotone else Portfolio.automatic
-            return choose(layout, n_rows, is_timed=is_timed)
+            if is_monotone:  # a formula's direction is not known, so there is no search
+                return Portfolio.monotone(layout, n_rows, is_timed=is_timed)
+            return Portfolio.automatic(
+                layout, n_rows, is_timed=is_timed, searches=self.search_columns
+            )
         left_out = self._not_monotone()
         given = Portfolio.given(self.members).first
         return Portfolio([each for each in given if each.name not in left_out], [])
@@ -234,6 +250,14 @@ class AutoFamily(ComposedFamily[Blend]):
         own_names = {each.name for each in fields(kind)}
         shared = {name: value for name, value in self.shared.items() if name in own_names}
         return kind(**shared | dict(settings))
+
+
+def _searched_columns(fitted: Fitted[Blend]) -> list[str]:
+    """Name the searched columns that the model has, with those of the most bags first."""
+    members = [part.member for blend in fitted.bags for part in blend.parts]
+    found = [x for each in members if isinstance(each, NeuralModel) for x in each.encoder.searched]
+    counts = Counter(name for each in found for name in dict.fromkeys(each.names(fitted.schema)))
+    return [name for name, _ in counts.most_common()]
 
 
 def _record_of(fitted: Fitted[Blend]) -> BlendRecord:

@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import seed_of
 from tabgrove.table.table import Layout
 
+SCOUT, SEARCHING = "node", "node-searched"  # whose residuals are searched, and who first gains
 _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
 _MANY_ROWS, _MANY_LEVELS = 10_000, 30
 _ROWS_FOR_MORE_TREES = 5000
@@ -30,6 +31,7 @@ class Candidate:
     own_cost: float | None = None  # if its settings make it differ from its family's
     name: str = ""
     has_new_inputs: bool = False  # so it may help even when others have stopped helping
+    searched: Literal["needs them", "if they help"] | None = None  # its use of searched columns
 
     def seed_for(self, fold_seed: int) -> int:
         return seed_of(fold_seed, zlib.crc32(self.name.encode()))
@@ -61,7 +63,7 @@ class Portfolio:
         return cls(_named([Candidate(own.pop("family"), own) for own in each]), [])
 
     @classmethod
-    def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
+    def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool, searches: bool) -> Self:
         """The order of the members is that of their use on the wide suite's training rows.
 
         Tab-PET is not among them: it gains little for its time, and needs torch to predict.
@@ -93,7 +95,13 @@ class Portfolio:
         later.append(Candidate("mlp", {"number_width": 8, "n_layers": 2}, own_cost=1))
         if n_rows >= _MANY_ROWS:  # on fewer it adds nothing to the others
             later.append(Candidate("tabnet"))
-        return cls._of(first, later if is_timed else later[: _count_untimed(layout, n_rows)])
+        later = later if is_timed else later[: _count_untimed(layout, n_rows)]
+        if not searches:
+            return cls._of(first, later)
+        usual = cls._of(first, later)
+        searching = replace(usual.first[1], name=SEARCHING, searched="needs them")
+        first = [*usual.first[:2], searching, *usual.first[2:]]
+        return cls(first, list(map(_offered_columns, usual.later)))
 
     @classmethod
     def monotone(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
@@ -114,6 +122,11 @@ class Portfolio:
     def _of(cls, first: list[Candidate], later: list[Candidate]) -> Self:
         named = _named(first + later)
         return cls(named[: len(first)], named[len(first) :])
+
+
+def _offered_columns(candidate: Candidate) -> Candidate:
+    takes_them = candidate.family in ("node", "mlp")
+    return replace(candidate, searched="if they help") if takes_them else candidate
 
 
 def _count_untimed(layout: Layout, n_rows: int) -> int:

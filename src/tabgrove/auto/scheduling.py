@@ -37,8 +37,11 @@ class MemberScheduler:
         remote, is_timed = cluster.current(), resources.deadline.end < math.inf
         n_cores = remote.n_cores if remote else 1 + count_idle_cores()
         # Against the clock, further cores do more for the first members than for further ones.
-        most = len(portfolio.first if is_timed else portfolio.all)
+        planned = portfolio.first if is_timed else portfolio.all
+        most = sum(each.searched != "needs them" for each in planned)
         self.n_groups = most if remote and not is_timed else min(max(1, n_cores // n_folds), most)
+        if self.n_groups > 1:  # a group would stand idle while it waits for the search
+            self._first.sort(key=lambda each: each.searched == "needs them")
         self._n_idle, self._is_timed = self.n_groups, is_timed
         self.not_needed: list[Candidate] = []  # those that had no turn as the blend had stalled
 
@@ -62,7 +65,8 @@ class MemberScheduler:
             self._n_idle = max(0, self._n_idle - 1)
             if self._first:
                 candidate = self._first.pop(0)
-                still_waiting = sum(each.cost for each in self._first[self._n_idle :])
+                waiting = self._first[self._n_idle :]  # of which one seldom finds work to do
+                still_waiting = sum(each.cost for each in waiting if each.searched != "needs them")
                 return candidate, candidate.cost / (candidate.cost + still_waiting / self.n_groups)
             while self._later:
                 self._later.remove(candidate := self._most_promising())

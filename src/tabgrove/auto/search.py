@@ -10,8 +10,9 @@ import numpy as np
 
 from tabgrove.auto.assembly import BlendFitter, assembled
 from tabgrove.auto.blend import Blend
+from tabgrove.auto.column_search import ColumnSearch
 from tabgrove.auto.distance import BlendDistance, recombined_rows
-from tabgrove.auto.entries import NOT_NEEDED, Entry
+from tabgrove.auto.entries import NOT_NEEDED, NOTHING_FOUND, Entry
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
 from tabgrove.auto.scheduling import MemberScheduler
@@ -20,6 +21,7 @@ from tabgrove.errors import TrainingError, warn
 from tabgrove.fitting import bagging
 from tabgrove.fitting.family import PILOT_SHARE, Family, FitPlan
 from tabgrove.fitting.jobs import BagResult, Resources
+from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.runtime.clock import now
 from tabgrove.runtime.threads import thread_budget
 from tabgrove.table.table import Table
@@ -40,6 +42,7 @@ class MemberSearch:
         family_for: Callable[[Candidate, float], Family[Any]],
         weigher: MemberWeigher,
         *,
+        core_seconds: float,
         prunes: bool,
     ) -> None:
         self._plan, self._family_for, self._weigher, self._prunes = (
@@ -50,6 +53,7 @@ class MemberSearch:
         )
         self.entries, self._n_groups = list[Entry](), 1
         self._scores: dict[int, float] = {}  # of the blend, by the number of members trained
+        self._columns = ColumnSearch(plan, core_seconds)
 
     def train(self, portfolio: Portfolio) -> None:
         resources, n_folds = self._plan.resources, len(self._plan.jobs)
@@ -57,9 +61,10 @@ class MemberSearch:
         self.entries = [Entry(candidate) for candidate in portfolio.all]
         scheduler = MemberScheduler(portfolio, resources, n_folds, self)
         self._n_groups = 1 + resources.deadline.settle(scheduler.n_groups - 1)
-        scheduler.take_all(self._try)
+        scheduler.take_all(self._take_turn)
         for entry in self.entries:
             entry.status = NOT_NEEDED if entry.candidate in scheduler.not_needed else entry.status
+        self.entries = [entry for entry in self.entries if entry.status != NOTHING_FOUND]
 
     def blend(self, seconds: float) -> BlendFitter:
         """Weigh the members, and keep what is worth its cost. `seconds` is the time limit."""
@@ -133,6 +138,15 @@ class MemberSearch:
             entry.weight, entry.form = kept.weight, kept.form
             entry.kept = {folds[position]: model for position, model in kept.bags.items()}
 
+    def _take_turn(self, candidate: Candidate, own: Resources) -> None:
+        try:
+            self._try(candidate, own)
+        finally:
+            self._columns.note_end(self._entry_of(candidate))
+
+    def _entry_of(self, candidate: Candidate) -> Entry:
+        return next(each for each in self.entries if each.candidate.name == candidate.name)
+
     def _try(self, candidate: Candidate, own: Resources) -> None:
         """Fill in a new entry for the member, as other core groups may be reading the entries."""
         entry, started = Entry(candidate), now()
@@ -140,7 +154,12 @@ class MemberSearch:
         if is_late or (own.deadline.cancelled and self._trained):
             return
         try:
-            bags = self._fit(entry, own)
+            columns = self._columns.columns_for(candidate, own.deadline)
+            if columns is None and candidate.searched == "needs them":
+                self._entry_of(candidate).status = NOTHING_FOUND
+                own.monitor.expect(-1)
+                return
+            bags = self._fit(entry, own, columns)
             if any(bag.raw is not None and not np.isfinite(bag.raw).all() for bag in bags):
                 raise TrainingError("its predictions are not finite.")
         except Exception as error:  # whatever it is, the other members may still serve
@@ -152,7 +171,9 @@ class MemberSearch:
         self.entries[[each.candidate.name for each in self.entries].index(candidate.name)] = entry
         own.monitor.finish_job(candidate.name)
 
-    def _fit(self, entry: Entry, own: Resources) -> list[BagResult[Any]]:
+    def _fit(
+        self, entry: Entry, own: Resources, columns: list[SearchedColumns] | None
+    ) -> list[BagResult[Any]]:
         candidate = entry.candidate
         family = self._family_for(candidate, own.deadline.seconds_left() / self._n_groups)
         if own.deadline.end < math.inf:
@@ -161,6 +182,8 @@ class MemberSearch:
         is_capped, monitor = threads < own.threads, own.monitor.of_member(candidate.name)
         own = Resources(threads, own.deadline.apart(), monitor, own.checkpoint)
         jobs = [replace(job, seed=candidate.seed_for(job.seed)) for job in self._plan.jobs]
+        if columns is not None:
+            jobs = [replace(job, columns=found) for job, found in zip(jobs, columns, strict=True)]
         pilot = replace(jobs[0], deadline=own.deadline.share(PILOT_SHARE).branch("pilot"))
         plan = replace(self._plan, jobs=jobs, pilot=pilot, resources=own)
         with thread_budget(threads, apart=is_capped):

@@ -63,6 +63,7 @@ def describe_model(path: Path) -> Description:
         }
     if hasattr(model, "leaderboard_"):
         about["members"] = model.leaderboard_.query("weight > 0")["weight"].round(3).to_dict()
+        about["searched columns"] = resolved["searched_columns"]
     changed = {k: v for k, v in state["settings"].items() if repr(v) != repr(defaults.get(k))}
     about["settings"] = {name: value for name, value in changed.items() if name != "replay"}
     about["resolved"] = {k: v for k, v in resolved.items() if isinstance(v, int | float)}

@@ -7,6 +7,8 @@ from typing import Any, Generic, Self, TypeAlias
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.model.bags import Model
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
@@ -31,6 +33,14 @@ class BagJob(Generic[Model]):
     deadline: Deadline = field(default_factory=Deadline)
     record: Record = lambda *_: None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)  # for its work in progress
+    columns: SearchedColumns | None = None  # to derive too, for a family that can
+    real_rows: Sample | None = None  # if `train` is made up, the rows to learn the inputs from
+
+    def training_inputs(self, encoder: InputEncoder, rng: np.random.Generator) -> Floats:
+        """Made-up rows' targets did not go into the encoder, so they need no hiding."""
+        if self.real_rows is not None:
+            return encoder.transform_rows(self.train)
+        return encoder.training_inputs(self.train, rng)
 
 
 @dataclass(frozen=True)

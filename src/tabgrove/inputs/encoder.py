@@ -14,8 +14,11 @@ from tabgrove.export.graph import Value
 from tabgrove.inputs.categories import CategoryInputs, learn_categories
 from tabgrove.inputs.cross_means import CrossInputs, learn_crosses
 from tabgrove.inputs.derived import DerivedInputs
+from tabgrove.inputs.formulas import FormulaInputs, learn_formulas
 from tabgrove.inputs.numbers import NumberInputs, learn_numbers
 from tabgrove.inputs.screening import MostColumns
+from tabgrove.inputs.searched import SearchedColumns
+from tabgrove.inputs.subsets import SubsetInputs, learn_subset
 from tabgrove.storage.state import State
 from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
@@ -32,6 +35,7 @@ class InputEncoder:
     numbers: NumberInputs
     categories: CategoryInputs
     crosses: Sequence[CrossInputs] = ()
+    searched: Sequence[FormulaInputs | SubsetInputs] = ()
 
     @classmethod
     def fit(
@@ -42,6 +46,7 @@ class InputEncoder:
         as_codes: bool = False,
         max_columns: MostColumns = None,
         largest_cross: int = 0,
+        columns: SearchedColumns | None = None,
     ) -> Self:
         """With `as_codes` a category is one input, the number of its level, for an embedding."""
         if len(sample) > MOST_LEARNED_ROWS:  # one pass over a table on disk, not one per column
@@ -51,12 +56,13 @@ class InputEncoder:
             learn_numbers(sample, scaling, max_columns),
             learn_categories(sample, as_codes=as_codes),
             learn_crosses(sample, largest_cross) if largest_cross else (),
+            _learn_searched(sample, columns, scaling) if columns else (),
         )
 
     @cached_property
     def parts(self) -> list[tuple[int, DerivedInputs]]:
         """Each kind of input, after the position of its first column."""
-        parts: list[DerivedInputs] = [self.numbers, self.categories, *self.crosses]
+        parts: list[DerivedInputs] = [self.numbers, self.categories, *self.crosses, *self.searched]
         firsts = accumulate((part.width for part in parts), initial=0)
         return list(zip(firsts, parts, strict=False))
 
@@ -67,7 +73,8 @@ class InputEncoder:
 
     @property
     def number_slots(self) -> Ints:
-        return np.union1d(self.numbers.slots, self.numbers.flagged)
+        searched = [each.number_slots for each in self.searched]
+        return np.unique(np.concatenate([self.numbers.slots, self.numbers.flagged, *searched]))
 
     @property
     def nanoseconds_per_row(self) -> float:
@@ -75,7 +82,8 @@ class InputEncoder:
 
     def rounded(self) -> Self:
         crosses = [each.rounded() for each in self.crosses]
-        return type(self)(self.numbers.rounded(), self.categories.rounded(), crosses)
+        searched = [each.rounded() for each in self.searched]
+        return type(self)(self.numbers.rounded(), self.categories.rounded(), crosses, searched)
 
     def sources(self, layout: Layout) -> Ints:
         """Return the original column of each input. Of several, it is the first."""
@@ -111,8 +119,11 @@ class InputEncoder:
         return rows.numbers.graph.join(nodes or [rows.zeros])
 
     def to_state(self) -> State:
-        crosses = [each.to_state() for each in self.crosses]
-        return self.numbers.to_state() | self.categories.to_state() | {"crosses": crosses}
+        lists = {
+            name: [each.to_state() for each in getattr(self, name)]
+            for name in ("crosses", "searched")
+        }
+        return self.numbers.to_state() | self.categories.to_state() | lists
 
     @classmethod
     def from_state(cls, state: State, layout: Layout) -> Self:
@@ -120,4 +131,17 @@ class InputEncoder:
             NumberInputs.from_state(state, layout),
             CategoryInputs.from_state(state, layout),
             [CrossInputs.from_state(each, layout) for each in state.get("crosses", ())],
+            [
+                (FormulaInputs if "formulas" in each else SubsetInputs).from_state(each, layout)
+                for each in state.get("searched", ())
+            ],
         )
+
+
+def _learn_searched(
+    sample: Sample, columns: SearchedColumns, scaling: str | None
+) -> list[FormulaInputs | SubsetInputs]:
+    subsets = [learn_subset(sample, slots) for slots in columns.subsets]
+    if not columns.formulas:
+        return [*subsets]
+    return [learn_formulas(sample, columns.formulas, columns.offsets, scaling), *subsets]

@@ -45,13 +45,14 @@ class BagRows:
         train, rng = job.train, np.random.default_rng(job.seed)
         if encoder is None:
             encoder = InputEncoder.fit(
-                train,
+                job.real_rows or train,
                 schedule.scaling,
                 as_codes=as_codes,
                 max_columns=schedule.max_columns,
                 largest_cross=largest_cross,
+                columns=job.columns,
             )
-        rows = train.with_inputs(encoder.training_inputs(train, rng))
+        rows = train.with_inputs(job.training_inputs(encoder, rng))
         held_out = None if job.valid is None else encoder.transform_rows(job.valid)
         reads_queries = isinstance(job.task.loss, Listwise) or schedule.loss_fn is not None
         shuffler = Shuffler(

@@ -45,7 +45,10 @@ class Lookups:
         """Lay out the tables for an encoder `as_codes`, with knots that span its inputs."""
         n_levels, categories = np.zeros(encoder.n_inputs, np.int64), encoder.categories
         if len(offsets := categories.offsets):
-            n_levels[-len(offsets) :] = 1 + np.maximum.reduceat(categories.lookups, offsets)
+            first = encoder.numbers.width
+            n_levels[first : first + len(offsets)] = 1 + np.maximum.reduceat(
+                categories.lookups, offsets
+            )
         inputs = inputs[:: 1 + len(inputs) // MOST_LEARNED_ROWS]
         widths = np.where(n_levels > 0, category_width, number_width)
         ranges = np.c_[inputs.min(axis=0), inputs.max(axis=0)]

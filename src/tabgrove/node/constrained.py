@@ -95,13 +95,13 @@ class _Fit:
         self.recipe, self.job, self.rng = recipe, job, np.random.default_rng(job.seed)
         settings, self.objective = recipe.settings, job.task.objective()
         encoder = InputEncoder.fit(
-            job.train,
+            job.real_rows or job.train,
             None,
             max_columns=settings.max_columns,
             largest_cross=settings.category_crosses,
         )
         self.encoder = replace(encoder, numbers=encoder.numbers.with_medians())
-        rows = job.train.with_inputs(self.encoder.training_inputs(job.train, self.rng))
+        rows = job.train.with_inputs(job.training_inputs(self.encoder, self.rng))
         self.rows = rows_to_boost(rows, self.rng)
         self.held_out = None if job.valid is None else self.encoder.transform_rows(job.valid)
         self.bias = best_constant(self.objective, self.rows)

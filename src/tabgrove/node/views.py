@@ -8,6 +8,8 @@ import pandas as pd
 from tabgrove.errors import InputError
 from tabgrove.inputs.cross_means import CrossInputs
 from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.inputs.formulas import FormulaInputs
+from tabgrove.inputs.subsets import SubsetInputs
 from tabgrove.model.fitted import Fitted
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 from tabgrove.table.categories import CategoryColumn
@@ -85,6 +87,14 @@ def _above(position: int, cut: float, encoder: InputEncoder, schema: Schema) -> 
         return (
             f"{names} ({'mean target' if position > first else 'count'}, standardised) > {cut:.3g}"
         )
+    if isinstance(inputs, SubsetInputs):
+        kind = "mean target" if position > first else "count"
+        return f"{inputs.names(schema)[0]} ({kind}, standardised) > {cut:.3g}"
+    if isinstance(inputs, FormulaInputs):
+        name, curve = inputs.names(schema)[position - first], position - first
+        if curve >= len(inputs.results.slots):
+            return f"{name} is missing"
+        return f"{name} > {float(inputs.results.unscaled(curve, cut)):.4g}"
     source = int(encoder.sources(schema.layout)[position])
     column = schema.columns[source]
     if position < len(encoder.numbers.slots):

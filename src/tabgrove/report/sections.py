@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from tabgrove.errors import ignoring
 from tabgrove.estimator.internals import fitted_of
@@ -33,7 +34,7 @@ _MEANINGS = SCORE_MEANINGS | {
     "coverage": "Share of the targets between the lowest and the highest quantile",
     "ndcg@10": "1 is the best order of each query's top ten",
 }
-_PLOTTED_ROWS = 5000
+_PLOTTED_ROWS, _MOST_SEARCHED = 5000, 15
 _MOST_EFFECTS, _MOST_EFFECT_LINES = 40, 30
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)""")
 _WORDS_OF_SETTINGS = (
@@ -86,6 +87,13 @@ def write_fit(
         )
         board = tables.leaderboard(model.leaderboard_.reset_index())
         sections.append(Section("Leaderboard", words, board))
+    if searched := getattr(model, "searched_columns_", []):
+        words = (
+            "These explain some of what the table's own columns left unexplained, so the model "
+            "computes them too. Those that most of its parts use come first."
+        )
+        found = pd.DataFrame({"column": searched[:_MOST_SEARCHED]})
+        sections.append(Section("Columns that the search found", words, found))
     sections.append(Section("Inside the model", drawings=inside))
     sections.append(_reading(subject, fitted.schema, fitted.profile))
     summary = (
