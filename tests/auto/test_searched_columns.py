@@ -89,7 +89,7 @@ def model(only_small_members):
 
 
 def test_a_ratio_and_a_difference_of_dates_are_found_and_named(model):
-    assert {"debt / income", "asked - paid"} <= set(model.searched_columns_[:3])
+    assert {"debt / income", "asked - paid"} == set(model.searched_columns_[:2])
     plain = AutoRegressor(**QUICK, validation="random", search_columns=False).fit(X, Y)
     assert plain.searched_columns_ == []
     assert "node-searched" not in plain.leaderboard_.index

@@ -6,6 +6,7 @@ Files that exist are left alone. Their rows are generated, and belong to no one.
 import json
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 
@@ -27,6 +28,10 @@ from tabgrove import (
     TabPETRegressor,
     read_table,
 )
+from tabgrove.auto.column_search import ColumnSearch
+from tabgrove.auto.portfolio import Candidate, Portfolio
+from tabgrove.inputs.formulas import OVER, Formula
+from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.storage.modelfile import FORMAT_VERSION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -53,6 +58,19 @@ MEMBERS = [
     {"family": "deep-forest", **FOREST},
     {"family": "mlp", **MLP},
 ]
+
+
+def _with_searched_columns():
+    """So few rows would give the search nothing to find, so it is told what to take."""
+    found = SearchedColumns((Formula(0, OVER, 1),), ((1, 2),), (0.0,) * 20)
+    first = [Candidate("node", NODE | {"n_bags": 1}, name="node")]
+    with (
+        patch.object(Portfolio, "automatic", return_value=Portfolio(first, [])),
+        patch.object(ColumnSearch, "columns_for", return_value=[found]),
+    ):
+        return AutoRegressor(n_bags=1, nested=False, random_state=0).fit(X, SIGNAL)
+
+
 MODELS = {
     "auto-classifier": lambda: AutoClassifier(members=MEMBERS, n_bags=1, random_state=0).fit(
         X, CLASSES
@@ -63,6 +81,7 @@ MODELS = {
         random_state=0,
     ).fit(X, SIGNAL + X["size"] * (X["count"].fillna(0) % 2)),
     "auto-pruned": lambda: AutoRegressor(members=MEMBERS, n_bags=3, random_state=0).fit(X, SIGNAL),
+    "auto-searched": _with_searched_columns,
     "auto-compact": lambda: AutoClassifier(
         members=["linear"], n_bags=2, compact=True, random_state=0
     ).fit(X, SIGNAL + X["noise"].fillna(0) > 0),

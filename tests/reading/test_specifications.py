@@ -209,3 +209,28 @@ def test_archives(read):
         tar.addfile(entry, io.BytesIO(CSV))
     for content in (out.getvalue(), pa.compress(out.getvalue(), "zstd", asbytes=True)):
         assert_frame_equal(read(content), TABLE)
+
+
+def test_an_opendocument_sheet_is_read(tmp_path):
+    number = '<table:table-cell office:value-type="float" office:value="{}"/>'
+    text = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = [text.format("size") + text.format("town"), number.format(1.5) + text.format("Bodø")]
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "sheet.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="S">{table}</table:table>')
+    assert read_table(tmp_path / "sheet.ods").to_dict("list") == {"size": [1.5], "town": ["Bodø"]}
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_a_delta_log_cannot_name_a_file_outside_its_folder(tmp_path, is_absolute):
+    from deltalake import write_deltalake
+
+    write_deltalake(folder := tmp_path / "table", pd.DataFrame({"a": [1, 2]}))
+    pd.DataFrame({"a": [9]}).to_parquet(other := tmp_path / "other.parquet")
+    (log,), (own,) = folder.glob("_delta_log/*.json"), folder.glob("*.parquet")
+    name = other.as_posix() if is_absolute else "../other.parquet"
+    log.write_text(log.read_text().replace(own.name, name))
+    with pytest.raises(InputError, match="outside that folder"):
+        read_table(folder)

@@ -1,4 +1,4 @@
-"""The blend's search for columns: once its first members are trained, and for those that follow."""
+"""The blend's search for columns, once its first NODE is trained, for the members that follow."""
 
 from concurrent.futures import Future
 from functools import cache
@@ -61,10 +61,7 @@ class ColumnSearch:
 @cache
 def warm_up_search() -> None:
     """Load or compile the search's kernels, on a few made-up rows."""
-    x, weight = (
-        np.arange(48.0).reshape(16, 3) % 4 + np.arange(16)[:, None] // 4,
-        np.ones(16, np.float32),
-    )
+    x, weight = np.random.default_rng(0).integers(6, size=(16, 3)), np.ones(16, np.float32)
     schema, targets = Schema.learn(frame := as_frame(x)), Targets(x[:, :1], None)
     task = Regression.learn(targets, weight, LossSettings())
     sample = Sample(schema.encode(frame), np.arange(16), task.encode(targets), weight)
@@ -100,11 +97,8 @@ def _residuals_of(plan: FitPlan[Blend], entry: Entry) -> Residuals | None:
     most = min(_MOST_ROWS, _MOST_OUTPUTS // task.n_outputs)
     held_out = [job.valid.rows for job in plan.jobs if job.valid is not None]
     all_held_out = np.concatenate([np.zeros(0, np.int64), *held_out])
-    if (
-        len(held_out) > 1
-        and len(np.unique(all_held_out)) == len(all_held_out)
-        and _train_on_the_rest(plan)
-    ):
+    are_apart = len(np.unique(all_held_out)) == len(all_held_out)
+    if len(held_out) > 1 and are_apart and _train_on_the_rest(plan):
         raw = bagging.out_of_fold(bags, len(plan.train.table), task.n_outputs) / entry.temperature
         sample = plan.train.take(~np.isnan(raw[plan.train.rows, 0]))
         sample, folds = _one_of_each_group(sample).thinned(most), np.zeros(len(raw), np.int64)

@@ -23,6 +23,7 @@ _SHORTLIST, _MOST_FORMULAS = 150, 20
 _FALSE_FINDS = 0.5  # that one fold can expect among all the candidates
 _FITTED_SHARE = 0.5  # of a chosen column's bins, that is taken from the residuals
 _PRIOR_ROWS = 5
+_SHARE_FOR_TRIPLES = 0.9  # of their score, so that a pair does not get an idle third number
 _TRIPLES = [(TIMES, OVER), (TIMES, TIMES), (OVER, OVER), (MINUS, OVER), (PLUS, OVER), (PLUS, MINUS)]
 
 
@@ -89,11 +90,13 @@ def _one_by_one(
     """
     candidates, chosen = np.r_[singles, shortlist], list[int]()
     bins, slopes = _bins(_columns_of(residuals, offsets), candidates), residuals.slopes.copy()
+    preferences = np.where(candidates[:, 3] == NOTHING, 1, _SHARE_FOR_TRIPLES)
     prior = _PRIOR_ROWS * residuals.variances.mean(axis=1)
     for _ in range(3 * _MOST_FORMULAS):
         scores = _scores(bins, residuals.starts, slopes, residuals.variances)[:, 0]
         scores[chosen] = 0
-        if scores[best := int(scores.argmax())] <= least or len(chosen) == _MOST_FORMULAS:
+        best = int(np.argmax(scores * (scores > least) * preferences))
+        if scores[best] <= least or len(chosen) == _MOST_FORMULAS:
             break
         for own, variances, least_variance in zip(slopes, residuals.variances, prior, strict=True):
             steps = np.bincount(bins[best], own) / (

@@ -32,9 +32,12 @@ def _delta_table(root: Path) -> ds.Dataset:
         import deltalake
     try:
         inside = fs.SubTreeFileSystem(str(root.resolve()), fs.LocalFileSystem())
-        return deltalake.DeltaTable(root.resolve()).to_pyarrow_dataset(None, inside, _READING)
+        table = deltalake.DeltaTable(root.resolve()).to_pyarrow_dataset(None, inside, _READING)
     except (deltalake.exceptions.DeltaError, OSError) as error:
         raise InputError(f"{root} is no readable Delta table ({error}). {_TO_PLAIN}") from error
+    if any(file.startswith("/") or ".." in Path(file).parts for file in table.files):
+        raise InputError(f"{root} has a log that names files outside that folder. {_TO_PLAIN}")
+    return table
 
 
 def _plain_table(root: Path, options: ReadOptions) -> ds.Dataset:

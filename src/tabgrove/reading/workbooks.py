@@ -33,7 +33,8 @@ def read_workbook(content: bytes, path: str, options: ReadOptions) -> Reading:
         name = _choose_sheet(book, options, path)
         is_ods = b"META-INF/manifest.xml" in content  # whose merged cells calamine does not read
         sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
-        rows, merged = sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
+        rows = sheet.to_python(skip_empty_area=False)
+        merged = [] if is_ods else sheet.merged_cell_ranges
         if "=" not in options.missing:
             _refuse_bare_formulas(content, book.sheet_names.index(name), path)
     except InputError:
