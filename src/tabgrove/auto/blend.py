@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from tabgrove.arrays import Floats, Ints
+from tabgrove.auto.repeats import RepeatedRows
 from tabgrove.estimator.loading import family_named
 from tabgrove.model.bags import BagModel
 from tabgrove.storage.state import State, require
@@ -37,6 +38,7 @@ class Blend(BagModel):
     """The model of one bag of the blend."""
 
     parts: list[Part]
+    repeats: RepeatedRows | None = None  # only the first bag has them
 
     @property
     def effort(self) -> dict[str, Any]:
@@ -48,16 +50,19 @@ class Blend(BagModel):
 
     @property
     def number_slots(self) -> Ints | None:
+        if self.repeats is not None:
+            return None
         found = [part.member.number_slots for part in self.parts]
         known = [slots for slots in found if slots is not None]
         return np.unique(np.concatenate(known)) if len(known) == len(found) else None
 
     def predict_raw(self, table: Table) -> Floats:
         outputs = (np.float64(part.factor) * part.member.predict_raw(table) for part in self.parts)
-        return np.asarray(sum(outputs))
+        return np.asarray(sum(outputs, self.repeats.offsets_for(table) if self.repeats else 0))
 
     def to_state(self) -> State:
-        return {"parts": [vars(part) | {"member": part.member.to_state()} for part in self.parts]}
+        parts = [vars(part) | {"member": part.member.to_state()} for part in self.parts]
+        return {"parts": parts, "repeats": self.repeats and self.repeats.to_state()}
 
     @classmethod
     def from_state(cls, state: State, layout: Layout, n_outputs: int) -> Self:
@@ -67,7 +72,8 @@ class Blend(BagModel):
             member = family_named(each["family"]).load_model(each["member"], layout, n_outputs)
             parts.append(Part(str(each["name"]), each["family"], float(each["factor"]), member))
         require(parts, "the blend is empty")
-        return cls(parts)
+        repeats = state.get("repeats")
+        return cls(parts, repeats and RepeatedRows.from_state(repeats, layout, n_outputs))
 
 
 @dataclass(frozen=True)

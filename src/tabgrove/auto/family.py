@@ -16,6 +16,7 @@ from tabgrove.auto.column_search import warm_up_search
 from tabgrove.auto.distilling import Distiller
 from tabgrove.auto.entries import leaderboard
 from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
+from tabgrove.auto.repeats import learn_repeats
 from tabgrove.auto.search import MemberSearch
 from tabgrove.auto.weighing import MemberWeigher
 from tabgrove.errors import InputError, warn
@@ -43,6 +44,7 @@ from tabgrove.storage.state import State
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.scoring import make_score
+from tabgrove.targets.tasks import Regression
 
 _CLOSING_SHARE, _CLOSING_SECONDS = 0.03, 0.3  # for blending, pruning and calibration
 _DISTILLING_SHARE = 0.3
@@ -112,6 +114,16 @@ class AutoFamily(ComposedFamily[Blend]):
         )
 
     def fit_calibrated(self, request: FitRequest[Blend], resources: Resources) -> Calibrated[Blend]:
+        found = self._fit_for_new_rows(request, resources)
+        if not _may_learn_repeats(request):
+            return found
+        (first, *others), repeats = found.fitted.bags, learn_repeats(found.fitted, request.train)
+        bags = [replace(first, repeats=repeats), *others]
+        return found._replace(fitted=replace(found.fitted, bags=bags))
+
+    def _fit_for_new_rows(
+        self, request: FitRequest[Blend], resources: Resources
+    ) -> Calibrated[Blend]:
         """Fit and calibrate the blend, and then distil it if a compact model is asked for."""
         last = resources.part("last")
         resources = replace(resources, deadline=resources.deadline.share(self._blending_share))
@@ -170,6 +182,7 @@ class AutoFamily(ComposedFamily[Blend]):
     @staticmethod
     def to_onnx(model: Blend, rows: RowValues) -> Value:
         parts = [family_named(p.family).to_onnx(p.member, rows) * p.factor for p in model.parts]
+        parts += [model.repeats.to_onnx(rows)] if model.repeats else []
         return sum(parts[1:], parts[0])
 
     def views(self, fitted: Fitted[Blend], table: Table) -> Iterator[View]:
@@ -250,6 +263,16 @@ class AutoFamily(ComposedFamily[Blend]):
         own_names = {each.name for each in fields(kind)}
         shared = {name: value for name, value in self.shared.items() if name in own_names}
         return kind(**shared | dict(settings))
+
+
+def _may_learn_repeats(request: FitRequest[Blend]) -> bool:
+    """No later row repeats a time, and a text's scores differ between training and prediction."""
+    rows, task = request.rows, request.rows.task
+    if rows.copies is None or rows.timeline or not request.is_scored or rows.schema.sparse:
+        return False
+    has_text = any(column.kind == "text" for column in rows.schema.columns)
+    is_of_means = task.predicts_mean if isinstance(task, Regression) else True
+    return is_of_means and not (has_text or has_any(request.options.monotonic_cst))
 
 
 def _searched_columns(fitted: Fitted[Blend]) -> list[str]:
