@@ -30,6 +30,8 @@ from .tabnet.estimators import TabNetRegressor as TabNetRegressor
 from .tabnet.pretraining import TabNetPretrainer as TabNetPretrainer
 from .tabpet.estimators import TabPETClassifier as TabPETClassifier
 from .tabpet.estimators import TabPETRegressor as TabPETRegressor
+from .trees.estimators import BoostedTreesClassifier as BoostedTreesClassifier
+from .trees.estimators import BoostedTreesRegressor as BoostedTreesRegressor
 from .tune.backtesting import Backtest as Backtest
 from .tune.backtesting import backtest as backtest
 from .tune.search import OptunaSearch as OptunaSearch

@@ -44,18 +44,36 @@ class ColumnSearch:
         if entry.candidate.name in self._ended:
             self._ended[entry.candidate.name].set_result(entry)
 
+    def settle_on(self, found: SearchedColumns | None) -> None:
+        """Give every member the columns that a race has found and tested."""
+        self._found = None if found is None else [found] * len(self._plan.jobs)
+
     def columns_for(self, candidate: Candidate, deadline: Deadline) -> list[SearchedColumns] | None:
         """Return each fold's columns, or None if the member is to train without any."""
-        if candidate.searched is None:
-            return None
+        if candidate.searched in (None, "from the race"):
+            return self._found if candidate.searched else None
         if candidate.searched == "needs them":
             self._found = _search(self._plan, self._ended[SCOUT].result(), self._core_seconds)
             return self._found
         is_timed = self._core_seconds < np.inf  # and then it has no time to wait for the test
         if is_timed and not deadline.settle(self._ended[SEARCHING].done()):
             return None
-        without, with_them = (self._ended[name].result().score for name in (SCOUT, SEARCHING))
-        return None if with_them < without - _HARMLESS * abs(without) else self._found
+        tested = (self._ended[name].result() for name in (SCOUT, SEARCHING))
+        return self._found if are_harmless(*tested) else None
+
+
+def are_harmless(without: Entry, with_them: Entry) -> bool:
+    return not with_them.score < without.score - _HARMLESS * abs(without.score)
+
+
+def search_against(
+    plan: FitPlan[Blend], entry: Entry, sample: Sample, core_seconds: float
+) -> SearchedColumns | None:
+    """Search once, against the residuals that a member's first bag leaves on these rows."""
+    if not _can_search(plan, entry) or len(sample) < _FEWEST_ROWS:
+        return None
+    found = _search_on(plan, _residuals_on(plan, entry, sample), core_seconds)
+    return None if found is None else found[0]
 
 
 @cache
@@ -73,11 +91,19 @@ def _search(
     plan: FitPlan[Blend], entry: Entry, core_seconds: float
 ) -> list[SearchedColumns] | None:
     """Search against the residuals of one member. Return None if there is nothing to find."""
+    residuals = _residuals_of(plan, entry) if _can_search(plan, entry) else None
+    return None if residuals is None else _search_on(plan, residuals, core_seconds)
+
+
+def _can_search(plan: FitPlan[Blend], entry: Entry) -> bool:
     layout = plan.schema.layout
-    if not entry.bags or layout.sparse or len(layout.number_sources) > _MOST_NUMBERS:
-        return None
-    residuals = _residuals_of(plan, entry)
-    if residuals is None or len(residuals.sample) < _FEWEST_ROWS:
+    return bool(entry.bags) and not layout.sparse and len(layout.number_sources) <= _MOST_NUMBERS
+
+
+def _search_on(
+    plan: FitPlan[Blend], residuals: Residuals, core_seconds: float
+) -> list[SearchedColumns] | None:
+    if len(residuals.sample) < _FEWEST_ROWS:
         return None
     most_cells = min(_MOST_CELLS, _CELLS_PER_CORE_SECOND * _SHARE_OF_TIME * core_seconds)
     found = search_columns(
@@ -108,10 +134,13 @@ def _residuals_of(plan: FitPlan[Blend], entry: Entry) -> Residuals | None:
     sample = bags[0].job.train
     if plan.pilot.valid is not None and plan.pilot.valid.table is sample.table:
         sample = sample.take(~np.isin(sample.rows, all_held_out))
-    if len(sample) < _FEWEST_ROWS:
-        return None
-    sample = _one_of_each_group(sample).thinned(most)
-    raw = predict_raw([bags[0].model], sample.table, sample.rows)
+    return None if len(sample) < _FEWEST_ROWS else _residuals_on(plan, entry, sample)
+
+
+def _residuals_on(plan: FitPlan[Blend], entry: Entry, sample: Sample) -> Residuals:
+    task, model = plan.pilot.task, next(iter(entry.bags.values())).model
+    sample = _one_of_each_group(sample).thinned(min(_MOST_ROWS, _MOST_OUTPUTS // task.n_outputs))
+    raw = predict_raw([model], sample.table, sample.rows)
     return Residuals.of(task, sample, raw, np.ones(len(sample), np.int64), 1)
 
 

@@ -20,7 +20,7 @@ from tabgrove.runtime.threads import thread_budget
 from tabgrove.storage.modelfile import is_storable, stored_bytes
 from tabgrove.table.table import Table
 
-NOT_NEEDED, NOTHING_FOUND = "not needed", "nothing found"
+NOT_NEEDED, NOTHING_FOUND, LOST_TRIAL = "not needed", "nothing found", "lost its trial"
 _TIMED_ROWS = 512
 
 

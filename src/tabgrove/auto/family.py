@@ -15,7 +15,7 @@ from tabgrove.auto.blend import Blend, BlendRecord
 from tabgrove.auto.column_search import warm_up_search
 from tabgrove.auto.distilling import Distiller
 from tabgrove.auto.entries import leaderboard
-from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds
+from tabgrove.auto.portfolio import Candidate, Portfolio, count_folds, is_raced
 from tabgrove.auto.repeats import learn_repeats
 from tabgrove.auto.search import MemberSearch
 from tabgrove.auto.weighing import MemberWeigher
@@ -81,9 +81,9 @@ class AutoFamily(ComposedFamily[Blend]):
 
     def warm_up(self) -> None:
         """Later members may never get their turn, so they load their own kernels in it."""
-        first = self._portfolio(_ANY_LAYOUT, 0).first
-        warm_up_families([each.family for each in first], self.shared["n_jobs"])
-        if any(each.searched for each in first):
+        portfolio = self._portfolio(_ANY_LAYOUT, 0)
+        warm_up_families([each.family for each in portfolio.first], self.shared["n_jobs"])
+        if portfolio.searches:
             warm_up_search()
         measure_cores(0)
 
@@ -104,10 +104,10 @@ class AutoFamily(ComposedFamily[Blend]):
     def adjust_folds(self, validation: Validation, n_rows: int, memory: Checkpoint) -> Validation:
         if not validation.bags_are_free:
             return validation
-        if validation.times is not None:  # every bag has the same rows
-            return replace(validation, n_bags=2)
         seconds, cores = self._budget
         n_folds, share = memory.kept(count_folds(n_rows, seconds * cores * self._blending_share))
+        if validation.times is not None:  # every bag has the same rows
+            return replace(validation, n_bags=min(n_folds, 2))
         is_short = validation.setting == "auto" and share is not None and share * n_rows < 50_000
         return replace(
             validation, n_bags=n_folds, setting=share if is_short else validation.setting
@@ -152,15 +152,12 @@ class AutoFamily(ComposedFamily[Blend]):
         plan = replace(plan, resources=replace(plan.resources, deadline=deadline))
         weigher = MemberWeigher(plan, self.shared["scoring"], self.shared.get("calibrate", False))
         search = MemberSearch(
-            plan,
-            partial(self._sized_family, plan),
-            weigher,
-            core_seconds=seconds * cores,
-            prunes=self.prune,
+            plan, self._sized_family, weigher, core_seconds=seconds * cores, prunes=self.prune
         )
-        search.train(
-            self._portfolio(plan.schema.layout, len(plan.train), is_timed=seconds < math.inf)
-        )
+        n_rows, core_seconds = len(plan.train), seconds * cores * self._blending_share
+        races = plan.jobs[0].valid is not None and is_raced(n_rows, core_seconds)
+        is_timed = seconds < math.inf
+        search.train(self._portfolio(plan.schema.layout, n_rows, is_timed=is_timed, races=races))
         fitter = search.blend(seconds)
         assert deadline.ledger is not None
         limit = None if seconds == math.inf else seconds
@@ -239,14 +236,15 @@ class AutoFamily(ComposedFamily[Blend]):
         seconds = min(_MEASURING_SECONDS, self.time_limit / 100)
         return self.time_limit, max(0.01, round(measure_cores(seconds), 2))
 
-    def _portfolio(self, layout: Layout, n_rows: int, *, is_timed: bool = True) -> Portfolio:
+    def _portfolio(
+        self, layout: Layout, n_rows: int, *, is_timed: bool = True, races: bool = False
+    ) -> Portfolio:
         is_monotone = has_any(self.shared["monotonic_cst"])
         if self.members == "auto":
             if is_monotone:  # a formula's direction is not known, so there is no search
                 return Portfolio.monotone(layout, n_rows, is_timed=is_timed)
-            return Portfolio.automatic(
-                layout, n_rows, is_timed=is_timed, searches=self.search_columns
-            )
+            kind = Portfolio.raced if races else Portfolio.automatic
+            return kind(layout, n_rows, is_timed=is_timed, searches=self.search_columns)
         left_out = self._not_monotone()
         given = Portfolio.given(self.members).first
         return Portfolio([each for each in given if each.name not in left_out], [])

@@ -18,6 +18,10 @@ SCOUT, SEARCHING = "node", "node-searched"  # whose residuals are searched, and 
 _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
 _MANY_ROWS, _MANY_LEVELS = 10_000, 30
 _ROWS_FOR_MORE_TREES = 5000
+_SECONDS_PER_ROW_FOR_ALL, _SECONDS_PER_ROW_FOR_ONE = 1.5e-3, 1.5e-4  # for a race, or a second fold
+_FOREST_SECONDS_PER_ROW = 2e-4
+_MOST_ROWS_PER_EPOCH = 200_000  # so that a network is checked, and its average forgets, in time
+_SLOW_TREES = {"learning_rate": 0.02, "min_samples_leaf": 5, "column_share": 0.4}
 _CROSSED = {"category_crosses": 3}
 _MOST_CROSSED_ROWS = 100_000  # crosses are encoded without a look at the clock
 
@@ -31,7 +35,10 @@ class Candidate:
     own_cost: float | None = None  # if its settings make it differ from its family's
     name: str = ""
     has_new_inputs: bool = False  # so it may help even when others have stopped helping
-    searched: Literal["needs them", "if they help"] | None = None  # its use of searched columns
+    searched: Literal["needs them", "if they help", "from the race"] | None = None  # its columns
+    claim: float | None = None  # on the time, beside the other first members', if not its cost
+    most_rows: int | None = None  # that a bag learns from
+    most_core_seconds: float = math.inf  # for a family that must plan its size
 
     def seed_for(self, fold_seed: int) -> int:
         return seed_of(fold_seed, zlib.crc32(self.name.encode()))
@@ -43,6 +50,7 @@ class Candidate:
 
     def sized(self, core_seconds: float, plan: FitPlan[Any]) -> dict[str, Any]:
         """Return its settings, with those that its family needs to finish in that time."""
+        core_seconds = min(core_seconds, self.most_core_seconds)
         return {**family_named(self.family).settings_for(core_seconds, plan), **self.settings}
 
 
@@ -50,10 +58,15 @@ class Candidate:
 class Portfolio:
     first: list[Candidate]  # these share the time
     later: list[Candidate]  # and these get what is left
+    is_raced: bool = False  # then only the winners of a trial among the first are trained
 
     @property
     def all(self) -> list[Candidate]:
         return [*self.first, *self.later]
+
+    @property
+    def searches(self) -> bool:
+        return any(each.searched for each in self.first)
 
     @classmethod
     def given(cls, members: Sequence[str | Mapping[str, Any]]) -> Self:
@@ -69,14 +82,12 @@ class Portfolio:
         Tab-PET is not among them: it gains little for its time, and needs torch to predict.
         """
         n_numbers = len(layout.number_sources)
-        has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
         # Categories with many levels need their crosses. Others get them from one later member.
-        crosses = [{}, _CROSSED]
-        if has_pairs and np.count_nonzero(layout.n_codes > _MANY_LEVELS) >= 2:
-            crosses.reverse()
+        crosses = [_CROSSED, {}] if _needs_crosses(layout, n_rows) else [{}, _CROSSED]
         first = [
             Candidate("linear", own_cost=3 if n_numbers > n_rows else None),
             Candidate("node", crosses[0]),
+            Candidate("trees", crosses[0]),
             Candidate("deep-forest"),
             Candidate("mlp"),
         ]
@@ -85,14 +96,17 @@ class Portfolio:
             later.append(Candidate("node", {"n_trees": 900, **crosses[0]}, own_cost=2))
         extra_trees = {"forests": ["extra", "extra"], "max_features": 0.7}
         later += [
+            Candidate("mlp", {"scaling": "standard"}),
+            Candidate("trees", _SLOW_TREES | {"n_leaves": 64} | crosses[0], own_cost=0.6),
             Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, own_cost=0.9),
             Candidate("mlp", {"number_width": 0}, own_cost=1),
             Candidate("deep-forest", extra_trees, own_cost=0.5),
         ]
-        if has_pairs:
+        if _has_pairs(layout, n_rows):
             later.append(Candidate("node", crosses[1], has_new_inputs=bool(crosses[1])))
             later.append(Candidate("linear", _CROSSED, own_cost=1, has_new_inputs=True))
         later.append(Candidate("mlp", {"number_width": 8, "n_layers": 2}, own_cost=1))
+        later.append(Candidate("node", {"depth": 8, "n_trees": 200, **crosses[0]}))
         if n_rows >= _MANY_ROWS:  # on fewer it adds nothing to the others
             later.append(Candidate("tabnet"))
         later = later if is_timed else later[: _count_untimed(layout, n_rows)]
@@ -100,20 +114,61 @@ class Portfolio:
             return cls._of(first, later)
         usual = cls._of(first, later)
         searching = replace(usual.first[1], name=SEARCHING, searched="needs them")
-        first = [*usual.first[:2], searching, *usual.first[2:]]
+        first = [
+            *usual.first[:2],
+            searching,
+            *map(_offered_columns, usual.first[2:3]),
+            *usual.first[3:],
+        ]
         return cls(first, list(map(_offered_columns, usual.later)))
+
+    @classmethod
+    def raced(cls, layout: Layout, n_rows: int, *, is_timed: bool, searches: bool) -> Self:
+        """Without a time limit, the rows that a network may see take the place of one."""
+        crosses = _CROSSED if _needs_crosses(layout, n_rows) else {}
+
+        def network(batch_size: int, untimed_rows: int) -> dict[str, Any]:
+            per_epoch = min(n_rows, _MOST_ROWS_PER_EPOCH)
+            n_epochs = 1000 if is_timed else min(100, max(untimed_rows, 5 * n_rows) // per_epoch)
+            steps = None if per_epoch == n_rows else per_epoch // batch_size
+            sizes = {"batch_size": batch_size, "steps_per_epoch": steps, "max_epochs": n_epochs}
+            return sizes if is_timed else sizes | {"patience": 5}
+
+        mlp, node = network(512, 5_000_000), network(512, 2_000_000) | crosses
+        for_forest = math.inf if is_timed else _FOREST_SECONDS_PER_ROW * n_rows
+        first = [
+            Candidate("trees", crosses),
+            Candidate("mlp", mlp),
+            Candidate("node", node),
+            Candidate("deep-forest", {"max_levels": 3}, own_cost=2, most_core_seconds=for_forest),
+            Candidate("linear"),
+        ]
+        later = [
+            Candidate("trees", _SLOW_TREES | {"n_leaves": 256} | crosses, own_cost=0.8),
+            Candidate("mlp", mlp | {"scaling": "standard"}),
+            Candidate("node", node | {"depth": 8}, own_cost=2),
+            Candidate("mlp", mlp | {"number_width": 0}, own_cost=1),
+            Candidate("trees", {"n_leaves": 32, "column_share": 1.0} | crosses),
+        ]
+        if not crosses and _has_pairs(layout, n_rows):
+            later.append(Candidate("trees", _CROSSED, own_cost=0.6, has_new_inputs=True))
+        named = cls._of(first, later if is_timed else [])
+        first, later = (
+            [replace(each, searched="from the race" if searches else None) for each in some]
+            for some in (named.first, named.later)
+        )
+        return cls(first, later, is_raced=True)
 
     @classmethod
     def monotone(cls, layout: Layout, n_rows: int, *, is_timed: bool) -> Self:
         """Only NODE and the linear model can keep to constraints, so NODE comes in many shapes."""
-        has_pairs = len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
         first = [
             Candidate("linear", own_cost=0.3),
             Candidate("node"),
             Candidate("node", {"max_interaction": 2}),
         ]
         later = [Candidate("node", {"depth": 4, "n_trees": 2000, "boosting_rate": 0.06})]
-        if has_pairs:
+        if _has_pairs(layout, n_rows):
             later.append(Candidate("node", _CROSSED, has_new_inputs=True))
         later.append(Candidate("node", {"depth": 8}, own_cost=2))
         return cls._of(first, later if is_timed else later[: _count_untimed(layout, n_rows)])
@@ -124,8 +179,23 @@ class Portfolio:
         return cls(named[: len(first)], named[len(first) :])
 
 
+def is_raced(n_rows: int, core_seconds: float) -> bool:
+    """Tell whether the rows are too many to give every family its full turn."""
+    if core_seconds == math.inf:
+        return n_rows >= _MANY_ROWS
+    return n_rows >= _MANY_ROWS and core_seconds < _SECONDS_PER_ROW_FOR_ALL * n_rows
+
+
+def _has_pairs(layout: Layout, n_rows: int) -> bool:
+    return len(layout.n_codes) >= 2 and n_rows <= _MOST_CROSSED_ROWS
+
+
+def _needs_crosses(layout: Layout, n_rows: int) -> bool:
+    return _has_pairs(layout, n_rows) and int(np.sum(layout.n_codes > _MANY_LEVELS)) >= 2
+
+
 def _offered_columns(candidate: Candidate) -> Candidate:
-    takes_them = candidate.family in ("node", "mlp")
+    takes_them = candidate.family in ("node", "trees", "mlp")
     return replace(candidate, searched="if they help") if takes_them else candidate
 
 
@@ -139,6 +209,9 @@ def count_folds(n_rows: int, core_seconds: float) -> tuple[int, float | None]:
 
     Short of time, a few long trainings on nearly all rows beat many short ones.
     """
+    if is_raced(n_rows, core_seconds):
+        is_short = core_seconds < _SECONDS_PER_ROW_FOR_ONE * n_rows
+        return 1 if is_short or (core_seconds == math.inf and n_rows > 100_000) else 2, 0.1
     n_folds = 8 if n_rows < 3000 else 6 if n_rows < 10_000 else 4 if n_rows < 50_000 else 2
     if core_seconds < math.inf:
         affordable = int(core_seconds / (_SECONDS_PER_FOLD_ROW * n_rows)) // 2 * 2

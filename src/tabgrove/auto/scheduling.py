@@ -11,6 +11,7 @@ from tabgrove.fitting.jobs import Resources
 from tabgrove.runtime import cluster
 from tabgrove.runtime.threads import count_idle_cores, divide_cores
 
+_CORES_PER_LARGE_BAG = 4  # that its steps keep busy
 _LEAST_OF_EXPECTED = 0.6  # a later member is skipped if it would have less of the time it needs
 
 
@@ -39,7 +40,10 @@ class MemberScheduler:
         # Against the clock, further cores do more for the first members than for further ones.
         planned = portfolio.first if is_timed else portfolio.all
         most = sum(each.searched != "needs them" for each in planned)
-        self.n_groups = most if remote and not is_timed else min(max(1, n_cores // n_folds), most)
+        per_member = n_folds * (_CORES_PER_LARGE_BAG if portfolio.is_raced else 1)
+        self.n_groups = (
+            most if remote and not is_timed else min(max(1, n_cores // per_member), most)
+        )
         if self.n_groups > 1:  # a group would stand idle while it waits for the search
             self._first.sort(key=lambda each: each.searched == "needs them")
         self._n_idle, self._is_timed = self.n_groups, is_timed
@@ -66,8 +70,11 @@ class MemberScheduler:
             if self._first:
                 candidate = self._first.pop(0)
                 waiting = self._first[self._n_idle :]  # of which one seldom finds work to do
-                still_waiting = sum(each.cost for each in waiting if each.searched != "needs them")
-                return candidate, candidate.cost / (candidate.cost + still_waiting / self.n_groups)
+                still_waiting = sum(
+                    x.claim or x.cost for x in waiting if x.searched != "needs them"
+                )
+                claim = candidate.claim or candidate.cost
+                return candidate, claim / (claim + still_waiting / self.n_groups)
             while self._later:
                 self._later.remove(candidate := self._most_promising())
                 deadline = self._resources.deadline.branch(f"{candidate.name}-turn")

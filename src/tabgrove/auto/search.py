@@ -1,10 +1,9 @@
 """Training the portfolio on shared folds, and blending the best of it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,20 +12,18 @@ from tabgrove.auto.blend import Blend
 from tabgrove.auto.column_search import ColumnSearch
 from tabgrove.auto.distance import BlendDistance, recombined_rows
 from tabgrove.auto.entries import NOT_NEEDED, NOTHING_FOUND, Entry
+from tabgrove.auto.members import FamilyFor, train_member
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.pruning import Member, prune
+from tabgrove.auto.racing import Race
 from tabgrove.auto.scheduling import MemberScheduler
 from tabgrove.auto.weighing import MemberWeigher
-from tabgrove.errors import TrainingError, warn
-from tabgrove.fitting import bagging
-from tabgrove.fitting.family import PILOT_SHARE, Family, FitPlan
-from tabgrove.fitting.jobs import BagResult, Resources
-from tabgrove.inputs.searched import SearchedColumns
-from tabgrove.runtime.clock import now
-from tabgrove.runtime.threads import thread_budget
+from tabgrove.errors import warn
+from tabgrove.fitting.family import FitPlan
+from tabgrove.fitting.jobs import Resources
 from tabgrove.table.table import Table
 
-_PATIENCE, _LEAST_GAIN = 2, 0.002  # so many further members must gain this share of the score
+_PATIENCE, _LEAST_GAIN = 3, 0.001  # so many further members must gain this share of the score
 _SWAPPED_SHARE = 0.1  # of a probe row's cells
 _FEWEST_PROBES, _MOST_PROBES, _ENOUGH_OUTPUTS = 256, 1536, 10_000
 _MOST_CELLS, _MOST_OUTPUTS = 4_000_000, 100_000  # of all probe rows together
@@ -34,31 +31,30 @@ _PROBING_SHARE = 0.008  # of the time limit, for one pass; lighter forms need ab
 
 
 class MemberSearch:
-    """`family_for` gives a candidate's family, sized for so many seconds of all the cores."""
-
     def __init__(
         self,
         plan: FitPlan[Blend],
-        family_for: Callable[[Candidate, float], Family[Any]],
+        family_for: FamilyFor,
         weigher: MemberWeigher,
         *,
         core_seconds: float,
         prunes: bool,
     ) -> None:
-        self._plan, self._family_for, self._weigher, self._prunes = (
-            plan,
-            family_for,
-            weigher,
-            prunes,
-        )
+        self._plan, self._family_for, self._weigher = plan, family_for, weigher
+        self._core_seconds, self._prunes = core_seconds, prunes
         self.entries, self._n_groups = list[Entry](), 1
         self._scores: dict[int, float] = {}  # of the blend, by the number of members trained
         self._columns = ColumnSearch(plan, core_seconds)
 
     def train(self, portfolio: Portfolio) -> None:
         resources, n_folds = self._plan.resources, len(self._plan.jobs)
+        losers = list[Entry]()
+        if portfolio.is_raced:
+            race = Race(self._plan, self._family_for, self._weigher, self._core_seconds)
+            portfolio, losers, found = race.run(portfolio)
+            self._columns.settle_on(found)
         resources.monitor.expect(len(portfolio.all) - n_folds)
-        self.entries = [Entry(candidate) for candidate in portfolio.all]
+        self.entries = [*map(Entry, portfolio.all), *losers]
         scheduler = MemberScheduler(portfolio, resources, n_folds, self)
         self._n_groups = 1 + resources.deadline.settle(scheduler.n_groups - 1)
         scheduler.take_all(self._take_turn)
@@ -149,43 +145,17 @@ class MemberSearch:
 
     def _try(self, candidate: Candidate, own: Resources) -> None:
         """Fill in a new entry for the member, as other core groups may be reading the entries."""
-        entry, started = Entry(candidate), now()
         is_late = own.deadline.settle(own.deadline.is_over and bool(self._trained))
         if is_late or (own.deadline.cancelled and self._trained):
             return
-        try:
-            columns = self._columns.columns_for(candidate, own.deadline)
-            if columns is None and candidate.searched == "needs them":
-                self._entry_of(candidate).status = NOTHING_FOUND
-                own.monitor.expect(-1)
-                return
-            bags = self._fit(entry, own, columns)
-            if any(bag.raw is not None and not np.isfinite(bag.raw).all() for bag in bags):
-                raise TrainingError("its predictions are not finite.")
-        except Exception as error:  # whatever it is, the other members may still serve
-            entry.status, entry.error = f"failed: {error}", error
-        else:
-            entry.bags = {bag.job.fold: bag for bag in bags}
+        columns = self._columns.columns_for(candidate, own.deadline)
+        if columns is None and candidate.searched == "needs them":
+            self._entry_of(candidate).status = NOTHING_FOUND
+            own.monitor.expect(-1)
+            return
+        plan = replace(self._plan, resources=own)
+        entry = train_member(candidate, self._family_for, plan, columns, 1 / self._n_groups)
+        if entry.bags:
             self._weigher.judge(entry)
-        entry.seconds = own.deadline.settle(round(1000 * (now() - started))) / 1000
         self.entries[[each.candidate.name for each in self.entries].index(candidate.name)] = entry
         own.monitor.finish_job(candidate.name)
-
-    def _fit(
-        self, entry: Entry, own: Resources, columns: list[SearchedColumns] | None
-    ) -> list[BagResult[Any]]:
-        candidate = entry.candidate
-        family = self._family_for(candidate, own.deadline.seconds_left() / self._n_groups)
-        if own.deadline.end < math.inf:
-            family.warm_up()
-        threads = min(own.threads, family.most_threads() or own.threads)
-        is_capped, monitor = threads < own.threads, own.monitor.of_member(candidate.name)
-        own = Resources(threads, own.deadline.apart(), monitor, own.checkpoint)
-        jobs = [replace(job, seed=candidate.seed_for(job.seed)) for job in self._plan.jobs]
-        if columns is not None:
-            jobs = [replace(job, columns=found) for job, found in zip(jobs, columns, strict=True)]
-        pilot = replace(jobs[0], deadline=own.deadline.share(PILOT_SHARE).branch("pilot"))
-        plan = replace(self._plan, jobs=jobs, pilot=pilot, resources=own)
-        with thread_budget(threads, apart=is_capped):
-            entry.fitter, bags = bagging.fit_family(family, plan)
-        return bags

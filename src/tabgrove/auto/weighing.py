@@ -36,12 +36,15 @@ class MemberWeigher:
     def __init__(
         self, plan: FitPlan[Blend], scoring: str | Callable[..., float] | None, calibrate: bool
     ) -> None:
-        self._plan, self._task, self._scoring = plan, plan.pilot.task, scoring
+        self._plan, self._task, self.scoring = plan, plan.pilot.task, scoring
         self._calibrates = calibrate and isinstance(self._task, Classification)
         most_judged = max(
             _FEWEST_JUDGED, min(_MOST_JUDGED, _MOST_JUDGED_CELLS // self._task.n_outputs)
         )
-        self._judged = held_out_rows(plan.jobs).thinned(most_judged)
+        self._judged = held_out_rows(plan.jobs).thinned_by_class(most_judged)
+
+    def for_plan(self, plan: FitPlan[Blend]) -> "MemberWeigher":
+        return MemberWeigher(plan, self.scoring, self._calibrates)
 
     def judge(self, entry: Entry) -> None:
         """Give a trained member its temperature, outputs and score."""
@@ -84,7 +87,7 @@ class MemberWeigher:
             outputs = {i: trained[i].outputs_for(rows) for i in np.flatnonzero(weights).tolist()}
             wild = self._score_of_wild_targets(rows)
             scores = {i: np.nan_to_num(score(raw)) - wild for i, raw in outputs.items()}
-            best, is_loss = max(scores.values()), self._scoring is None
+            best, is_loss = max(scores.values()), self.scoring is None
             able = [i for i in outputs if not is_loss or scores[i] >= min(best, _HOPELESS * best)]
             # A log loss is in nats per row. For other scores, a relative change is taken as such.
             size = 1.0 if is_loss and self._task.kind == "classification" else abs(best)
@@ -96,7 +99,7 @@ class MemberWeigher:
 
     def _score_of_wild_targets(self, rows: Array) -> float:
         """Return the part of a robust loss that no member tries to lower, which may be most."""
-        if self._scoring is not None or not self._task.loss.is_robust:
+        if self.scoring is not None or not self._task.loss.is_robust:
             return 0.0
         return self._score_on(rows)(self._judged.y[rows].clip(-WILD, WILD))
 
@@ -121,7 +124,7 @@ class MemberWeigher:
         return np.isin(self._judged.rows, np.concatenate([[-1], *parts]))
 
     def _score_on(self, rows: Array) -> Callable[[Floats], float]:
-        return make_score(self._scoring, self._task, self._judged.take(rows))
+        return make_score(self.scoring, self._task, self._judged.take(rows))
 
 
 def held_out_rows(jobs: list[BagJob[Blend]]) -> Sample:

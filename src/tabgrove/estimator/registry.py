@@ -18,6 +18,7 @@ FAMILIES = {
     "tabnet": Entry("tabgrove.tabnet", "TabNet"),
     "tab-pet": Entry("tabgrove.tabpet", "TabPET"),
     "mlp": Entry("tabgrove.mlp", "MLP"),
+    "trees": Entry("tabgrove.trees", "BoostedTrees"),
     "linear": Entry("tabgrove.linear", "Linear"),
 }
 DEFAULT_FAMILY, RANKING_FAMILY = "auto", "node"

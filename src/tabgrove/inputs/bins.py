@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.export.columns import search
+from tabgrove.export.graph import Value
 from tabgrove.inputs.quantiles import band_ends, kept_values
 from tabgrove.runtime.kernels import kernel
 from tabgrove.runtime.threads import map_tasks, split_range
@@ -82,6 +84,17 @@ class Binner:
     def transform(self, values: Floats) -> Array:
         """Return the bins as uint8 [features, rows]."""
         return _bins_of(values, self.columns, self.missing_bins, self.starts, self.cuts)
+
+    def to_onnx(self, values: Value) -> list[Value]:
+        """Return the bins as floats [rows, features], or nothing if there is no feature."""
+        if not len(self):
+            return []
+        cuts = np.full((len(self), 256), np.inf, np.float32)
+        for own, start, stop in zip(cuts, self.starts, self.starts[1:], strict=False):
+            own[: stop - start] = self.cuts[start:stop]
+        x = values.take(self.columns)
+        found = (search(x, cuts, or_equal=True) % 256).to(np.float32)
+        return [found.unless(x.is_nan(), self.missing_bins)]
 
     def values_of(self, bins: Array) -> Floats:
         """Return the values that the bins stand for, as [rows, features]."""

@@ -1,8 +1,8 @@
 """Categories as inputs: one-hot and by their mean targets, or as numbers for an embedding."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Literal, Self
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require_indices
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
+
+# How levels are told apart: an input each for the commonest; one input, their rank by how common
+# they are, which is enough for trees; or their number for an embedding, without target means.
+Levels = Literal["one-hot", "ranks", "codes"]
 
 _MOST_ONE_HOT = 8  # the commonest levels; a column with more also gets target means
 _MOST_MEAN_TARGETS = 12
@@ -95,9 +99,8 @@ class CategoryInputs:
 
 
 @once_per_fold
-def learn_categories(sample: Sample, *, as_codes: bool) -> CategoryInputs:
-    """With `as_codes` a category is one input, the number of its level, for an embedding."""
-    table_of = _code_table if as_codes else _category_table
+def learn_categories(sample: Sample, levels: Levels) -> CategoryInputs:
+    table_of = _code_table if levels == "codes" else partial(_category_table, levels)
     categories = [table_of(sample, slot) for slot in range(sample.table.codes.shape[1])]
     tables = [table for table, _ in categories]
     return CategoryInputs(
@@ -118,7 +121,7 @@ def _code_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
     return (np.cumsum(common) * common)[:, None].astype(np.float32), np.empty(0)
 
 
-def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
+def _category_table(levels: Levels, sample: Sample, slot: int) -> tuple[Floats, Floats]:
     """Return [codes, inputs], and the factors that standardised the target means at its end."""
     codes, n_codes = sample.table.codes[sample.rows, slot], sample.table.layout.n_codes[slot]
     counts = np.bincount(codes, minlength=n_codes)
@@ -130,6 +133,9 @@ def _category_table(sample: Sample, slot: int) -> tuple[Floats, Floats]:
     table = (np.arange(n_codes)[:, None] == seen[:_MOST_ONE_HOT]) * 1.0
     if len(seen) <= _MOST_ONE_HOT:
         return table, np.empty(0)
+    if levels == "ranks":
+        table = np.full((n_codes, 1), float(len(seen)))
+        table[seen, 0] = np.arange(len(seen))
     targets = target_columns(sample, main_targets(sample, _MOST_MEAN_TARGETS))
     means = level_means(codes, n_codes, targets, sample.weight, prior_rows_for(sample))
     spread = np.sqrt(counts @ means**2 / len(codes))

@@ -11,20 +11,21 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints
 from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
-from tabgrove.inputs.categories import CategoryInputs, learn_categories
+from tabgrove.inputs.categories import CategoryInputs, Levels, learn_categories
 from tabgrove.inputs.cross_means import CrossInputs, learn_crosses
-from tabgrove.inputs.derived import DerivedInputs
+from tabgrove.inputs.derived import DerivedInputs, once_per_fold
 from tabgrove.inputs.formulas import FormulaInputs, learn_formulas
 from tabgrove.inputs.numbers import NumberInputs, learn_numbers
 from tabgrove.inputs.screening import MostColumns
 from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.inputs.subsets import SubsetInputs, learn_subset
+from tabgrove.runtime.threads import map_tasks
 from tabgrove.storage.state import State
 from tabgrove.table.scratch import room_beside
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
 
-MOST_LEARNED_ROWS = 1_000_000
+MOST_LEARNED_ROWS, _MOST_SCALED_ROWS = 1_000_000, 150_000
 _CHUNK = 8192
 
 
@@ -43,18 +44,16 @@ class InputEncoder:
         sample: Sample,
         scaling: str | None,
         *,
-        as_codes: bool = False,
+        levels: Levels = "one-hot",
         max_columns: MostColumns = None,
         largest_cross: int = 0,
         columns: SearchedColumns | None = None,
     ) -> Self:
-        """With `as_codes` a category is one input, the number of its level, for an embedding."""
-        if len(sample) > MOST_LEARNED_ROWS:  # one pass over a table on disk, not one per column
-            few = sample.thinned(MOST_LEARNED_ROWS)
-            sample = replace(few, table=few.own_table(), rows=np.arange(len(few)))
+        if sample.table.is_on_disk:  # one pass over it, and not one for each column
+            sample = _at_most(sample, MOST_LEARNED_ROWS)
         return cls(
-            learn_numbers(sample, scaling, max_columns),
-            learn_categories(sample, as_codes=as_codes),
+            learn_numbers(_at_most(sample, _MOST_SCALED_ROWS), scaling, max_columns),
+            learn_categories(sample, levels),
             learn_crosses(sample, largest_cross) if largest_cross else (),
             _learn_searched(sample, columns, scaling) if columns else (),
         )
@@ -102,9 +101,12 @@ class InputEncoder:
 
     def transform_rows(self, sample: Sample) -> Floats:
         inputs = room_beside(sample.table, (len(sample), self.n_inputs))
-        for start in range(0, len(sample), _CHUNK):
+
+        def fill(start: int) -> None:
             rows = sample.rows[start : start + _CHUNK]
             inputs[start : start + _CHUNK] = self.transform(sample.table.take(rows))
+
+        map_tasks(fill, range(0, len(sample), _CHUNK))
         return inputs
 
     def training_inputs(self, sample: Sample, rng: np.random.Generator) -> Floats:
@@ -138,10 +140,25 @@ class InputEncoder:
         )
 
 
+def _at_most(sample: Sample, n_rows: int) -> Sample:
+    return sample if len(sample) <= n_rows else _copy_of_some(sample, n_rows)
+
+
+@once_per_fold
+def _copy_of_some(sample: Sample, n_rows: int) -> Sample:
+    few = sample.thinned(n_rows)
+    return replace(few, table=few.own_table(), rows=np.arange(len(few)))
+
+
 def _learn_searched(
     sample: Sample, columns: SearchedColumns, scaling: str | None
 ) -> list[FormulaInputs | SubsetInputs]:
     subsets = [learn_subset(sample, slots) for slots in columns.subsets]
     if not columns.formulas:
         return [*subsets]
-    return [learn_formulas(sample, columns.formulas, columns.offsets, scaling), *subsets]
+    return [
+        learn_formulas(
+            _at_most(sample, _MOST_SCALED_ROWS), columns.formulas, columns.offsets, scaling
+        ),
+        *subsets,
+    ]

@@ -41,7 +41,8 @@ class Profile:
         gaps, counts = np.zeros(n_slots), [np.zeros(n, np.int64) for n in table.layout.n_codes]
         for start in range(0, len(table), _CHUNK):
             part = table.take(slice(start, start + _CHUNK))
-            gaps += np.isnan(part.numbers).sum(axis=0)
+            if (is_missing := np.isnan(part.numbers)).any():
+                gaps += is_missing.sum(axis=0)
             for each, codes in zip(counts, part.codes.T, strict=True):
                 each += np.bincount(codes, minlength=len(each))
         gaps = np.r_[gaps, [each[MISSING_CODE] for each in counts]]
@@ -125,7 +126,8 @@ def content_hashes(schema: Schema, table: Table, exposure: int | None) -> Array:
     hashes = np.zeros(len(table), np.uint64)
     for start in range(0, 0 if table.layout.sparse else len(table), _CHUNK):
         part = table.take(rows := slice(start, start + _CHUNK))
-        numbers = np.nan_to_num(part.numbers[:, slots], nan=np.inf)  # NaN has many bit patterns
+        numbers = part.numbers.take(slots, axis=1)
+        numbers[np.isnan(numbers)] = np.inf  # NaN has many bit patterns
         hashes[rows] = row_hashes(replace(part, numbers=numbers))
     return hashes
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.fitting.jobs import BagJob
+from tabgrove.inputs.categories import Levels
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.losses.objective import Objective, Rows, best_constant
 from tabgrove.losses.ranking import Listwise
@@ -35,19 +36,16 @@ class BagRows:
         job: BagJob[Model],
         encoder: InputEncoder | None,
         *,
-        as_codes: bool = True,
+        levels: Levels = "codes",
         largest_cross: int = 0,
     ) -> Self:
-        """Encode a job's rows, with the `encoder` of a model that goes on, or else a new one.
-
-        `as_codes` suits a network with embeddings.
-        """
+        """Encode a job's rows, with the `encoder` of a model that goes on, or else a new one."""
         train, rng = job.train, np.random.default_rng(job.seed)
         if encoder is None:
             encoder = InputEncoder.fit(
                 job.real_rows or train,
                 schedule.scaling,
-                as_codes=as_codes,
+                levels=levels,
                 max_columns=schedule.max_columns,
                 largest_cross=largest_cross,
                 columns=job.columns,

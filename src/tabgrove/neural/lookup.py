@@ -42,7 +42,7 @@ class Lookups:
     def fit(
         cls, encoder: InputEncoder, inputs: Floats, number_width: int, category_width: int
     ) -> Self:
-        """Lay out the tables for an encoder `as_codes`, with knots that span its inputs."""
+        """Lay out the tables for an encoder of "codes", with knots that span its inputs."""
         n_levels, categories = np.zeros(encoder.n_inputs, np.int64), encoder.categories
         if len(offsets := categories.offsets):
             first = encoder.numbers.width

@@ -35,7 +35,7 @@ class _Fit:
             recipe,
             job,
             job.previous.encoder if job.previous else None,
-            as_codes=False,
+            levels="one-hot",
             largest_cross=recipe.category_crosses,
         )
         self.rng = self.rows.rng

@@ -48,8 +48,9 @@ def thinned_with_ends(values: Floats, most: int) -> Floats:
     if len(values) <= most:
         return values
     ends, drawn = FEWEST_ROWS, np.random.default_rng(0).choice(len(values), most, replace=False)
-    kept = np.r_[:ends, drawn, len(values) - ends : len(values)]
-    return np.partition(values, [ends, -ends])[np.unique(kept)]
+    is_kept = np.zeros(len(values), bool)
+    is_kept[drawn] = is_kept[:ends] = is_kept[-ends:] = True
+    return np.partition(values, [ends, -ends])[is_kept]
 
 
 def shared_ranges(numbers: Floats, rows: Ints, slots: Ints) -> Floats:

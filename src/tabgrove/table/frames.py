@@ -218,7 +218,10 @@ def without_codes(column: RawColumn, codes: Sequence[str]) -> RawColumn:
 def as_cells(column: RawColumn) -> Cells:
     if isinstance(column, Cells):
         return column
-    distinct, index = np.unique(column, return_inverse=True)
+    if column.dtype.kind in "biu":  # far quicker than sorting them all
+        index, distinct = pd.factorize(column, sort=True)
+    else:
+        distinct, index = np.unique(column, return_inverse=True)
     return Cells(
         list(pd.Index(distinct)) if column.dtype.kind in "Mm" else distinct.tolist(), index
     )

@@ -57,7 +57,10 @@ class Table:
         return self.layout.n_columns
 
     def take(self, rows: Ints | slice) -> Table:
-        numbers, codes = self.numbers[rows], self.codes[rows]
+        if isinstance(rows, np.ndarray) and rows.dtype != bool and not self.layout.sparse:
+            numbers, codes = self.numbers.take(rows, axis=0), self.codes.take(rows, axis=0)
+        else:  # this is slower for many rows
+            numbers, codes = self.numbers[rows], self.codes[rows]
         if self.is_on_disk:  # kernels and model files take plain arrays
             numbers, codes = np.asarray(numbers), np.asarray(codes)
         return type(self)(numbers, codes, self.layout)

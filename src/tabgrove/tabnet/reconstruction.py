@@ -94,7 +94,7 @@ class Pretraining:
     ) -> TabNetModel:
         recipe, rng = self.recipe, np.random.default_rng(self.seed)
         device = resolve_device(recipe.device)
-        encoder = InputEncoder.fit(train, recipe.scaling, as_codes=True)
+        encoder = InputEncoder.fit(train, recipe.scaling, levels="codes")
         inputs, known = _inputs_of(encoder, train.own_table())
         start = recipe.new_body(encoder, inputs, train.table.layout, self.entries, rng)
         network = Reconstructor(body_of(recipe, start), len(encoder.numbers.slots), recipe, rng)

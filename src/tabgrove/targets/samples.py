@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from tabgrove.table.frames import RawColumn, as_cells, raw_column, to_pandas
 from tabgrove.table.table import Table
 
 MOST_DRAWN_FROM = 200_000
+_SHARE_FOR_RARE = 0.1  # of a sample, if every class were rare
 _FEWEST_PEOPLE = 20  # fewer groups are rather sites or years
 
 
@@ -72,6 +73,17 @@ class Sample:
         if len(self) <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
+    def thinned_by_class(self, most: int) -> Sample:
+        """Return about that many rows. A rare class keeps more, which then weigh less each."""
+        if len(self) <= most or self.y.ndim > 1:
+            return self.thinned(most)
+        sizes = np.maximum(np.bincount(self.y), 1)
+        fair = _SHARE_FOR_RARE * most / len(sizes)
+        chances = np.clip(max(fair, 1) / sizes, most / len(self), 1).astype(np.float32)
+        some = self.take(np.random.default_rng(0).random(len(self), np.float32) < chances[self.y])
+        weight = some.weight / chances[some.y]
+        return replace(some, weight=weight / weight.mean())
 
     def draw_rows(self, count: int, rng: np.random.Generator) -> Ints:
         """Draw rows of the table by their weight, with replacement."""

@@ -174,7 +174,8 @@ def _spread(strata: Ints, rng: np.random.Generator) -> Floats:
     """Give each row a place in [0, 1), evenly spaced within its stratum."""
     sizes = np.bincount(strata)
     order = rng.permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
+    narrow = strata.astype(np.min_scalar_type(len(sizes)))  # which NumPy sorts in linear time
+    order = order[np.argsort(narrow[order], kind="stable")]
     rank = np.empty(len(strata))
     rank[order] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return np.asarray((rank + rng.uniform(0.01, 0.99, len(sizes))[strata]) / sizes[strata])

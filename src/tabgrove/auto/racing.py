@@ -1,0 +1,162 @@
+"""On many rows, every member first has a short trial on a sample. Only the winners train on all."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tabgrove.auto.blend import Blend
+from tabgrove.auto.column_search import are_harmless, search_against
+from tabgrove.auto.entries import LOST_TRIAL, Entry
+from tabgrove.auto.members import FamilyFor, train_member
+from tabgrove.auto.portfolio import Candidate, Portfolio
+from tabgrove.auto.weighing import MemberWeigher
+from tabgrove.fitting.family import FitPlan
+from tabgrove.fitting.jobs import Resources
+from tabgrove.inputs.searched import SearchedColumns
+from tabgrove.runtime.progress import Monitor
+from tabgrove.runtime.threads import count_idle_cores, map_tasks, thread_budget
+from tabgrove.targets.scoring import make_stopping_score
+
+_SHARE_OF_TIME = 0.15
+_ROWS_PER_CORE_SECOND = 350  # of the whole fit, that a trial learns from
+_FEWEST_ROWS, _MOST_ROWS, _MOST_UNTIMED_ROWS = 3000, 50_000, 20_000
+_MOST_JUDGED_ROWS, _MOST_JUDGED_OUTPUTS = 10_000, 40_000
+_PRICE = 0.002  # the share of the score that a member must add, for each NODE's worth of time
+_LEAST_CLAIM = 0.1  # added to a winner's weight, for its share of the time
+_ROWS_FOR_TREND = 20_000
+_FOR_TRIALS: dict[str, dict[str, object]] = {
+    "trees": {"learning_rate": 0.12},
+    "mlp": {"max_epochs": 25, "patience": 4, "n_members": 1, "steps_per_epoch": None},
+    "node": {"n_trees": 150, "max_epochs": 8, "patience": 2, "steps_per_epoch": None},
+    "deep-forest": {"n_trees": 16, "max_levels": 2},
+}
+
+
+class Outcome(NamedTuple):
+    portfolio: Portfolio  # of the winners, and later of their families
+    losers: list[Entry]
+    columns: SearchedColumns | None
+
+
+class Race:
+    """The first of a portfolio's members is the quick one, which trains if there is no trial."""
+
+    def __init__(
+        self,
+        plan: FitPlan[Blend],
+        family_for: FamilyFor,
+        weigher: MemberWeigher,
+        core_seconds: float,
+    ) -> None:
+        self._whole, self._family_for, self._core_seconds = plan, family_for, core_seconds
+        most = _MOST_UNTIMED_ROWS if core_seconds == math.inf else _MOST_ROWS
+        self._n_rows = int(min(most, _ROWS_PER_CORE_SECOND * core_seconds, len(plan.train) / 4))
+        job, task = plan.jobs[0], plan.pilot.task
+        assert job.valid is not None
+        n_judged = min(_MOST_JUDGED_ROWS, _MOST_JUDGED_OUTPUTS // task.n_outputs)
+        valid = job.valid.thinned_by_class(max(n_judged, 1))
+        train = job.train.thinned_by_class(max(self._n_rows, _FEWEST_ROWS))
+        score = make_stopping_score(weigher.scoring, task, valid)
+        job = replace(job, train=train, valid=valid, score=score, fold=0)
+        own = replace(plan.resources.part("race", _SHARE_OF_TIME), monitor=Monitor(None, "", 0))
+        self._plan = replace(plan, train=train, jobs=[job], pilot=job, resources=own)
+        self._weigher = weigher.for_plan(self._plan)
+
+    def run(self, portfolio: Portfolio) -> Outcome:
+        quick, *others = portfolio.first
+        if _ROWS_PER_CORE_SECOND * self._core_seconds < _FEWEST_ROWS:
+            return self._outcome(portfolio, {quick.name: 1.0}, [], None)
+        first, columns = self._trial(quick, self._plan.resources.part(quick.name, 0.3), None), None
+        if portfolio.searches and (found := self._search(first)) is not None:
+            second = self._trial(quick, self._plan.resources.part("searched", 0.3), found)
+            if second.bags and are_harmless(first, second):
+                first, columns = second, found
+        trials = [first, *self._side_by_side(others, columns)]
+        winners = self._winners([each for each in trials if each.raw is not None])
+        return self._outcome(portfolio, winners or {quick.name: 1.0}, trials, columns)
+
+    def _trial(self, candidate: Candidate, own: Resources, found: SearchedColumns | None) -> Entry:
+        settings = {**candidate.settings, **_FOR_TRIALS.get(candidate.family, {})}
+        plan, columns = replace(self._plan, resources=own), None if found is None else [found]
+        entry = train_member(
+            replace(candidate, settings=settings), self._family_for, plan, columns, 1
+        )
+        if entry.bags:
+            self._weigher.judge(entry)
+        return entry
+
+    def _side_by_side(self, waiting: list[Candidate], found: SearchedColumns | None) -> list[Entry]:
+        n_at_once = 1 + count_idle_cores()
+
+        def take_turn(number: int) -> Entry:
+            share = 1 / (-(-len(waiting) // n_at_once) - number // n_at_once)
+            own = self._plan.resources.part(waiting[number].name, share)
+            with thread_budget(1):
+                return self._trial(waiting[number], replace(own, threads=1), found)
+
+        return map_tasks(take_turn, range(len(waiting)))
+
+    def _search(self, scout: Entry) -> SearchedColumns | None:
+        """Search on rows that the trial did not learn from, and that no fold holds out."""
+        rows = self._whole.jobs[0].train
+        is_free = np.ones(len(rows.table), bool)
+        for used in (self._plan.train, *(job.valid for job in self._whole.jobs)):
+            if used is not None and used.table is rows.table:
+                is_free[used.rows] = False
+        return search_against(self._whole, scout, rows.take(is_free[rows.rows]), self._core_seconds)
+
+    def _winners(self, trials: list[Entry]) -> dict[str, float]:
+        """Drop the member that adds least for its time, until each pays. Return their weights.
+
+        The smaller the sample, the more a member must add, as trees gain most from further rows.
+        """
+        price = _PRICE * math.log2(2 * len(self._whole.train) / len(self._plan.train)) / 3
+        while len(trials) > 1:
+            score = self._score_of(trials)
+            gains = [
+                score - self._score_of([x for x in trials if x is not each]) for each in trials
+            ]
+            worth = np.nan_to_num(gains) / [each.candidate.cost for each in trials]
+            if worth.min() > price * abs(score):
+                break
+            trials = [each for each in trials if each is not trials[int(worth.argmin())]]
+        if trials:
+            self._weigher.weigh(trials)
+        return {each.candidate.name: each.weight for each in trials}
+
+    def _score_of(self, trials: Sequence[Entry]) -> float:
+        held_out = self._weigher.blended(trials, self._weigher.weigh(trials))
+        return math.nan if held_out is None else held_out.score
+
+    def _outcome(
+        self,
+        portfolio: Portfolio,
+        weights: dict[str, float],
+        trials: Sequence[Entry],
+        columns: SearchedColumns | None,
+    ) -> Outcome:
+        first = [
+            replace(each, claim=weights[each.name] + _LEAST_CLAIM)
+            for each in portfolio.first
+            if each.name in weights
+        ]
+        families = {each.family for each in first}
+        later = [each for each in portfolio.later if each.family in families]
+        if self._whole.pilot.task.kind == "regression" and "linear" not in families:
+            linear = next(each for each in portfolio.first if each.family == "linear")
+            first.insert(0, replace(linear, claim=_LEAST_CLAIM, most_rows=_ROWS_FOR_TREND))
+        going_on = {each.name for each in first}
+        losers = [
+            Entry(
+                each.candidate,
+                each.status if each.error else LOST_TRIAL,
+                each.seconds,
+                error=each.error,
+            )
+            for each in trials
+            if each.candidate.name not in going_on
+        ]
+        return Outcome(replace(portfolio, first=first, later=later), losers, columns)
