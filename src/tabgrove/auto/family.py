@@ -82,9 +82,8 @@ class AutoFamily(ComposedFamily[Blend]):
     def warm_up(self) -> None:
         """Later members may never get their turn, so they load their own kernels in it."""
         portfolio = self._portfolio(_ANY_LAYOUT, 0)
-        warm_up_families([each.family for each in portfolio.first], self.shared["n_jobs"])
-        if portfolio.searches:
-            warm_up_search()
+        search = [warm_up_search] if portfolio.searches else []
+        warm_up_families([each.family for each in portfolio.first], self.shared["n_jobs"], *search)
         measure_cores(0)
 
     def start_clock(self, time_limit: float | None) -> Deadline:

@@ -16,9 +16,10 @@ from tabgrove.table.table import Layout
 
 SCOUT, SEARCHING = "node", "node-searched"  # whose residuals are searched, and who first gains
 _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
-_MANY_ROWS, _MANY_LEVELS = 10_000, 30
+_MANY_ROWS, _VERY_MANY_ROWS, _MANY_LEVELS = 10_000, 40_000, 30
+_SECONDS_FOR_TABNET = 30  # the first time, it compiles its kernels in its turn
 _ROWS_FOR_MORE_TREES = 5000
-_SECONDS_PER_ROW_FOR_ALL, _SECONDS_PER_ROW_FOR_ONE = 1.5e-3, 1.5e-4  # for a race, or a second fold
+_SECONDS_PER_ROW_FOR_ALL, _SECONDS_PER_ROW_FOR_ONE = 1e-3, 1.5e-4  # below them, a race or one fold
 _FOREST_SECONDS_PER_ROW = 2e-4
 _MOST_ROWS_PER_EPOCH = 200_000  # so that a network is checked, and its average forgets, in time
 _SLOW_TREES = {"learning_rate": 0.02, "min_samples_leaf": 5, "column_share": 0.4}
@@ -37,6 +38,7 @@ class Candidate:
     has_new_inputs: bool = False  # so it may help even when others have stopped helping
     searched: Literal["needs them", "if they help", "from the race"] | None = None  # its columns
     claim: float | None = None  # on the time, beside the other first members', if not its cost
+    least_seconds: float = 0.0  # that must be left, for a later member to start
     most_rows: int | None = None  # that a bag learns from
     most_core_seconds: float = math.inf  # for a family that must plan its size
 
@@ -108,7 +110,7 @@ class Portfolio:
         later.append(Candidate("mlp", {"number_width": 8, "n_layers": 2}, own_cost=1))
         later.append(Candidate("node", {"depth": 8, "n_trees": 200, **crosses[0]}))
         if n_rows >= _MANY_ROWS:  # on fewer it adds nothing to the others
-            later.append(Candidate("tabnet"))
+            later.append(Candidate("tabnet", least_seconds=_SECONDS_FOR_TABNET))
         later = later if is_timed else later[: _count_untimed(layout, n_rows)]
         if not searches:
             return cls._of(first, later)
@@ -144,11 +146,11 @@ class Portfolio:
             Candidate("linear"),
         ]
         later = [
-            Candidate("trees", _SLOW_TREES | {"n_leaves": 256} | crosses, own_cost=0.8),
+            Candidate("trees", {"n_leaves": 256, "column_share": 1.0} | crosses),
             Candidate("mlp", mlp | {"scaling": "standard"}),
             Candidate("node", node | {"depth": 8}, own_cost=2),
             Candidate("mlp", mlp | {"number_width": 0}, own_cost=1),
-            Candidate("trees", {"n_leaves": 32, "column_share": 1.0} | crosses),
+            Candidate("trees", {"column_share": 0.3, "min_samples_leaf": 4} | crosses),
         ]
         if not crosses and _has_pairs(layout, n_rows):
             later.append(Candidate("trees", _CROSSED, own_cost=0.6, has_new_inputs=True))
@@ -181,9 +183,8 @@ class Portfolio:
 
 def is_raced(n_rows: int, core_seconds: float) -> bool:
     """Tell whether the rows are too many to give every family its full turn."""
-    if core_seconds == math.inf:
-        return n_rows >= _MANY_ROWS
-    return n_rows >= _MANY_ROWS and core_seconds < _SECONDS_PER_ROW_FOR_ALL * n_rows
+    has_time = _SECONDS_PER_ROW_FOR_ALL * n_rows <= core_seconds < math.inf
+    return n_rows >= (_VERY_MANY_ROWS if has_time else _MANY_ROWS)
 
 
 def _has_pairs(layout: Layout, n_rows: int) -> bool:
@@ -210,14 +211,17 @@ def count_folds(n_rows: int, core_seconds: float) -> tuple[int, float | None]:
     Short of time, a few long trainings on nearly all rows beat many short ones.
     """
     if is_raced(n_rows, core_seconds):
+        if core_seconds == math.inf:
+            return 2 if n_rows < 100_000 else 1, 0.1
+        affordable = int(core_seconds / (_SECONDS_PER_FOLD_ROW * n_rows)) // 2 * 2
         is_short = core_seconds < _SECONDS_PER_ROW_FOR_ONE * n_rows
-        return 1 if is_short or (core_seconds == math.inf and n_rows > 100_000) else 2, 0.1
-    n_folds = 8 if n_rows < 3000 else 6 if n_rows < 10_000 else 4 if n_rows < 50_000 else 2
+        return 1 if is_short else min(max(affordable, 2), 8), 0.1
+    n_folds = 8 if n_rows < 3000 else 6 if n_rows < 10_000 else 4
     if core_seconds < math.inf:
         affordable = int(core_seconds / (_SECONDS_PER_FOLD_ROW * n_rows)) // 2 * 2
         # Up to the usual number if time allows, and beyond it only with time to spare.
         n_folds = max(2, min(affordable, n_folds), min(affordable // 8 * 2, 8))
-    return n_folds, None if n_folds >= 6 else 0.125 if n_rows < 50_000 else 0.1
+    return n_folds, None if n_folds >= 6 else 0.125
 
 
 def _named(candidates: list[Candidate]) -> list[Candidate]:

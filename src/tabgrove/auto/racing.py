@@ -26,7 +26,8 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_UNTIMED_ROWS = 3000, 50_000, 20_000
 _MOST_JUDGED_ROWS, _MOST_JUDGED_OUTPUTS = 10_000, 40_000
 _PRICE = 0.002  # the share of the score that a member must add, for each NODE's worth of time
 _LEAST_CLAIM = 0.1  # added to a winner's weight, for its share of the time
-_ROWS_FOR_TREND = 20_000
+_CLAIM_OF_QUICK = 0.35  # at least, as a sample shows least of what trees can do
+_CLAIM_FOR_ALL_ROWS, _ROWS_FOR_LINEAR = 0.7, 20_000  # a linear model needs no more for a side part
 _FOR_TRIALS: dict[str, dict[str, object]] = {
     "trees": {"learning_rate": 0.12},
     "mlp": {"max_epochs": 25, "patience": 4, "n_members": 1, "steps_per_epoch": None},
@@ -42,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 class Race:
-    """The first of a portfolio's members is the quick one, which trains if there is no trial."""
+    """A portfolio's first member is the quick one, which always trains. Its last is linear."""
 
     def __init__(
         self,
@@ -138,16 +139,16 @@ class Race:
         trials: Sequence[Entry],
         columns: SearchedColumns | None,
     ) -> Outcome:
-        first = [
-            replace(each, claim=weights[each.name] + _LEAST_CLAIM)
-            for each in portfolio.first
-            if each.name in weights
-        ]
-        families = {each.family for each in first}
+        quick = portfolio.first[0].name
+        claims = {name: weight + _LEAST_CLAIM for name, weight in weights.items()}
+        claims[quick] = max(claims.get(quick, 0), _CLAIM_OF_QUICK)
+        families = {each.family for each in portfolio.first if each.name in claims}
+        if self._whole.pilot.task.kind == "regression":  # for its trend, whatever its weight
+            claims.setdefault("linear", _LEAST_CLAIM)
+        first = [replace(x, claim=claims[x.name]) for x in portfolio.first if x.name in claims]
+        if "linear" in claims and claims["linear"] < _CLAIM_FOR_ALL_ROWS:
+            first.insert(0, replace(first.pop(), claim=_LEAST_CLAIM, most_rows=_ROWS_FOR_LINEAR))
         later = [each for each in portfolio.later if each.family in families]
-        if self._whole.pilot.task.kind == "regression" and "linear" not in families:
-            linear = next(each for each in portfolio.first if each.family == "linear")
-            first.insert(0, replace(linear, claim=_LEAST_CLAIM, most_rows=_ROWS_FOR_TREND))
         going_on = {each.name for each in first}
         losers = [
             Entry(

@@ -79,6 +79,7 @@ class MemberScheduler:
                 self._later.remove(candidate := self._most_promising())
                 deadline = self._resources.deadline.branch(f"{candidate.name}-turn")
                 needed = _LEAST_OF_EXPECTED * self._experience.expected_seconds(candidate)
+                needed = max(needed, candidate.least_seconds)
                 may_skip = self._is_timed and not candidate.has_new_inputs
                 if deadline.settle(may_skip and self._experience.has_stalled()):
                     self.not_needed.append(candidate)

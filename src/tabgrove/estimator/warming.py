@@ -1,6 +1,6 @@
 """Filling the compile cache ahead of need: for families' fits, or for one model's predictions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -19,12 +19,20 @@ from tabgrove.table.text import TextColumn
 _BATCH_SIZES = (1, 100)  # a few rows take other kernels than many
 
 
-def warm_up_families(names: Iterable[str], n_jobs: int | None) -> None:
-    """Load the kernels that these families train with. Missing ones compile side by side."""
+def warm_up_families(names: Iterable[str], n_jobs: int | None, *others: Callable[[], None]) -> None:
+    """Load the kernels that these families train with, and those that `others` need.
+
+    Missing ones compile side by side. The `others` must be functions at the top of a module.
+    """
     program = f"from {__name__} import warm_up_family; warm_up_family({{!r}})"
     work = [
         Compilation(partial(warm_up_family, name), program.format(name))
-        for name in sorted(set(names), key=list(FAMILIES).index)  # NODE takes longest
+        for name in sorted(set(names), key=list(FAMILIES).index)  # NODE and linear take longest
+    ]
+    middle = len(work) // 2
+    work[middle:middle] = [
+        Compilation(each, f"from {each.__module__} import {each.__name__}; {each.__name__}()")
+        for each in others
     ]
     compile_side_by_side(work, count_threads(n_jobs))
 

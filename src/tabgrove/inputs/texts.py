@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tabgrove.inputs.target_means import main_targets, target_columns
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.frames import Frame
-from tabgrove.table.ngrams import rarities_of
+from tabgrove.table.ngrams import NGrams, rarities_of
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Table
 from tabgrove.table.text import (
@@ -38,6 +39,14 @@ _MOST_ENTRIES, _SECONDS_FOR_MOST = 16e6, 32  # of all text columns' vectors toge
 _ENTRIES_PER_CHARACTER = {True: 3.5, False: 0.35}  # with character n-grams, and without
 _MOST_CHECKED, _DEVIATIONS = 20_000, 1  # rows, and by how much a score must beat chance on them
 _WITHOUT_WORDS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff]")  # scripts such as Thai have no spaces
+
+
+class _Trial(NamedTuple):
+    error: float
+    penalty: float
+    ngrams: NGrams  # that the vocabulary was chosen from
+    vocabulary: Vocabulary
+    model: FoldedRegression
 
 
 def with_text_scores(
@@ -88,21 +97,25 @@ def _cross_fitted(
     with_characters = size * _ENTRIES_PER_CHARACTER[True] <= most_entries or size < 20 * len(sample)
     some = "".join((texts[row] or "")[:200] for row in sample.thinned(100).rows)
     with_characters |= 2 * len(_WITHOUT_WORDS.findall(some)) > len(some)
-    share = most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters])
-    sample = sample.thinned(max(100, int(share * len(sample))))
-    own_texts = [texts[row] for row in sample.rows]
     folds = CrossFolds.of(len(everything), everything.group, everything.times, FOLDS, rng)
-    y, has_classes = target_columns(sample, chosen), task.kind == "classification"
-    trials = []
-    for vocabulary in (
-        _learn_vocabulary(own_texts, sample.people, x, len(chosen))
-        for x in sorted({False, with_characters})
-    ):
-        model = FoldedRegression(
-            vocabulary.vectors(own_texts), y, sample.weight, folds.take(sample.rows), has_classes
-        )
-        trials.append((*model.best_penalty(), vocabulary, model))
-    _, penalty, vocabulary, model = min(trials, key=lambda trial: trial[0])
+
+    def trial(rows: Sample, ngrams: NGrams) -> _Trial:
+        own_texts, y = [texts[row] for row in rows.rows], target_columns(rows, chosen)
+        vocabulary = _learn_vocabulary(own_texts, rows.people, ngrams, len(chosen))
+        x, has_classes = vocabulary.vectors(own_texts), task.kind == "classification"
+        model = FoldedRegression(x, y, rows.weight, folds.take(rows.rows), has_classes)
+        return _Trial(*model.best_penalty(), ngrams, vocabulary, model)
+
+    # In long texts the pairs of words may be mostly noise. A few rows tell, and more then learn.
+    words = ngrams_for_scores(with_characters=False)
+    kinds = words, FOR_SCORES if with_characters else words._replace(with_pairs=False)
+    n_rows = max(100, len(sample) * most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters]))
+    tried = sample.thinned(int(n_rows if with_characters else n_rows / 2))
+    best = min((trial(tried, each) for each in kinds), key=lambda each: each.error)
+    if not with_characters and len(tried) < len(sample):
+        tried = sample.thinned(int(n_rows * (2 if best.ngrams.with_pairs else 4)))
+        best = trial(tried, best.ngrams)
+    sample, (_, penalty, _, vocabulary, model) = tried, best
     weights, by_fold = model.fit(penalty, folds)
 
     scorer = TextScorer(vocabulary, in_half_precision(weights), chosen, len(everything))
@@ -134,10 +147,9 @@ def _add_to(axes: Floats, scores: Floats, sample: Sample, targets: Ints) -> Arra
 
 
 def _learn_vocabulary(
-    texts: Sequence[str | None], people: Ints | None, with_characters: bool, n_scores: int
+    texts: Sequence[str | None], people: Ints | None, ngrams: NGrams, n_scores: int
 ) -> Vocabulary:
     """Keep the commonest n-grams of those that three rows share, or three `people`."""
-    ngrams = ngrams_for_scores(with_characters)
     in_texts = ngrams.count_texts(texts)
     n_sharing = in_texts if people is None else ngrams.count_groups(texts, people)
     buckets = np.flatnonzero(n_sharing >= FEWEST_ROWS)
@@ -145,4 +157,4 @@ def _learn_vocabulary(
     buckets = np.sort(buckets[np.argsort(-in_texts[buckets], kind="stable")[:most]])
     rarities = rarities_of(in_texts[buckets], len(texts))
     rarities[buckets >= 2**FOR_SCORES.bits] *= _WORD_EMPHASIS
-    return Vocabulary(with_characters, buckets.astype(np.int32), in_half_precision(rarities))
+    return Vocabulary(ngrams.longest > 0, buckets.astype(np.int32), in_half_precision(rarities))

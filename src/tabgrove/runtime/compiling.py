@@ -1,10 +1,9 @@
 """Noticing that kernels are being compiled, and compiling them in several processes."""
 
+import gc
 import os
 import subprocess
 import sys
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -74,45 +73,32 @@ def announcing_compilation(*, verbose: int) -> Iterator[None]:
 
 
 def compile_side_by_side(work: Sequence[Compilation], n_cores: int) -> None:
-    """Do the work here from its start, while other processes do it from its end.
+    """Do the work here from its start, while other processes do it backwards from near its end.
 
+    Each finds in the cache what another has finished, so the short items belong in the middle.
     Compiling holds Python's lock, so threads would gain nothing. With a full cache none is started.
     """
-    waiting = deque(work)
-    helpers: list[threading.Thread] = []
-    running: list[subprocess.Popen[bytes]] = []
-
-    def help_out() -> None:
-        with suppress(IndexError, OSError):  # nothing is left, or no process can be started
-            while True:
-                with _start_python(waiting.pop().program) as process:
-                    running.append(process)
-                    process.wait()
+    helpers: list[subprocess.Popen[bytes]] = []
+    was_collecting = gc.isenabled()
 
     def start_helpers(is_cached: bool) -> None:
+        gc.disable()
         can_help = is_cached and sys.executable and not getattr(sys, "frozen", False)
-        for _ in range(min(n_cores - 1, len(waiting)) if can_help else 0):
-            helpers.append(threading.Thread(target=help_out, daemon=True))
-            helpers[-1].start()
+        for number in range(min(n_cores, len(work)) - 1 if can_help else 0):
+            programs = [each.program for each in work[len(work) - number - 1 : 0 : -1]]
+            with suppress(OSError):  # no process can be started
+                helpers.append(_start_python("\n".join(programs)))
 
     try:
         with on_first_compile(start_helpers):
-            while (own := _next_of(waiting)) is not None:
-                own.run()
-        for helper in helpers:
-            helper.join()
+            for each in work:
+                each.run()
     finally:
-        waiting.clear()
-        for process in running:
-            process.kill()
-    for each in work:  # this loads what the helpers made, and makes up for any that failed
-        each.run()
-
-
-def _next_of(waiting: deque[Compilation]) -> Compilation | None:
-    with suppress(IndexError):
-        return waiting.popleft()
-    return None
+        if was_collecting:
+            gc.enable()
+        for process in helpers:
+            with process:
+                process.kill()
 
 
 def _start_python(program: str) -> subprocess.Popen[bytes]:

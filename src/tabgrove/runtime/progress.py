@@ -1,17 +1,19 @@
 """The record of a fit, and the bar that shows it on standard error or in a notebook."""
 
+from __future__ import annotations
+
 import copy
 import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol, Self
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from tabgrove.runtime.messages import tell
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 HISTORY_COLUMNS = ["bag", "refit", "stage", "step", "train_loss", "val_score", "seconds"]
 _REFRESHES_PER_SECOND = 4
@@ -88,6 +90,9 @@ def monitoring(title: str, n_jobs: int, *, verbose: int) -> Iterator[Monitor]:
     if not verbose:
         yield Monitor(None, title, n_jobs)
         return
+    from rich.console import Console  # which a prediction need not wait for
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True, highlight=False)
     columns = (
         TextColumn("{task.description}"),

@@ -8,9 +8,11 @@ from scipy import sparse
 
 from tabgrove.arrays import Floats, Ints
 from tabgrove.runtime.kernels import helper, kernel
+from tabgrove.runtime.threads import map_tasks
 from tabgrove.table.cells import level_key
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_TEXTS_AT_ONCE = 2048
 _FIRST_IDEOGRAPH = 0x2E80  # from here on, one character says about as much as a word
 
 
@@ -19,9 +21,10 @@ class NGrams(NamedTuple):
 
     shortest: int  # in characters
     longest: int
-    with_words: bool  # and pairs of words
+    with_words: bool
     bits: int
     most_characters: int  # of one text
+    with_pairs: bool = True  # of words
 
     @property
     def n_buckets(self) -> int:
@@ -31,6 +34,16 @@ class NGrams(NamedTuple):
         self, texts: Sequence[str | None], columns: Ints, rarities: Floats
     ) -> sparse.csr_array:
         """Return a row of length 1 per text. `columns` has each bucket's column, or -1 for none."""
+
+        def of_some(start: int) -> sparse.csr_array:
+            return self._few_vectors(texts[start : start + _TEXTS_AT_ONCE], columns, rarities)
+
+        parts = map_tasks(of_some, range(0, max(1, len(texts)), _TEXTS_AT_ONCE))
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
+
+    def _few_vectors(
+        self, texts: Sequence[str | None], columns: Ints, rarities: Floats
+    ) -> sparse.csr_array:
         padded = [f" {level_key(text[: self.most_characters])} " if text else "" for text in texts]
         points = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), np.uint32)
         starts = np.cumsum([0, *map(len, padded)])
@@ -74,7 +87,7 @@ def _vectors(
         own = points[starts[text] : starts[text + 1]]
         n_found = _hash_characters(ngrams, own, buckets)
         if ngrams.with_words:
-            n_found += _hash_words(ngrams.bits, own, buckets[n_found:])
+            n_found += _hash_words(ngrams, own, buckets[n_found:])
         for i in range(n_found):
             column = columns[buckets[i]]
             if column >= 0:
@@ -106,7 +119,7 @@ def _hash_characters(ngrams: NGrams, points: Ints, buckets: Ints) -> int:
 
 
 @helper
-def _hash_words(bits: int, points: Ints, buckets: Ints) -> int:
+def _hash_words(ngrams: NGrams, points: Ints, buckets: Ints) -> int:
     n_found, word, before, empty = 0, np.uint64(0), np.uint64(0), np.uint64(0)
     for at in range(len(points) - 1):  # the last is a space
         point, following = points[at], points[at + 1]
@@ -114,9 +127,10 @@ def _hash_words(bits: int, points: Ints, buckets: Ints) -> int:
             continue
         word = _mixed(word, np.uint64(point))
         if point >= _FIRST_IDEOGRAPH or not _is_letter(following):
-            for state in (word, _mixed(before + np.uint64(1), word)):
-                buckets[n_found] = np.int64(state >> np.uint64(64 - bits)) + (1 << bits)
-                n_found += 1
+            bits = ngrams.bits
+            for place, state in enumerate((word, _mixed(before + np.uint64(1), word))):
+                buckets[n_found + place] = np.int64(state >> np.uint64(64 - bits)) + (1 << bits)
+            n_found += 1 + ngrams.with_pairs
             word, before = empty, word
     return n_found
 

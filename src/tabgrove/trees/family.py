@@ -6,6 +6,8 @@ from typing import ClassVar
 
 from tabgrove.fitting.family import Family, FitPlan, Fitter, SearchSpace
 from tabgrove.fitting.training import fit_tiny
+from tabgrove.model.fitted import Fitted
+from tabgrove.storage.state import State
 from tabgrove.trees.model import TreesModel
 from tabgrove.trees.onnx import raw_outputs
 from tabgrove.trees.settings import BoostedTreesSettings
@@ -40,3 +42,11 @@ class BoostedTreesFamily(Family[TreesModel]):
 
         recipe = Recipe.of(self.settings, plan)
         return Fitter(recipe.fit, recipe.resolved)
+
+    def attributes(self, fitted: Fitted[TreesModel]) -> State:
+        """The clock may have raised the rate, and the held-out rows decide the number of trees."""
+        n_trees = max(len(bag.trees.leaves) for bag in fitted.bags)
+        return fitted.resolved | {
+            "learning_rate": fitted.bags[0].effort["rate"],
+            "n_trees": n_trees,
+        }

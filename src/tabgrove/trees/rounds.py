@@ -46,6 +46,7 @@ class Draws(NamedTuple):
     outputs: Ints  # the one whose slopes choose the splits
     seeds: Ints
     n_rows: int
+    is_first: bool  # so that the rows have no slopes yet
 
 
 class Grower:
@@ -65,7 +66,6 @@ class Grower:
         outputs = Outputs.room(objective, n_rows)._replace(losses=aligned_zeros(0))
         outputs.targets[:, :n_rows], outputs.weight[:n_rows] = train.targets.T, train.weight
         outputs.raw[:, :n_rows] = raw
-        differentiate(objective, outputs, 0, n_rows)
         n_parts = min(_MOST_PARTS, -(-n_rows // (2 * ROWS_AT_ONCE)))
         sums = aligned_zeros(n_parts, n_outputs, _COPIES * sizes.n_leaves, 2)
         self._rows = BinnedRows(objective, bins, n_bins, outputs, np.zeros(n_rows, np.uint8), sums)
@@ -85,6 +85,7 @@ class Grower:
             outputs=(self._n_trees + np.arange(n_trees)) % rows.objective.n_outputs,
             seeds=rng.integers(2**31, size=n_trees),
             n_rows=sizes.n_drawn,
+            is_first=self._n_trees == 0,
         )
         trees = Trees.blank(n_trees, sizes.n_leaves, rows.objective.n_outputs)
         shared = rows, draws, self._rules, float(rate), trees
@@ -103,8 +104,9 @@ def _grow(
     trees: Trees,
     search: Search,
 ) -> None:
-    for first in range(0, len(trees.leaves), TREES_PER_ROUND):
-        stop = min(first + TREES_PER_ROUND, len(trees.leaves))
+    # A first call starts with a round of no trees, which gives the rows their slopes.
+    for first in range(-TREES_PER_ROUND * draws.is_first, len(trees.leaves), TREES_PER_ROUND):
+        stop = first if first < 0 else min(first + TREES_PER_ROUND, len(trees.leaves))
         while claim_part(team, stop - first):
             tree = first + own_part(team)
             features, output = draws.features[tree], draws.outputs[tree]
@@ -133,6 +135,7 @@ def _pass_over_rows(
         leaves = rows.leaves[first : first + ROWS_AT_ONCE]
         if adds_previous:
             add_leaves(trees.leaves[tree - 1], leaves, first, outputs.raw)
+        if adds_previous or not sums_up:
             differentiate(rows.objective, outputs, first, first + len(leaves))
         if sums_up:
             find_leaves(trees, tree, rows.bins, first, leaves)

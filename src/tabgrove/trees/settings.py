@@ -28,7 +28,7 @@ class BoostedTreesSettings:
         Of the inputs, that one tree may ask about. It is rounded to eights, from 8 to 64.
     min_samples_leaf : int, default=10
         About how many of the drawn rows a leaf must have.
-    penalty : float, default=5.0
+    penalty : float, default=3.0
         Added to each leaf's curvature, which draws small leaves towards zero.
     category_crosses : int, default=0
         1 adds how common each level of a category is. 2 and 3 add the counts and mean targets of
@@ -44,6 +44,6 @@ class BoostedTreesSettings:
     row_share: float | Literal["auto"] = setting("auto", UP_TO_ONE | AUTO)
     column_share: float = setting(0.7, UP_TO_ONE)
     min_samples_leaf: int = setting(10, whole(FEWEST_ROWS))
-    penalty: float = setting(5.0, POSITIVE)
+    penalty: float = setting(3.0, POSITIVE)
     category_crosses: int = setting(0, whole(0, 3))
     max_columns: int | Literal["auto"] | None = setting("auto", whole(1) | AUTO | NONE)

@@ -28,7 +28,8 @@ _MOST_FEATURES = 64
 _BINNED_ROWS = 100_000
 _ROWS_PER_CALL = 4_000_000  # times trees; some hundredths of a second
 _MOST_ROUNDS_PER_CALL = 3
-_FIRST_RATE, _HIGHEST_RATE = 0.15, 0.5
+_HIGHEST_RATE, _TREES_TO_TIME = 0.5, 8
+_ROWS_AT_USUAL_RATE = 250_000  # beyond which, without a time limit, it is higher
 _SUM_OF_RATES = 60  # over the trees that there is time for
 _PATIENCE, _LEAST_PATIENCE = 0.15, 3.0  # a share of the sum of the rates so far, and at least this
 _MIN_GAIN = 2e-4
@@ -53,7 +54,7 @@ class Recipe:
         root = math.sqrt(len(plan.train))
         automatic = {
             "n_trees": _MOST_TREES if plan.validated else _TREES_UNWATCHED,
-            "n_leaves": int(np.clip(root / 4, 4, MOST_LEAVES)),
+            "n_leaves": int(np.clip(root / 3, 4, MOST_LEAVES)),
             "learning_rate": 0.04,
             "row_share": round(min(0.6, 120 / root), 4),
         }
@@ -102,7 +103,7 @@ class Recipe:
         return replace(encoder, numbers=replace(numbers, fills=below_all))
 
     def _sizes(self, n_features: int, n_rows: int) -> Sizes:
-        in_eights = GROUP * max(1, round(self.column_share * n_features / GROUP))
+        in_eights = GROUP * max(1, round(self.column_share * n_features / GROUP + 0.25))
         most = n_features if self.column_share == 1 else min(in_eights, n_features, _MOST_FEATURES)
         return Sizes(self.n_leaves, math.ceil(self.row_share * n_rows), most)
 
@@ -118,7 +119,10 @@ class Recipe:
         effort, raw, grown = job.effort or {}, start.raw_of(held_out), [start.trees]
         n_rounds = _ROWS_PER_CALL // (len(job.train) * job.task.n_outputs * TREES_PER_ROUND)
         per_call = TREES_PER_ROUND * int(np.clip(n_rounds, 1, _MOST_ROUNDS_PER_CALL))
-        pace = _Pace(effort.get("rate", self.learning_rate), job.deadline, self.may_hurry)
+        may_hurry = self.may_hurry and not effort
+        pace = _Pace(
+            effort.get("rate", self.learning_rate), job.deadline, len(job.train), may_hurry
+        )
         n_trees, most, watch = 0, effort.get("trees", self.n_trees), _Watch()
         if job.previous is not None and job.valid is not None:
             watch.add(0, job.score(np.ascontiguousarray(raw.T)))
@@ -141,25 +145,22 @@ class _Pace:
 
     rate: float
     deadline: Deadline
+    n_rows: int
     may_hurry: bool
-    _seconds_at_start: float = math.inf
+    _all_seconds: float = math.inf
 
     def rate_after(self, n_trees: int) -> float:
-        if not self.may_hurry:
-            return self.rate
-        left = self.deadline.seconds_left()
-        if n_trees == 0:
-            self._seconds_at_start, self.may_hurry = left, left < math.inf
-            return self.rate
-        if n_trees >= 24:
-            n_affordable = (
-                n_trees * self._seconds_at_start / max(self._seconds_at_start - left, 1e-3)
-            )
-            self.rate = round(
-                float(np.clip(_SUM_OF_RATES / n_affordable, self.rate, _HIGHEST_RATE)), 3
-            )
-            self.may_hurry = False
+        if self.may_hurry and n_trees == 0:
+            self._all_seconds = self.deadline.seconds_left()
+            if self._all_seconds == math.inf:
+                self._settle(self.rate * math.sqrt(self.n_rows / _ROWS_AT_USUAL_RATE))
+        elif self.may_hurry and n_trees >= _TREES_TO_TIME:
+            used = (self._all_seconds - self.deadline.seconds_left()) / self._all_seconds
+            self._settle(_SUM_OF_RATES * used / n_trees)
         return self.rate
+
+    def _settle(self, wanted: float) -> None:
+        self.rate, self.may_hurry = round(min(max(wanted, self.rate), _HIGHEST_RATE), 3), False
 
 
 @dataclass
