@@ -22,6 +22,7 @@ import paper_node
 import paper_tabnet
 import paper_tabpet
 import product_studies
+import speed
 import suite
 import tabnet_studies
 import tabpet_claims
@@ -47,6 +48,8 @@ BENCHMARKS = {
     "auto-bagged-catboost": auto_studies.bagged_catboost,
     "wide": wide_suite.against_peers,
     "arena": arena.against_published,
+    "speed": speed.against_time,
+    "untimed": speed.without_limit,
     "shapes": wide_suite.against_simple_models,
     "deployment": deployment.against_catboost,
     "first-runs": deployment.first_runs,

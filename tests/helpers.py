@@ -10,6 +10,8 @@ import pandas as pd
 from tabgrove import (
     AutoClassifier,
     AutoRegressor,
+    BoostedTreesClassifier,
+    BoostedTreesRegressor,
     DeepForestClassifier,
     DeepForestRegressor,
     LinearClassifier,
@@ -52,6 +54,7 @@ TABPET = {
     "verbose": 0,
 }
 
+TREES = {"n_trees": 60, "learning_rate": 0.2, "n_bags": 2, "random_state": 0, "verbose": 0}
 MLP = {
     "width": 16,
     "n_layers": 2,
@@ -84,12 +87,14 @@ NETWORK_REGRESSORS = [
 CLASSIFIERS = [
     *NETWORK_CLASSIFIERS,
     (DeepForestClassifier, FOREST),
+    (BoostedTreesClassifier, TREES),
     (LinearClassifier, LINEAR),
     (AutoClassifier, AUTO),
 ]
 REGRESSORS = [
     *NETWORK_REGRESSORS,
     (DeepForestRegressor, FOREST),
+    (BoostedTreesRegressor, TREES),
     (LinearRegressor, LINEAR),
     (AutoRegressor, AUTO),
 ]

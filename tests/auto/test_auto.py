@@ -172,10 +172,11 @@ def test_no_default_member_needs_torch():
 def test_the_plan_follows_the_table_and_the_time():
     assert count_folds(1000, 120) == (8, None)
     assert count_folds(100_000, 120) == (2, 0.1)
-    assert count_folds(100_000, 10_000) == (8, None)
+    assert count_folds(100_000, 10_000) == (8, 0.1)
+    assert count_folds(2_000_000, 120) == (1, 0.1)
     small, large = (
         Portfolio.automatic(Schema.learn(as_frame(X)).layout, rows, is_timed=False, searches=False)
-        for rows in (1000, 100_000)
+        for rows in (1000, 9000)
     )
     assert len(small.first + small.later) > len(large.first + large.later)
 

@@ -152,7 +152,7 @@ def test_a_timed_search_ends_once_members_stop_helping_and_says_so(monkeypatch, 
     monkeypatch.setattr(Portfolio, "automatic", lambda *_, **__: Portfolio(same[:1], same[1:]))
     settings = {"n_bags": 2, "random_state": 0, "n_jobs": 1}
     first = AutoClassifier(**settings, time_limit=600).fit(X, labels_of(NOISY))
-    assert first.leaderboard_["status"].tolist() == ["trained"] * 3 + ["not needed"] * 3
+    assert first.leaderboard_["status"].tolist() == ["trained"] * 4 + ["not needed"] * 2
     assert "further members had stopped helping" in capsys.readouterr().err
 
     again = AutoClassifier(**settings, replay=first.work_).fit(X, labels_of(NOISY))

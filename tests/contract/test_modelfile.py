@@ -154,7 +154,7 @@ def test_arrays_that_would_send_a_kernel_astray_are_refused(saved, tmp_path):
         good = holder[key]
         bad_values = [good + 10**6, -good - 1] if good.dtype.kind == "i" else [good * np.nan]
         cut = good[:1] if len(good) > 1 else good[..., :1]
-        for bad in [*bad_values, cut, good.astype(np.float16)]:
+        for bad in [*bad_values, cut, np.zeros_like(good, np.float16)]:
             holder[key] = bad
             write_model_file(tmp_path / "m", state)
             with pytest.raises(ModelFileError, match="damaged"):

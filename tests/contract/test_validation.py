@@ -118,7 +118,7 @@ def test_the_best_score_in_the_history_is_the_models_weighted_score(classifier, 
         model.set_params(members=model.members[:1])
     model.fit(X, y, X_val=X_NEW, y_val=y_val, sample_weight_val=weight)
     scorer = metrics.get_scorer(scoring or "neg_log_loss")
-    best = model.history_.query("stage in ('epoch', 'level', 'solved')")["val_score"].max()
+    best = model.history_.query("stage in ('epoch', 'level', 'round', 'solved')")["val_score"].max()
     assert best == pytest.approx(scorer(model, X_NEW, y_val, sample_weight=weight), abs=2e-3)
 
 

@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 
 from tabgrove import (
     AutoClassifier,
     AutoRegressor,
+    BoostedTreesClassifier,
     DeepForestClassifier,
     DeepForestRegressor,
     LinearClassifier,
@@ -82,6 +84,12 @@ MODELS = {
     ).fit(X, SIGNAL + X["size"] * (X["count"].fillna(0) % 2)),
     "auto-pruned": lambda: AutoRegressor(members=MEMBERS, n_bags=3, random_state=0).fit(X, SIGNAL),
     "auto-searched": _with_searched_columns,
+    "auto-repeats": lambda: AutoRegressor(
+        members=["linear"], n_bags=1, nested=False, random_state=0
+    ).fit(pd.concat([mixed_table(12, seed=1)[0], X[:30]] * 4), np.tile(SIGNAL[:42], 4)),
+    "trees-classifier": lambda: BoostedTreesClassifier(n_trees=6, n_bags=1, random_state=0).fit(
+        X, CLASSES
+    ),
     "auto-compact": lambda: AutoClassifier(
         members=["linear"], n_bags=2, compact=True, random_state=0
     ).fit(X, SIGNAL + X["noise"].fillna(0) > 0),

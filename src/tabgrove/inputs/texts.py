@@ -37,6 +37,7 @@ _MOST_SCORES, _MOST_NGRAMS, _MOST_WEIGHTS = 16, 150_000, 600_000
 _WORD_EMPHASIS = 2.5  # or the far more numerous character n-grams would drown them
 _MOST_ENTRIES, _SECONDS_FOR_MOST = 16e6, 32  # of all text columns' vectors together
 _ENTRIES_PER_CHARACTER = {True: 3.5, False: 0.35}  # with character n-grams, and without
+_WORTH_PAIRS = 1.01  # the error that single words may have, as they leave time for more rows
 _MOST_CHECKED, _DEVIATIONS = 20_000, 1  # rows, and by how much a score must beat chance on them
 _WITHOUT_WORDS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff]")  # scripts such as Thai have no spaces
 
@@ -111,7 +112,8 @@ def _cross_fitted(
     kinds = words, FOR_SCORES if with_characters else words._replace(with_pairs=False)
     n_rows = max(100, len(sample) * most_entries / (size * _ENTRIES_PER_CHARACTER[with_characters]))
     tried = sample.thinned(int(n_rows if with_characters else n_rows / 2))
-    best = min((trial(tried, each) for each in kinds), key=lambda each: each.error)
+    usual, other = (trial(tried, each) for each in kinds)
+    best = other if other.error < usual.error * (1 if with_characters else _WORTH_PAIRS) else usual
     if not with_characters and len(tried) < len(sample):
         tried = sample.thinned(int(n_rows * (2 if best.ngrams.with_pairs else 4)))
         best = trial(tried, best.ngrams)

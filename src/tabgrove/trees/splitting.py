@@ -18,7 +18,7 @@ GROUP = 8
 _LINE = 2 * GROUP  # the floats of one bin
 _FIRST, _STOP, _SLOT, _FEATURE, _CUT = range(5)  # what `Search.nodes` knows of a leaf
 _SLOPE, _CURVATURE, _GAIN, _LOW_SLOPE, _LOW_CURVATURE = range(5)  # and `Search.sums`
-_NEVER_DRAWN_SHARE = 0.3  # see `draw_rows`
+_SHARE_BY_CURVATURE = 0.3  # of the drawn rows
 _ROWS_FOR_MEANS = 4096
 
 
@@ -72,10 +72,11 @@ def draw_rows(
     """
     n_rows, n_drawn, size, bend = bins.shape[1], 0, 1e-30, 1e-30
     step = 1 + n_rows // _ROWS_FOR_MEANS
-    for row in range(seed % step, n_rows, step):
+    for start in range(0, n_rows, step):  # at even steps, a rhythm of the rows would mislead
+        row = min(start + int(step * _uniform(np.uint32(start - seed))), n_rows - 1)
         size, bend = size + step * abs(slopes[row]), bend + step * curvatures[row]
-    of_size = np.float32((1 - _NEVER_DRAWN_SHARE) * wanted / size)
-    of_bend = np.float32(_NEVER_DRAWN_SHARE * wanted / bend)
+    of_size = np.float32((1 - _SHARE_BY_CURVATURE) * wanted / size)
+    of_bend = np.float32(_SHARE_BY_CURVATURE * wanted / bend)
     chances, drawn = search.chances, search.order[1]
     n_blocks = -(-n_rows // ROWS_AT_ONCE)
     for block in range(n_blocks):

@@ -132,7 +132,7 @@ class Recipe:
             add_to(raw, grown[-1], held_out)
             n_trees += count
             score = math.nan if job.valid is None else job.score(np.ascontiguousarray(raw.T))
-            job.record("trees", n_trees, math.nan, score)
+            job.record("round", n_trees, math.nan, score)
             if watch.add(count * rate, score, n_trees) or job.deadline.passed:
                 break
         trees = Trees.joined(grown, len(start.trees.leaves) + watch.best_count)
