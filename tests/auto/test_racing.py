@@ -46,10 +46,11 @@ def test_a_seed_repeats_on_any_threads_and_the_race_finds_columns():
     assert "a * b" in one.searched_columns_
 
 
-def test_a_timed_race_can_be_replayed():
+def test_a_timed_race_can_be_replayed(monkeypatch):
     X, rng = numbers()
     y = X["a"] * X["b"] + rng.logistic(size=len(X)) > 0
-    first = AutoClassifier(time_limit=4, **QUIET).fit(X, y)
+    monkeypatch.setattr(racing, "_FEWEST_CORE_SECONDS", 0)
+    first = AutoClassifier(time_limit=3, **QUIET).fit(X, y)
     again = AutoClassifier(replay=first.work_, **QUIET).fit(X, y)
     assert_array_equal(again.predict_proba(X), first.predict_proba(X))
 
@@ -63,10 +64,10 @@ def test_noise_stays_at_chance():
 
 
 def test_without_time_for_trials_the_trees_train_and_a_trend_goes_on(monkeypatch):
-    monkeypatch.setattr(racing, "_ROWS_PER_CORE_SECOND", 1e-3)
+    monkeypatch.setattr(racing, "_FEWEST_CORE_SECONDS", 1e9)
     X, rng = numbers()
     y = 3 * X["a"] + 3 * (X["b"] * X["c"] > 0) + rng.normal(0, 0.1, len(X))
-    model = AutoRegressor(time_limit=30, n_bags=2, **QUIET).fit(X, y)
+    model = AutoRegressor(time_limit=5, n_bags=2, **QUIET).fit(X, y)
     assert set(model.leaderboard_["family"]) == {"trees", "linear"}
     near, far = (model.predict(X[:100].assign(a=a)).mean() for a in (5, 10))
     assert far - near == pytest.approx(15, rel=0.2)

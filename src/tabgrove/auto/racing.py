@@ -20,7 +20,9 @@ from tabgrove.runtime.progress import Monitor
 from tabgrove.runtime.threads import count_idle_cores, map_tasks, thread_budget
 from tabgrove.targets.scoring import make_stopping_score
 
-_SHARE_OF_TIME = 0.15
+_SHARE_OF_TIME, _FEWEST_CORE_SECONDS = 0.15, 4
+_SECONDS_TO_READ_ROW = 2e-6  # on a reference core, as are the next
+_SECONDS_PER_ROW, _SECONDS_PER_CELL = 2e-6, 2e-7  # below which a member had better have fewer rows
 _ROWS_PER_CORE_SECOND = 350  # of the whole fit, that a trial learns from
 _FEWEST_ROWS, _MOST_ROWS, _MOST_UNTIMED_ROWS = 3000, 50_000, 20_000
 _MOST_JUDGED_ROWS, _MOST_JUDGED_OUTPUTS = 10_000, 40_000
@@ -52,6 +54,8 @@ class Race:
         weigher: MemberWeigher,
         core_seconds: float,
     ) -> None:
+        left = core_seconds - _SECONDS_TO_READ_ROW * len(plan.train)
+        core_seconds = max(left, core_seconds / 2)
         self._whole, self._family_for, self._core_seconds = plan, family_for, core_seconds
         most = _MOST_UNTIMED_ROWS if core_seconds == math.inf else _MOST_ROWS
         self._n_rows = int(min(most, _ROWS_PER_CORE_SECOND * core_seconds, len(plan.train) / 4))
@@ -68,7 +72,7 @@ class Race:
 
     def run(self, portfolio: Portfolio) -> Outcome:
         quick, *others = portfolio.first
-        if _ROWS_PER_CORE_SECOND * self._core_seconds < _FEWEST_ROWS:
+        if self._core_seconds < _FEWEST_CORE_SECONDS:
             return self._outcome(portfolio, {quick.name: 1.0}, [], None)
         first, columns = self._trial(quick, self._plan.resources.part(quick.name, 0.3), None), None
         if portfolio.searches and (found := self._search(first)) is not None:
@@ -132,6 +136,14 @@ class Race:
         held_out = self._weigher.blended(trials, self._weigher.weigh(trials))
         return math.nan if held_out is None else held_out.score
 
+    def _rows_for(self, share: float) -> int | None:
+        """Return how many rows a bag can encode and learn from, in that share of the time."""
+        plan = self._whole
+        per_row = _SECONDS_PER_ROW * math.sqrt(plan.pilot.task.n_outputs)
+        per_row += _SECONDS_PER_CELL * plan.schema.layout.n_columns
+        n_rows = share * self._core_seconds / (len(plan.jobs) * per_row)
+        return None if n_rows >= len(plan.train) else max(int(n_rows), _FEWEST_ROWS)
+
     def _outcome(
         self,
         portfolio: Portfolio,
@@ -142,13 +154,18 @@ class Race:
         quick = portfolio.first[0].name
         claims = {name: weight + _LEAST_CLAIM for name, weight in weights.items()}
         claims[quick] = max(claims.get(quick, 0), _CLAIM_OF_QUICK)
-        families = {each.family for each in portfolio.first if each.name in claims}
         if self._whole.pilot.task.kind == "regression":  # for its trend, whatever its weight
             claims.setdefault("linear", _LEAST_CLAIM)
-        first = [replace(x, claim=claims[x.name]) for x in portfolio.first if x.name in claims]
+        first = [
+            replace(each, claim=claim, most_rows=self._rows_for(claim / sum(claims.values())))
+            for each in portfolio.first
+            if (claim := claims.get(each.name))
+        ]
         if "linear" in claims and claims["linear"] < _CLAIM_FOR_ALL_ROWS:
             first.insert(0, replace(first.pop(), claim=_LEAST_CLAIM, most_rows=_ROWS_FOR_LINEAR))
-        later = [each for each in portfolio.later if each.family in families]
+        most_rows = {each.family: each.most_rows for each in first}
+        later = [x for x in portfolio.later if x.family in most_rows]
+        later = [replace(each, most_rows=most_rows[each.family]) for each in later]
         going_on = {each.name for each in first}
         losers = [
             Entry(

@@ -115,9 +115,10 @@ def train(
         checkpoint.remove()
     if rows.valid is not None:  # then no training row was held out
         outputs = np.full((len(rows.everything), rows.task.n_outputs), np.nan)
-    predictions = np.empty((len(outputs), len(rows.task.baseline)))
-    for start in range(0, len(outputs), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
+    predictions = np.full((len(outputs), len(rows.task.baseline)), np.nan)
+    known = np.flatnonzero(~np.isnan(outputs[:, 0]))
+    for start in range(0, len(known), _ROWS_AT_ONCE):
+        part = known[start : start + _ROWS_AT_ONCE]
         predictions[part] = rows.task.unshifted().respond(outputs[part])
     if rows.exposures is not None:
         for each in (predictions, *forecasts.values()):
