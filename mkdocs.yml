@@ -50,6 +50,7 @@ nav:
       - tabnet.md
       - tab-pet.md
       - mlp.md
+      - boosted-trees.md
       - linear.md
       - from-pytorch-tabnet.md
   - Look-up:

@@ -144,7 +144,7 @@ def test_a_warm_start_adds_trees_to_the_same_bins():
         model.set_params(n_leaves=3).fit(X, y)
 
 
-@pytest.mark.parametrize(("milliseconds_used", "rate"), [(1, 0.04), (200, 0.15), (5000, 0.5)])
+@pytest.mark.parametrize(("milliseconds_used", "rate"), [(1, 0.04), (300, 0.15), (5000, 0.5)])
 def test_the_rate_rises_so_that_the_trees_in_time_are_enough(milliseconds_used, rate):
     answers = {"": {"0": 10_000, "1": 10_000 - milliseconds_used}}
     pace = _Pace(0.04, Deadline(ledger=Ledger(answers, replayed_seed=0)), 1000, may_hurry=True)

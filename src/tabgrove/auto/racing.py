@@ -23,6 +23,7 @@ from tabgrove.targets.scoring import make_stopping_score
 _SHARE_OF_TIME, _FEWEST_CORE_SECONDS = 0.15, 4
 _SECONDS_TO_READ_ROW = 2e-6  # on a reference core, as are the next
 _SECONDS_PER_ROW, _SECONDS_PER_CELL = 2e-6, 2e-7  # below which a member had better have fewer rows
+_SECONDS_PER_SUBSET_ROW, _SHARE_FOR_SUBSETS, _UNTIMED_SECONDS = 1.5e-6, 0.08, 100  # for their means
 _ROWS_PER_CORE_SECOND = 350  # of the whole fit, that a trial learns from
 _FEWEST_ROWS, _MOST_ROWS, _MOST_UNTIMED_ROWS = 3000, 50_000, 20_000
 _MOST_JUDGED_ROWS, _MOST_JUDGED_OUTPUTS = 10_000, 40_000
@@ -111,7 +112,15 @@ class Race:
         for used in (self._plan.train, *(job.valid for job in self._whole.jobs)):
             if used is not None and used.table is rows.table:
                 is_free[used.rows] = False
-        return search_against(self._whole, scout, rows.take(is_free[rows.rows]), self._core_seconds)
+        free = rows.take(is_free[rows.rows])
+        if (found := search_against(self._whole, scout, free, self._core_seconds)) is None:
+            return None
+        seconds = _UNTIMED_SECONDS if self._core_seconds == math.inf else self._core_seconds
+        each = _SECONDS_PER_SUBSET_ROW * len(rows) * len(self._whole.jobs)
+        return (
+            replace(found, subsets=found.subsets[: int(_SHARE_FOR_SUBSETS * seconds / each)])
+            or None
+        )
 
     def _winners(self, trials: list[Entry]) -> dict[str, float]:
         """Drop the member that adds least for its time, until each pays. Return their weights.

@@ -24,6 +24,7 @@ from tabgrove.fitting.jobs import Resources
 from tabgrove.table.table import Table
 
 _PATIENCE, _LEAST_GAIN = 3, 0.001  # so many further members must gain this share of the score
+_PATIENCE_AFTER_RACE = 1
 _SWAPPED_SHARE = 0.1  # of a probe row's cells
 _FEWEST_PROBES, _MOST_PROBES, _ENOUGH_OUTPUTS = 256, 1536, 10_000
 _MOST_CELLS, _MOST_OUTPUTS = 4_000_000, 100_000  # of all probe rows together
@@ -44,7 +45,7 @@ class MemberSearch:
         self._core_seconds, self._prunes = core_seconds, prunes
         self.entries, self._n_groups = list[Entry](), 1
         self._scores: dict[int, float] = {}  # of the blend, by the number of members trained
-        self._columns = ColumnSearch(plan, core_seconds)
+        self._columns, self._patience = ColumnSearch(plan, core_seconds), _PATIENCE
 
     def train(self, portfolio: Portfolio) -> None:
         resources, n_folds = self._plan.resources, len(self._plan.jobs)
@@ -53,6 +54,7 @@ class MemberSearch:
             race = Race(self._plan, self._family_for, self._weigher, self._core_seconds)
             portfolio, losers, found = race.run(portfolio)
             self._columns.settle_on(found)
+            self._patience = _PATIENCE_AFTER_RACE
         resources.monitor.expect(len(portfolio.all) - n_folds)
         self.entries = [*map(Entry, portfolio.all), *losers]
         scheduler = MemberScheduler(portfolio, resources, n_folds, self)
@@ -89,7 +91,9 @@ class MemberSearch:
     def has_stalled(self) -> bool:
         """Tell whether the latest members have added next to nothing to the blend's score."""
         latest = max(self._scores, default=0)
-        earlier = [score for count, score in self._scores.items() if count <= latest - _PATIENCE]
+        earlier = [
+            score for count, score in self._scores.items() if count <= latest - self._patience
+        ]
         if not (self._prunes and earlier):
             return False
         return self._scores[latest] < earlier[-1] + _LEAST_GAIN * abs(earlier[-1])

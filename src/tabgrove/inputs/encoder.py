@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Self
 
@@ -153,7 +153,7 @@ def _copy_of_some(sample: Sample, n_rows: int) -> Sample:
 def _learn_searched(
     sample: Sample, columns: SearchedColumns, scaling: str | None
 ) -> list[FormulaInputs | SubsetInputs]:
-    subsets = [learn_subset(sample, slots) for slots in columns.subsets]
+    subsets = map_tasks(partial(learn_subset, sample), columns.subsets)
     if not columns.formulas:
         return [*subsets]
     return [

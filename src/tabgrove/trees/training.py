@@ -30,7 +30,7 @@ _ROWS_PER_CALL = 4_000_000  # times trees; some hundredths of a second
 _MOST_ROUNDS_PER_CALL = 3
 _HIGHEST_RATE, _TREES_TO_TIME = 0.5, 8
 _ROWS_AT_USUAL_RATE = 250_000  # beyond which, without a time limit, it is higher
-_SUM_OF_RATES = 60  # over the trees that there is time for
+_SUM_OF_RATES = 40  # over the trees that there is time for
 _PATIENCE, _LEAST_PATIENCE = 0.15, 3.0  # a share of the sum of the rates so far, and at least this
 _MIN_GAIN = 2e-4
 
