@@ -22,7 +22,13 @@ _ROWS_FOR_MORE_TREES = 5000
 _SECONDS_PER_ROW_FOR_ALL, _SECONDS_PER_ROW_FOR_ONE = 1e-3, 1.5e-4  # below them, a race or one fold
 _FOREST_SECONDS_PER_ROW = 2e-4
 _MOST_ROWS_PER_EPOCH = 200_000  # so that a network is checked, and its average forgets, in time
-_SLOW_TREES = {"learning_rate": 0.02, "min_samples_leaf": 5, "column_share": 0.4}
+_SLOW_TREES = {
+    "n_trees": 2500,
+    "n_leaves": 64,
+    "learning_rate": 0.02,
+    "min_samples_leaf": 5,
+    "column_share": 0.4,
+}
 _CROSSED = {"category_crosses": 3}
 _MOST_CROSSED_ROWS = 100_000  # crosses are encoded without a look at the clock
 
@@ -99,7 +105,7 @@ class Portfolio:
         extra_trees = {"forests": ["extra", "extra"], "max_features": 0.7}
         later += [
             Candidate("mlp", {"scaling": "standard"}),
-            Candidate("trees", _SLOW_TREES | {"n_leaves": 64} | crosses[0], own_cost=0.6),
+            Candidate("trees", _SLOW_TREES | crosses[0], own_cost=0.6),
             Candidate("node", {"depth": 3, "n_trees": 500, **crosses[0]}, own_cost=0.9),
             Candidate("mlp", {"number_width": 0}, own_cost=1),
             Candidate("deep-forest", extra_trees, own_cost=0.5),
