@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import field, fields, is_dataclass
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tabgrove.errors import InputError
 from tabgrove.rules import Rule
@@ -51,6 +51,12 @@ def picked(kind: type[Settings], source: object, **given: object) -> Settings:
     """Build a dataclass from the source's attributes of the same names, or from those given."""
     taken = (each.name for each in fields(kind) if each.name not in given)
     return kind(**{name: getattr(source, name) for name in taken}, **given)
+
+
+def resolved_by(automatic: Mapping[str, Any], settings: object) -> dict[str, Any]:
+    """Return the settings of those names, with the `automatic` value for each that is "auto"."""
+    given = {name: getattr(settings, name) for name in automatic}
+    return {name: automatic[name] if own == "auto" else own for name, own in given.items()}
 
 
 def document_inherited(kind: type) -> None:

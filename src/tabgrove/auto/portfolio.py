@@ -118,16 +118,12 @@ class Portfolio:
         if n_rows >= _MANY_ROWS:  # on fewer it adds nothing to the others
             later.append(Candidate("tabnet", least_seconds=_SECONDS_FOR_TABNET))
         later = later if is_timed else later[: _count_untimed(layout, n_rows)]
-        if not searches:
-            return cls._of(first, later)
         usual = cls._of(first, later)
-        searching = replace(usual.first[1], name=SEARCHING, searched="needs them")
-        first = [
-            *usual.first[:2],
-            searching,
-            *map(_offered_columns, usual.first[2:3]),
-            *usual.first[3:],
-        ]
+        if not searches:
+            return usual
+        linear, scout, *others = usual.first
+        searching = replace(scout, name=SEARCHING, searched="needs them")
+        first = [linear, scout, searching, *map(_offered_columns, others[:1]), *others[1:]]
         return cls(first, list(map(_offered_columns, usual.later)))
 
     @classmethod

@@ -13,6 +13,7 @@ from tabgrove.auto.entries import LOST_TRIAL, Entry
 from tabgrove.auto.members import FamilyFor, train_member
 from tabgrove.auto.portfolio import Candidate, Portfolio
 from tabgrove.auto.weighing import MemberWeigher
+from tabgrove.fitting.bagging import turns_left
 from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import Resources
 from tabgrove.inputs.searched import SearchedColumns
@@ -59,12 +60,12 @@ class Race:
         core_seconds = max(left, core_seconds / 2)
         self._whole, self._family_for, self._core_seconds = plan, family_for, core_seconds
         most = _MOST_UNTIMED_ROWS if core_seconds == math.inf else _MOST_ROWS
-        self._n_rows = int(min(most, _ROWS_PER_CORE_SECOND * core_seconds, len(plan.train) / 4))
+        n_rows = int(min(most, _ROWS_PER_CORE_SECOND * core_seconds, len(plan.train) / 4))
         job, task = plan.jobs[0], plan.pilot.task
         assert job.valid is not None
         n_judged = min(_MOST_JUDGED_ROWS, _MOST_JUDGED_OUTPUTS // task.n_outputs)
         valid = job.valid.thinned_by_class(max(n_judged, 1))
-        train = job.train.thinned_by_class(max(self._n_rows, _FEWEST_ROWS))
+        train = job.train.thinned_by_class(max(n_rows, _FEWEST_ROWS))
         score = make_stopping_score(weigher.scoring, task, valid)
         job = replace(job, train=train, valid=valid, score=score, fold=0)
         own = replace(plan.resources.part("race", _SHARE_OF_TIME), monitor=Monitor(None, "", 0))
@@ -98,7 +99,7 @@ class Race:
         n_at_once = 1 + count_idle_cores()
 
         def take_turn(number: int) -> Entry:
-            share = 1 / (-(-len(waiting) // n_at_once) - number // n_at_once)
+            share = 1 / turns_left(number, len(waiting), n_at_once)
             own = self._plan.resources.part(waiting[number].name, share)
             with thread_budget(1):
                 return self._trial(waiting[number], replace(own, threads=1), found)
@@ -127,12 +128,11 @@ class Race:
 
         The smaller the sample, the more a member must add, as trees gain most from further rows.
         """
+        score_of = self._weigher.best_score
         price = _PRICE * math.log2(2 * len(self._whole.train) / len(self._plan.train)) / 3
         while len(trials) > 1:
-            score = self._score_of(trials)
-            gains = [
-                score - self._score_of([x for x in trials if x is not each]) for each in trials
-            ]
+            score = score_of(trials)
+            gains = [score - score_of([x for x in trials if x is not each]) for each in trials]
             worth = np.nan_to_num(gains) / [each.candidate.cost for each in trials]
             if worth.min() > price * abs(score):
                 break
@@ -140,10 +140,6 @@ class Race:
         if trials:
             self._weigher.weigh(trials)
         return {each.candidate.name: each.weight for each in trials}
-
-    def _score_of(self, trials: Sequence[Entry]) -> float:
-        held_out = self._weigher.blended(trials, self._weigher.weigh(trials))
-        return math.nan if held_out is None else held_out.score
 
     def _rows_for(self, share: float) -> int | None:
         """Return how many rows a bag can encode and learn from, in that share of the time."""

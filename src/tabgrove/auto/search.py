@@ -109,8 +109,7 @@ class MemberSearch:
 
     def _weighed(self) -> list[Entry]:
         if (trained := self._trained) and len(trained) not in self._scores:
-            held_out = self._weigher.blended(trained, self._weigher.weigh(trained))
-            self._scores[len(trained)] = math.nan if held_out is None else held_out.score
+            self._scores[len(trained)] = self._weigher.best_score(trained)
         return trained
 
     def _probes(self, seconds: float) -> Table:

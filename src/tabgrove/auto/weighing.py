@@ -75,6 +75,11 @@ class MemberWeigher:
             entry.status = "trained" if entry.has_finished(folds) else "out of time"
         return list(folds)
 
+    def best_score(self, trained: Sequence[Entry]) -> float:
+        """Set the members' weights, and return their blend's score, or NaN if it has none."""
+        held_out = self.blended(trained, self.weigh(trained))
+        return np.nan if held_out is None else held_out.score
+
     def blended(self, trained: Sequence[Entry], folds: Sequence[int]) -> HeldOut | None:
         """Return what the members' present weights give on the rows that those folds held out."""
         return self._mixed(trained, np.array([entry.weight for entry in trained]), folds)

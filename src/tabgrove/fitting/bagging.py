@@ -41,7 +41,7 @@ def fit_bags(
         own = shared.part(str(index))
         job = replace(jobs[index], deadline=own.deadline, checkpoint=own.checkpoint.branch("work"))
         tell = partial(shared.monitor.record, index, job.effort is not None)
-        share = _TRAINING_SHARE / (-(-len(jobs) // n_cores) - index // n_cores)
+        share = _TRAINING_SHARE / turns_left(index, len(jobs), n_cores)
         if (state := own.checkpoint.load()) is not None:
             model = family.load_model(
                 state.pop("member"), job.train.table.layout, job.task.n_outputs
@@ -77,6 +77,11 @@ def fit_bags(
     if not any(results):
         raise KeyboardInterrupt  # every remote task was abandoned
     return list(filter(None, results))
+
+
+def turns_left(index: int, n_jobs: int, n_at_once: int) -> int:
+    """Count the turns that share the remaining time, from that of job `index` on."""
+    return -(-n_jobs // n_at_once) - index // n_at_once
 
 
 def out_of_fold(bags: Sequence[BagResult[Model]], n_rows: int, n_outputs: int) -> Floats:

@@ -10,7 +10,7 @@ from tabgrove.neural import rate_curves
 from tabgrove.neural.rate_curves import RateCurve
 from tabgrove.neural.watching import METRICS, Callback, Callbacks, Metrics
 from tabgrove.rules import AUTO, FLAG, NONE, POSITIVE, TEXT, UP_TO_ONE, Rule, one_of, whole
-from tabgrove.settings import picked, setting
+from tabgrove.settings import picked, resolved_by, setting
 from tabgrove.storage.state import State
 
 if TYPE_CHECKING:
@@ -142,8 +142,7 @@ class Schedule:
     @classmethod
     def resolve(cls, settings: TrainingSettings, automatic: State, **derived: object) -> Self:
         """`derived` are the recipe's own fields that are no setting."""
-        given = {name: getattr(settings, name) for name in automatic}
-        resolved = {name: automatic[name] if own == "auto" else own for name, own in given.items()}
+        resolved = resolved_by(automatic, settings)
         fused = settings.fused and not settings.mixed_precision  # the kernels are float32
         derived |= {"fused": fused, "callbacks": Callbacks(settings.callbacks or ())}
         return picked(cls, settings, **resolved, **derived, resolved=resolved)

@@ -14,7 +14,7 @@ from tabgrove.inputs.bins import Binner, Binning
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.losses.objective import best_constant
 from tabgrove.runtime.clock import Deadline
-from tabgrove.settings import picked
+from tabgrove.settings import picked, resolved_by
 from tabgrove.storage.state import State
 from tabgrove.table.columns import LIMIT
 from tabgrove.trees.model import TreesModel, add_to
@@ -60,8 +60,7 @@ class Recipe:
         }
         if plan.previous is not None:
             automatic["n_leaves"] = plan.previous.bags[0].trees.leaves.shape[2]
-        given = {name: getattr(settings, name) for name in automatic}
-        resolved = {name: automatic[name] if own == "auto" else own for name, own in given.items()}
+        resolved = resolved_by(automatic, settings)
         if plan.previous is not None and resolved["n_leaves"] != automatic["n_leaves"]:
             raise InputError(
                 "warm_start cannot change n_leaves. Restore it, or set warm_start=False."
