@@ -45,7 +45,7 @@ class MemberScheduler:
             most if remote and not is_timed else min(max(1, n_cores // per_member), most)
         )
         if self.n_groups > 1:  # a group would stand idle while it waits for the search
-            self._first.sort(key=lambda each: each.searched == "needs them")
+            self._first.sort(key=lambda each: each.searched is not None)
         self._n_idle, self._is_timed = self.n_groups, is_timed
         self.not_needed: list[Candidate] = []  # those that had no turn as the blend had stalled
 
