@@ -46,6 +46,14 @@ def test_a_seed_repeats_on_any_threads_and_the_race_finds_columns():
     assert "a * b" in one.searched_columns_
 
 
+def test_columns_that_only_the_trees_have_are_named(monkeypatch):
+    monkeypatch.setattr(racing.Race, "_side_by_side", lambda *_: [])
+    X, rng = numbers()
+    model = AutoClassifier(**QUIET).fit(X, np.sin(3 * X["a"] * X["b"]) > rng.normal(0, 0.2, len(X)))
+    assert list(model.leaderboard_.index) == ["trees"]
+    assert "a * b" in model.searched_columns_
+
+
 def test_a_timed_race_can_be_replayed(monkeypatch):
     X, rng = numbers()
     y = X["a"] * X["b"] + rng.logistic(size=len(X)) > 0

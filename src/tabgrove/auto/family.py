@@ -32,9 +32,9 @@ from tabgrove.fitting.family import Family, FitPlan, View
 from tabgrove.fitting.jobs import Resources
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
+from tabgrove.inputs.encoded_model import EncodedModel
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted, parted
-from tabgrove.neural.model import NeuralModel
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline, Ledger
 from tabgrove.runtime.speed import measure_cores
@@ -275,7 +275,7 @@ def _may_learn_repeats(request: FitRequest[Blend]) -> bool:
 def _searched_columns(fitted: Fitted[Blend]) -> list[str]:
     """Name the searched columns that the model has, with those of the most bags first."""
     members = [part.member for blend in fitted.bags for part in blend.parts]
-    found = [x for each in members if isinstance(each, NeuralModel) for x in each.encoder.searched]
+    found = [x for each in members if isinstance(each, EncodedModel) for x in each.encoder.searched]
     counts = Counter(name for each in found for name in dict.fromkeys(each.names(fitted.schema)))
     return [name for name, _ in counts.most_common()]
 

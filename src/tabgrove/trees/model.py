@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.arrays import Array, Floats
 from tabgrove.inputs.bins import Binner
+from tabgrove.inputs.encoded_model import EncodedModel
 from tabgrove.inputs.encoder import InputEncoder
-from tabgrove.model.bags import BagModel
 from tabgrove.runtime.threads import split_range
 from tabgrove.storage.narrowing import in_half_precision
 from tabgrove.storage.state import State, checked, require, require_indices
@@ -18,16 +18,12 @@ from tabgrove.trees.routing import MOST_LEAVES, NO_SPLIT, ROWS_AT_ONCE, Trees, a
 
 
 @dataclass(frozen=True)
-class TreesModel(BagModel):
+class TreesModel(EncodedModel):
     encoder: InputEncoder
     binner: Binner
     trees: Trees
     bias: Floats
     effort: Mapping[str, Any]
-
-    @property
-    def number_slots(self) -> Ints:
-        return self.encoder.number_slots
 
     @property
     def nanoseconds_per_row(self) -> float:
