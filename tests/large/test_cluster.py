@@ -88,9 +88,14 @@ def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run
         assert_array_equal(found, expected)
     assert len(n_calls) > 4 + 4 + 4 + 4 + 1
 
+    patience_ends = time.time() + 120
+
     def score_or_die(model, _, y):
         """The first worker to come here dies. Each leaves the name of its node."""
         (tmp_path / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+        # Bags are so quick that one node could do them all while the other's worker starts.
+        while len(list(tmp_path.glob("node-*"))) < 2 and time.time() < patience_ends:
+            time.sleep(0.05)
         try:
             os.close(os.open(tmp_path / "died", os.O_CREAT | os.O_EXCL))
         except FileExistsError:
