@@ -24,6 +24,8 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "node": {"family": "node"},
     "node-crosses": {"family": "node", "category_crosses": 3},
     "node-shallow": {"family": "node", "depth": 3, "n_trees": 500},
+    "node-deep": {"family": "node", "n_layers": 3},
+    "trees": {"family": "trees"},
     "node-more-trees": {"family": "node", "n_trees": 800},
     "deep-forest": {"family": "deep-forest"},
     "extra-trees": {"family": "deep-forest", "forests": ["extra", "extra"], "max_features": 0.7},

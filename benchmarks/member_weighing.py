@@ -13,7 +13,7 @@ from tabgrove.arrays import Floats
 from tabgrove.auto.selection import greedy_weights, handicap_of
 
 NETWORKS = ("node", "mlp", "tab")  # by the start of a member's name; they stop on held-out rows
-FIRST = ("linear", "node", "deep-forest", "mlp")
+FIRST = ("linear", "node", "trees", "deep-forest", "mlp")
 MOST_EFFECT = 1.1  # of one table, so that a nearly perfect one does not decide the mean
 
 
@@ -48,7 +48,7 @@ class Record:
 
 
 def weigh(options: Options) -> Iterator[Row]:
-    """From --records: what each member adds to the first four, and what the handicap is worth."""
+    """From --records: what each member adds to the first five, and what the handicap is worth."""
     records = [Record(folder) for folder in sorted(options.records.iterdir())]
     before = [record.blend_loss(FIRST) for record in records]
     names = sorted({name for record in records for name in record.members})

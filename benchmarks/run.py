@@ -13,6 +13,7 @@ import auto_studies
 import core_studies
 import deployment
 import forest_studies
+import kernel_rates
 import large_studies
 import member_records
 import member_weighing
@@ -66,6 +67,7 @@ BENCHMARKS = {
     "large-from-disk": large_studies.from_disk,
     "large-cascade": large_studies.cascade,
     "large-two-processes": large_studies.two_processes,
+    "kernel-rates": kernel_rates.epochs,
     "node-step": node_studies.training_step,
     "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,

@@ -130,15 +130,6 @@ def main_output(model):
     )
 
 
-def predicts_in_torch(model):
-    return isinstance(model, TabPETClassifier | TabPETRegressor)
-
-
-def rounding_of(model):
-    """Our kernels give a row the same bits in any batch; torch's matrix products do not."""
-    return 1e-5 if predicts_in_torch(model) else 0
-
-
 def child_environment():
     """In which another Python finds tabgrove and these helpers."""
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}

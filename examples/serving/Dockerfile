@@ -2,11 +2,9 @@
 #   docker build --file examples/serving/Dockerfile .
 FROM python:3.12-slim
 WORKDIR /app
-COPY examples/serving/requirements.txt .
-RUN pip install --no-cache-dir --requirement requirements.txt fastapi uvicorn
 COPY pyproject.toml README.md LICENSE source/
 COPY src source/src
-RUN pip install --no-cache-dir --no-deps ./source && useradd --create-home app
+RUN pip install --no-cache-dir ./source fastapi uvicorn && useradd --create-home app
 
 # The user who serves must be able to write to the cache, or Numba will not read it.
 USER app

@@ -1,5 +1,6 @@
 """The errors and warnings that tabgrove raises on purpose."""
 
+import importlib
 import inspect
 import threading
 import warnings
@@ -171,6 +172,11 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs the package {error.name}. Install it, or tabgrove with the extra "
             f"'{extra}': pip install '.[{extra}]' in its folder."
         ) from error
+
+
+def require_torch(purpose: str) -> None:
+    with needing("torch", purpose):
+        importlib.import_module("torch")
 
 
 def warn(message: str, category: type[InputWarning] = InputWarning) -> None:

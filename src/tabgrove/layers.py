@@ -1,15 +1,21 @@
 """The methods' layers as torch modules, for your own networks. Tensors are [rows, features]."""
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from tabgrove.neural.torch.devices import seeded_by_torch
-from tabgrove.neural.torch.entmax import entmax
-from tabgrove.node.autograd import start_at_random
-from tabgrove.node.layers import ObliviousTrees
-from tabgrove.tabnet.design import Design
-from tabgrove.tabnet.layers import Encoder, mask_entropy
+from tabgrove.errors import needing
+
+with needing("torch", "tabgrove.layers"):
+    import torch
+    from torch import Tensor, nn
+
+    from tabgrove.neural.torch.devices import seeded_by_torch
+    from tabgrove.neural.torch.entmax import entmax
+    from tabgrove.neural.torch.torch_learner import load_arrays
+    from tabgrove.node.dense import DenseLayer
+    from tabgrove.node.layers import ObliviousTrees
+    from tabgrove.node.starts import start_at_random
+    from tabgrove.tabnet.design import Design
+    from tabgrove.tabnet.layers import Encoder, mask_entropy
 
 __all__ = ["NODELayer", "TabNetEncoder", "entmax"]
 
@@ -41,7 +47,12 @@ class NODELayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and not self.is_started:
-            start_at_random(self.trees, x.detach(), seeded_by_torch())
+            weights = {
+                name: each.float().numpy(force=True) for name, each in self.trees.named_parameters()
+            }
+            inputs = x.float().numpy(force=True)
+            start_at_random(DenseLayer(**weights), inputs, self.trees.alpha, seeded_by_torch())
+            load_arrays(self.trees, weights)
             self.is_started.fill_(True)
         out: Tensor = self.trees(x)
         return out

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import CLASSIFIERS, QUICK, REGRESSORS, labels_of, mixed_table, rounding_of
+from helpers import CLASSIFIERS, QUICK, REGRESSORS, labels_of, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import Ridge
@@ -71,7 +71,7 @@ def test_a_row_predicts_the_same_alone_and_among_thousands(classifier):
     together = model.predict_proba(pd.concat([X_NEW] * 8))[-400:]
     for row in (0, 17, 399):
         alone = model.predict_proba(X_NEW[row : row + 1])[0]
-        assert_allclose(alone, together[row], rtol=0, atol=rounding_of(model))
+        assert_allclose(alone, together[row], rtol=0)
     assert model.predict_proba(X_NEW[:0]).shape == (0, 2)
 
 

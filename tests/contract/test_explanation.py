@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, labels_of, mixed_table, rounding_of
+from helpers import QUICK, labels_of, mixed_table
 from numpy.testing import assert_allclose
 
 from tabgrove import InputError, NODEClassifier
@@ -39,21 +39,17 @@ def test_base_plus_values_is_the_probability(classifier, y):
     assert found.values.shape == (30, 7, y.nunique())
     assert found.feature_names == list(X.columns)
     assert_allclose(
-        found.base_values + found.values.sum(axis=1),
-        model.predict_proba(X_NEW),
-        atol=1e-9 + rounding_of(model),
+        found.base_values + found.values.sum(axis=1), model.predict_proba(X_NEW), atol=1e-9
     )
     assert_allclose(found.base_values[0], model.predict_proba(X).mean(axis=0), atol=0.07)
-    assert_allclose(
-        model.explain(X_NEW[7:8]).values[0], found.values[7], atol=1e-12 + rounding_of(model)
-    )
+    assert_allclose(model.explain(X_NEW[7:8]).values[0], found.values[7], atol=1e-12)
 
 
 def test_the_columns_that_make_the_signal_get_the_credit(regressor):
     model = regressor().fit(X, SIGNAL)
     found = model.explain(X_NEW)
     total = found.base_values[:, 0] + found.to_frame().sum(axis=1)
-    assert_allclose(total, model.predict(X_NEW), atol=rounding_of(model))
+    assert_allclose(total, model.predict(X_NEW))
     assert np.corrcoef(found.to_frame()["size"], X_NEW["size"])[0, 1] > 0.97
     assert model.feature_importances_.sum() == pytest.approx(1)
     assert model.feature_importances_[:2].min() > 0.3 > 0.05 > model.feature_importances_[2:].max()

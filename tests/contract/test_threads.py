@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 import pytest
 import torch
-from helpers import child_environment, mixed_table, predicts_in_torch
+from helpers import child_environment, mixed_table
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -153,18 +153,6 @@ assert not {"numpy", "pandas", "sklearn", "numba", "torch"} & set(sys.modules)
 """)
 
 
-def test_the_blend_and_its_networks_train_without_torch():
-    run_python("""
-import sys, tabgrove
-from helpers import mixed_table
-X, y = mixed_table()
-members = [{"family": name, "max_epochs": 2} for name in ("node", "mlp", "tabnet")]
-tabgrove.AutoRegressor(members=members, n_bags=2).fit(X, y)
-tabgrove.AutoRegressor(time_limit=0.2).fit(X, y)
-assert "torch" not in sys.modules
-""")
-
-
 def test_a_fresh_process_predicts_from_the_file_alone_and_without_torch(regressor, tmp_path):
     model = regressor().fit(X, SIGNAL)
     model.save(tmp_path / "m")
@@ -173,5 +161,5 @@ import sys, tabgrove
 from helpers import mixed_table
 model = tabgrove.load({str(tmp_path / "m")!r})
 assert model.predict(mixed_table()[0]).sum() == {model.predict(X).sum()}
-assert ("torch" in sys.modules) == {predicts_in_torch(model)}
+assert "torch" not in sys.modules
 """)

@@ -18,8 +18,9 @@ from tabgrove import (
     load,
 )
 from tabgrove.neural.torch.entmax import entmax
-from tabgrove.node.autograd import module_of, random_start
+from tabgrove.node.autograd import module_of
 from tabgrove.node.settings import Recipe
+from tabgrove.node.starts import random_start
 
 X, SIGNAL = mixed_table()
 X_NEW, SIGNAL_NEW = mixed_table(seed=1)
@@ -166,14 +167,27 @@ def test_layer_analyses_follow_what_each_layer_does():
     model = node(n_layers=3, n_trees=10, max_epochs=0).fit(X, SIGNAL)
     shares, falls = model.layer_contributions(X_NEW), model.layer_importances(X_NEW, SIGNAL_NEW)
     assert shares.sum() == pytest.approx(1)
-    for by_layer in (shares, falls["everywhere"]):  # boosting's first trees do most of the work
-        assert by_layer.is_monotonic_decreasing
-    assert falls["as_input"].abs().max() < 0.01  # and later ones do not read them yet
+    by_tree = model.tree_contributions(X_NEW).groupby("layer").sum()
+    assert_allclose(shares, by_tree, rtol=1e-4)
+    assert falls["everywhere"].min() > 0
 
     deep = node(init="random", n_layers=2, max_epochs=30, batch_size=50).fit(X, SIGNAL)
     first, last = deep.layer_importances(X_NEW, SIGNAL_NEW)["as_input"]
     assert first > 0.05
     assert last == pytest.approx(0, abs=1e-5)
+
+
+def test_a_deep_boosted_start_asks_about_what_the_earlier_layers_learned():
+    """No one column tells this target, but a trained layer can."""
+    rows = np.random.default_rng(0).normal(size=(2000, 6))
+    y = np.sin(rows.sum(axis=1))
+    errors = {}
+    for n_layers in (1, 2):
+        model = NODERegressor(n_layers=n_layers, max_epochs=0, n_bags=1, random_state=0, verbose=0)
+        model.set_params(batch_size=32).fit(rows[:1500], y[:1500])
+        errors[n_layers] = 1 - model.score(rows[1500:], y[1500:])
+    assert errors[2] < 0.5 * errors[1]
+    assert model.layer_importances(rows[1500:], y[1500:])["as_input"][0] > 0.05
 
 
 def test_trees_contributions_are_their_mean_absolute_outputs():

@@ -1,12 +1,7 @@
-"""A model at work: one row at a time, in a web service, in MLflow, and without torch."""
+"""A model at work: one row at a time, in a web service, and in MLflow."""
 
 import json
 import runpy
-import subprocess
-import sys
-import sysconfig
-import tomllib
-import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +9,7 @@ import mlflow
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from helpers import AUTO, MEMBERS, MLP, QUICK, labels_of, mixed_table, rounding_of
+from helpers import AUTO, MEMBERS, MLP, QUICK, labels_of, mixed_table
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tabgrove.mlflow
@@ -44,7 +39,7 @@ def test_a_dict_is_one_row_and_threads_do_not_mix_rows_up(classifier):
     model = classifier().fit(X, labels_of(SIGNAL))
     with ThreadPoolExecutor(8) as pool:
         found = np.vstack([*pool.map(model.predict_proba, X[:200].to_dict("records"))])
-    assert_allclose(found, model.predict_proba(X[:200]), rtol=0, atol=rounding_of(model))
+    assert_allclose(found, model.predict_proba(X[:200]), rtol=0)
     assert_array_equal(model.explain(ROW).values, model.explain([ROW]).values)
 
 
@@ -98,40 +93,3 @@ def test_mlflow_takes_parameters_and_the_rows_that_the_model_takes(tmp_path):
             schema = served.metadata.get_input_schema()
             answer = json.loads(invocations(request, "application/json", served, schema).response)
             assert_array_equal(answer["predictions"], model.predict_interval(given, 0.5))
-
-
-def test_the_images_requirements_are_ours_without_torch():
-    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    listed = (SERVING / "requirements.txt").read_text().splitlines()[1:]
-    assert listed == [each for each in ours if not each.startswith("torch")]
-
-
-WITHOUT_TORCH = """
-import importlib.util, json, sys
-import tabgrove
-from tabgrove.cli import app
-
-assert importlib.util.find_spec("torch") is None
-for line in ("warm-up blend", "predict blend rows.csv --out out.csv", "inspect blend",
-             "explain blend rows.csv --out why.csv", "export blend",
-             "fit rows.csv --target member --compact --time-limit 3 --out compact"):
-    assert not app(line.split(), standalone_mode=False)
-row = json.loads(sys.argv[1])
-assert tabgrove.load("compact").predict(row).shape == (1,)
-print(tabgrove.load("blend").predict_proba(row)[0, 1])
-"""
-
-
-def test_models_are_served_and_even_fitted_where_torch_is_not_installed(blend, tmp_path):
-    venv.create(folder := tmp_path / "environment", symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
-    for path in Path(sysconfig.get_path("purelib")).iterdir():
-        if "torch" not in path.name:
-            (packages / path.name).symlink_to(path)
-    blend.save(tmp_path / "blend")
-    X[:100].to_csv(tmp_path / "rows.csv", index=False)
-    python = folder / Path(sys.executable).relative_to(sys.prefix)
-    command = [python, "-I", "-c", WITHOUT_TORCH, json.dumps(ROW)]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert float(done.stdout.split()[-1]) == blend.predict_proba(ROW)[0, 1]

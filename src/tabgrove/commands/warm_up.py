@@ -1,6 +1,5 @@
 """The `warm-up` command: compile now what would otherwise delay a first run."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from tabgrove.commands.applying import load_predictor
@@ -22,8 +21,7 @@ def fill_cache(model: Path | None) -> None:
         if model is not None:
             warming.warm_up_model(load_predictor(model))
         else:
-            left_out = {"auto"} if find_spec("torch") else {"auto", "tab-pet"}
-            warming.warm_up_families(FAMILIES.keys() - left_out, n_jobs=None)
+            warming.warm_up_families(FAMILIES.keys() - {"auto"}, n_jobs=None)
             warming.warm_up_family("auto")
             warming.warm_up_texts_and_screening()
     tell(f"The kernels for {model or 'every family'} are in the cache, under {folder}.")

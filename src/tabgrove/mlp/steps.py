@@ -77,7 +77,7 @@ class MLPLearner(KernelLearner):
             scales_at=offsets["scales"],
             noise=np.asarray(noise, np.float32),
         )
-        self._lookups = lookups
+        self._encoder, self._lookups = rows.encoder, lookups
         self._embedded = Embedded.of(lookups, self.flat, "embeddings.", largest)
         self._workspaces = defaultdict[int, Workspace](
             partial(_new_workspace, self._layers, rows.objective)
@@ -87,12 +87,12 @@ class MLPLearner(KernelLearner):
         shape = len(stretch.cuts) - 1, len(self._layers.sizes) - 2
         noise_starts = np.zeros(shape, np.int64)
         if len(self._layers.noise):
-            noise_starts = self.rows.rng.integers(NOISE_STARTS, size=shape)
+            noise_starts = self.rows.shuffler.rng.integers(NOISE_STARTS, size=shape)
         shared = stretch, self._embedded, self._layers, noise_starts
         return lambda seat, team: _run_steps(team, *shared, self._workspaces[seat])
 
     def predict(self, weights: Arrays, inputs: Floats) -> Floats:
-        model = MLPModel.of(self.rows.encoder, self._lookups, weights, {})
+        model = MLPModel.of(self._encoder, self._lookups, weights, {})
         return in_slices(model.raw, inputs)
 
 

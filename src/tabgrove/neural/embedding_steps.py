@@ -7,7 +7,7 @@ import numpy as np
 from tabgrove.arrays import Floats, Ints, aligned_zeros
 from tabgrove.neural.lookup import BEND, KNOTS, Lookups, Places, look_up, scatter
 from tabgrove.neural.updates import FlatWeights
-from tabgrove.runtime.kernels import bare_kernel
+from tabgrove.runtime.kernels import bare_kernel, helper
 from tabgrove.runtime.products import LANES, padded
 from tabgrove.runtime.teams import Team, claim_part, own_part
 
@@ -65,14 +65,8 @@ def embed(team: Team, own: Embedded, all_inputs: Floats, numbers: Ints) -> None:
             offset = own.places.offsets[feature]
             table = own.levels[max(0, offset - own.curves.size) :]
             if 0 <= offset < own.curves.size:
-                curve, rise, mean_rise = offset // KNOTS, 0.0, 0.0
-                table = own.curves[curve]
-                for knot in range(KNOTS):
-                    mean_rise += own.steps[curve, knot] * (1 - knot / KNOTS)
-                for knot in range(KNOTS):
-                    rise += own.steps[curve, knot]
-                    line = own.start[curve, knot] + own.slopes[curve, 0] * own.knots[curve, knot]
-                    table[knot] = line + BEND * (rise - mean_rise)
+                fill_curve(own, offset // KNOTS)
+                table = own.curves[offset // KNOTS]
             look_up(inputs, own.places, feature, table, own.features[feature])
 
 
@@ -89,14 +83,33 @@ def embed_back(team: Team, own: Embedded, n_rows: int) -> None:
                     inputs, own.places, feature, d_out, own.d_levels[offset - own.curves.size :]
                 )
             elif offset >= 0:
-                curve, mean, d_rise = offset // KNOTS, np.float32(0), np.float32(0)
-                d_table = own.curves[curve]
+                d_table = own.curves[offset // KNOTS]
                 for knot in range(KNOTS):
                     d_table[knot] = 0
                 scatter(inputs, own.places, feature, d_out, d_table)
-                for knot in range(KNOTS):
-                    mean += d_table[knot] / np.float32(KNOTS)
-                    own.d_slopes[curve, 0] += d_table[knot] * own.knots[curve, knot]
-                for knot in range(KNOTS - 1, 0, -1):  # the first step moves all knots, so none
-                    d_rise += d_table[knot] - mean
-                    own.d_steps[curve, knot] = BEND * d_rise
+                curve_back(own, offset // KNOTS)
+
+
+@helper
+def fill_curve(own: Embedded, curve: int) -> None:
+    """Make one of `own.curves` from its weights."""
+    table, rise, mean_rise = own.curves[curve], 0.0, 0.0
+    for knot in range(KNOTS):
+        mean_rise += own.steps[curve, knot] * (1 - knot / KNOTS)
+    for knot in range(KNOTS):
+        rise += own.steps[curve, knot]
+        line = own.start[curve, knot] + own.slopes[curve, 0] * own.knots[curve, knot]
+        table[knot] = line + BEND * (rise - mean_rise)
+
+
+@helper
+def curve_back(own: Embedded, curve: int) -> None:
+    """Carry the gradient that one of `own.curves` now holds to its weights."""
+    d_table, mean, d_slope, d_rise = own.curves[curve], np.float32(0), np.float32(0), np.float32(0)
+    for knot in range(KNOTS):
+        mean += d_table[knot] / np.float32(KNOTS)
+        d_slope += d_table[knot] * own.knots[curve, knot]
+    own.d_slopes[curve, 0] = d_slope
+    for knot in range(KNOTS - 1, 0, -1):  # the first step moves all knots, so none
+        d_rise += d_table[knot] - mean
+        own.d_steps[curve, knot] = BEND * d_rise

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tabgrove.arrays import Floats
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, require_torch
 from tabgrove.estimator.predictors import Ranker, or_one_query
 from tabgrove.estimator.supervised import Estimator
 from tabgrove.fitting.dependence import read_training_rows
@@ -76,10 +76,12 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
 
         Its output is raw: logits before `temperature_`, or the standardised target.
         """
+        require_torch("torch_module")
         return self._family().torch_module(self._bag(bag), self.n_features_in_).eval()
 
     def torch_inputs(self, X: Any, *, bag: int = 0) -> Tensor:
         """Return the rows as that bag's network reads them: a float32 tensor [rows, inputs]."""
+        require_torch("torch_inputs")
         import torch
 
         return torch.from_numpy(self._bag(bag).encoder.transform(self._table(X)))
@@ -87,6 +89,7 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
     def _options(self) -> FitOptions:
         if self.loss_fn is None or self.scoring is not None:
             return super()._options()
+        require_torch("Training with your own loss_fn")
         from tabgrove.neural.torch.own_loss import OwnLossScoring
 
         return replace(super()._options(), scoring=OwnLossScoring(self.loss_fn))

@@ -6,12 +6,12 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, require_torch
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.neural.model import Net
-from tabgrove.neural.settings import TrainingSettings, allow_kernel_steps
+from tabgrove.neural.settings import TrainingSettings, needing_torch
 from tabgrove.runtime.clock import Deadline
 from tabgrove.storage.checkpoints import Checkpoint
 
@@ -30,7 +30,7 @@ class NeuralFamily(Family[Net]):
         """Return a copy of one bag as a torch network."""
 
     def needs_torch(self) -> bool:
-        return not allow_kernel_steps(self.settings)
+        return needing_torch(self.settings) is not None
 
     def trains_on_gpu(self) -> bool:
         return self.settings.device.startswith("cuda")
@@ -39,6 +39,8 @@ class NeuralFamily(Family[Net]):
         return self.settings.loss_fn is not None
 
     def prepare(self, options: FitOptions) -> None:
+        if self.needs_torch():
+            require_torch(f"Training with {needing_torch(self.settings)}")
         if self.needs_torch() and not (options.cluster and self.trains_on_gpu()):  # others have it
             from tabgrove.neural.torch.devices import resolve_device
 

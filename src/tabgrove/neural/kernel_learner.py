@@ -3,15 +3,15 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tabgrove.arrays import Arrays, Floats, Ints
+from tabgrove.arrays import Array, Arrays, Floats, Ints
 from tabgrove.losses.objective import Objective, Rows
-from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.loop import Learner
 from tabgrove.neural.settings import Schedule
+from tabgrove.neural.shuffling import Shuffler
 from tabgrove.neural.updates import FlatWeights, Parameters
 from tabgrove.runtime.clock import Deadline
 from tabgrove.runtime.teams import Team, in_team
@@ -23,6 +23,15 @@ _WORK_PER_STRETCH = 2e9  # weights times rows; up to a tenth of a second
 _ROWS_LIKE_AN_UPDATE = 16
 _ROWS_PER_SLICE = 4096
 _KEPT_BETWEEN_EPOCHS = ("weights", "means", "squares", "average")
+
+
+class TrainingRows(Protocol):
+    @property
+    def train(self) -> Rows: ...
+    @property
+    def objective(self) -> Objective: ...
+    @property
+    def shuffler(self) -> Shuffler: ...
 
 
 class Stretch(NamedTuple):
@@ -44,7 +53,7 @@ class KernelLearner(Learner):
     def __init__(
         self,
         schedule: Schedule,
-        rows: BagRows,
+        rows: TrainingRows,
         start: Arrays,
         *,
         n_parts: Mapping[str, int],
@@ -97,7 +106,10 @@ class KernelLearner(Learner):
         self._n_steps = state["steps"]
 
 
-def in_slices(function: Callable[[Floats], Floats], inputs: Floats) -> Floats:
+def in_slices(function: Callable[..., Floats], *arrays: Array) -> Floats:
     """Apply a function to a few rows at a time, on any idle cores, and join its results."""
-    starts = range(0, len(inputs), _ROWS_PER_SLICE)
-    return np.concatenate(map_tasks(lambda at: function(inputs[at : at + _ROWS_PER_SLICE]), starts))
+
+    def run(first: int) -> Floats:
+        return function(*(each[first : first + _ROWS_PER_SLICE] for each in arrays))
+
+    return np.concatenate(map_tasks(run, range(0, max(1, len(arrays[0])), _ROWS_PER_SLICE)))

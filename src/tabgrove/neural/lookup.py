@@ -149,7 +149,7 @@ def look_up(inputs: Floats, places: Places, feature: int, own: Floats, out: Floa
         return
     gain, shift = places.gains[feature], places.shifts[feature]
     for row in range(len(inputs)):
-        below, above, along = _locate(inputs[row, source] * gain + shift, last)
+        below, above, along = locate(inputs[row, source] * gain + shift, last)
         out[row] = own[below] + along * (own[above] - own[below])
 
 
@@ -159,13 +159,13 @@ def scatter(inputs: Floats, places: Places, feature: int, d_out: Floats, d_own: 
     source, last = np.uintp(places.sources[feature]), places.lasts[feature]
     gain, shift = places.gains[feature], places.shifts[feature]
     for row in range(len(inputs) if places.offsets[feature] >= 0 else 0):
-        below, above, along = _locate(inputs[row, source] * gain + shift, last)
+        below, above, along = locate(inputs[row, source] * gain + shift, last)
         d_own[below] += d_out[row] - along * d_out[row]
         d_own[above] += along * d_out[row]
 
 
 @helper
-def _locate(place: Any, last: Any) -> tuple[Any, Any, Any]:
+def locate(place: Any, last: Any) -> tuple[Any, Any, Any]:
     """Return the entries on either side of a place, and how far it is along between them."""
     place = min(place, last) if place > 0 else np.float32(0)  # NaN too
     below = np.uint32(place)

@@ -149,7 +149,7 @@ class Schedule:
 
     @property
     def trains_in_kernels(self) -> bool:
-        return allow_kernel_steps(self)
+        return needing_torch(self) is None
 
     @property
     def nus(self) -> tuple[float, float]:
@@ -179,11 +179,16 @@ class Schedule:
         return max(0.95, 1 - 1 / (self.epochs_averaged * steps_per_epoch))
 
 
-def allow_kernel_steps(settings: TrainingSettings | Schedule) -> bool:
-    """Tell whether these settings let whole training steps run in kernels, without torch."""
-    is_plain = not (settings.mixed_precision or settings.data_parallel)
-    is_on_cpu = settings.device in ("auto", "cpu")
-    return settings.fused and is_plain and is_on_cpu and has_built_in_steps(settings)
+def needing_torch(settings: TrainingSettings | Schedule) -> str | None:
+    """Return a setting that keeps whole training steps from running in kernels, if there is one."""
+    reasons = {
+        f"device={settings.device!r}": settings.device not in ("auto", "cpu"),
+        "mixed_precision=True": settings.mixed_precision,
+        "data_parallel=True": settings.data_parallel,
+        "fused=False": not settings.fused,
+        "your own loss_fn or optimizer": not has_built_in_steps(settings),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def has_built_in_steps(settings: TrainingSettings | Schedule) -> bool:

@@ -1,19 +1,21 @@
-"""NODE's weights as they are trained, with dense selectors, and where they start."""
+"""NODE's weights as they are trained, and their way to and from the sparse form."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tabgrove.arrays import Arrays, Floats
-from tabgrove.boosting.booster import HardTrees
 from tabgrove.errors import InputError
+from tabgrove.neural.entmax_kernels import entmax_of
+from tabgrove.node import buffers
 from tabgrove.node.gates import gate_table
 from tabgrove.node.settings import Recipe
 from tabgrove.node.sparse import SparseLayer, SparseNODE
 
 _NEVER_DROPPED = 0.02
-_START_LEAK = 0.01  # the most weight that a boosted selector leaves to all the other columns
+_COLD = 20.0  # a logarithm; float32 cannot tell exp(-20) from nothing beside 1
 _NEGLIGIBLE_SHIFT = 0.05  # how far the dropped weights together may move a gate's input
 
 
@@ -28,6 +30,16 @@ class DenseLayer(NamedTuple):
     @classmethod
     def among(cls, weights: Arrays, number: int = 0) -> "DenseLayer":
         return cls(*(weights[f"registered.{number}.{name}"] for name in cls._fields))
+
+    def walking_pays(self, alpha: float) -> bool:
+        sharpness = np.exp(-self.log_temperatures.clip(min=-80))  # it may have diverged
+        return buffers.walking_pays(sharpness, gate_table(alpha)[1], self.leaves)
+
+    def hardened(self) -> "DenseLayer":
+        """Return the layer with one column to a selector, and gates that are open or shut."""
+        is_other = np.arange(len(self.logits))[:, None] != self.logits.argmax(axis=0)
+        cold = np.full_like(self.log_temperatures, -_COLD)
+        return self._replace(logits=np.float32(-1e4) * is_other, log_temperatures=cold)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,13 @@ class DenseNODE:
             for name, array in zip(layer._fields, layer, strict=True)
         }
 
+    def with_weights(self, weights: Arrays) -> Self:
+        return replace(self, layers=[DenseLayer.among(weights, i) for i in range(len(self.layers))])
+
+    def in_force(self, recipe: Recipe) -> list[DenseLayer]:
+        """Return the layers as they predict."""
+        return [each.hardened() if recipe.choice == "hard-gumbel" else each for each in self.layers]
+
 
 def blank_layers(
     recipe: Recipe, n_inputs: int, n_trees: list[int], n_outputs: int
@@ -61,35 +80,6 @@ def blank_layers(
         layers.append(DenseLayer(*(np.zeros(shape, np.float32) for shape in shapes)))
         earlier += size * outputs
     return layers
-
-
-def boosted_start(
-    recipe: Recipe,
-    trees: HardTrees,
-    temperature: float,
-    n_inputs: int,
-    bias: Floats,
-    rng: np.random.Generator,
-) -> DenseNODE:
-    """Soften the cuts of hard trees. Earlier trees go to earlier layers."""
-    parts = np.array_split(np.arange(len(trees.leaves)), recipe.n_layers)
-    scale, reach = float(trees.leaves.std()) or 1e-3, gate_table(recipe.alpha)[1]
-    layers = blank_layers(recipe, n_inputs, [len(part) for part in parts], len(bias))
-    for layer, part in zip(layers, parts, strict=True):
-        n_columns, n_selectors = layer.logits.shape
-        # Other columns stay just inside entmax's support, so that they still get a gradient.
-        # A gate whose slope lies between two values of its column has none to give.
-        has_slope = trees.gaps[part].ravel() / 2 < reach * temperature
-        leaks = min(1e-4, _START_LEAK / n_columns) * has_slope
-        chosen = trees.columns[part].ravel(), np.arange(n_selectors)
-        layer.logits[:] = _logits_of(leaks, recipe.alpha)
-        layer.logits[chosen] = _logits_of(1 - leaks * (n_columns - 1), recipe.alpha)
-        layer.thresholds[:] = trees.thresholds[part].ravel()
-        layer.log_temperatures[:] = np.log(temperature)
-        for_later_layers = layer.leaves[:, :, len(bias) :]
-        for_later_layers[:] = rng.standard_normal(for_later_layers.shape)
-        layer.leaves[:, :, : len(bias)] = trees.leaves[part] / scale
-    return DenseNODE(layers, bias, scale)
 
 
 def warm_start(recipe: Recipe, model: SparseNODE) -> DenseNODE:
@@ -110,22 +100,43 @@ def warm_start(recipe: Recipe, model: SparseNODE) -> DenseNODE:
         rows = old.columns + n_mirrors * ((old.weights < 0) | (old.columns >= n_inputs))
         selectors[rows, old.owners] = np.abs(old.weights)
         totals = np.maximum(selectors.sum(axis=0), 1e-12)  # under 1 where weights were dropped
-        layer.logits[:] = _logits_of(selectors / totals, recipe.alpha)
+        layer.logits[:] = logits_of(selectors / totals, recipe.alpha)
         layer.thresholds[:] = old.thresholds / totals
         layer.log_temperatures[:] = -np.log(np.maximum(old.sharpness * totals, 1e-30))
         layer.leaves[:] = old.leaves
     return DenseNODE(layers, model.bias, model.scale)
 
 
-def to_sparse(
-    layer: DenseLayer, shares: Floats, seen: Floats, n_mirrored: int, alpha: float
-) -> SparseLayer:
+def in_turn(
+    recipe: Recipe,
+    layers: list[DenseLayer],
+    some_inputs: Floats,
+    before: Callable[[DenseLayer, Floats, int], None] = lambda *_: None,
+) -> list[SparseLayer]:
+    """Make each layer sparse, by what it sees of some training rows.
+
+    `before` gets the layer, those inputs and the number of mirrored ones, and may change the layer.
+    """
+    found, earlier = list[SparseLayer](), some_inputs[:, :0]
+    n_mirrored = some_inputs.shape[1] * recipe.mirror_inputs
+    for layer in layers:
+        n_skipped = earlier.shape[1] + some_inputs.shape[1] + n_mirrored - len(layer.logits)
+        seen = np.hstack([some_inputs, earlier[:, n_skipped:]])
+        before(layer, seen, n_mirrored)
+        found.append(_to_sparse(layer, seen, n_mirrored, recipe.alpha))
+        if layer is not layers[-1]:
+            out = found[-1].run(buffers.packed_rows(seen), summed=False)
+            earlier = np.hstack([earlier, buffers.unpacked_rows(out, len(seen))])
+    return found
+
+
+def _to_sparse(layer: DenseLayer, seen: Floats, n_mirrored: int, alpha: float) -> SparseLayer:
     """Keep the selectors' weights that are large enough to move a gate.
 
-    `shares` are the entmax of the logits, and `seen` are the layer's inputs for some training rows,
-    without their mirrors. What a dropped weight adds on average joins the threshold.
+    `seen` are the layer's inputs for some training rows, without their mirrors. What a dropped
+    weight adds on average joins the threshold.
     """
-    mirrors = slice(n_mirrored, 2 * n_mirrored)
+    shares, mirrors = entmax_of(layer.logits, alpha), slice(n_mirrored, 2 * n_mirrored)
     selectors = np.delete(shares.T, mirrors, axis=1)
     selectors[:, :n_mirrored] -= shares[mirrors].T
     sharpness, mean = np.exp(-layer.log_temperatures), seen.mean(axis=0)
@@ -147,7 +158,7 @@ def to_sparse(
     )
 
 
-def _logits_of(selectors: Floats, alpha: float) -> Floats:
+def logits_of(selectors: Floats, alpha: float) -> Floats:
     """Return logits whose entmax is `selectors`."""
     if alpha == 1:
         return np.log(np.maximum(selectors, 1e-12))

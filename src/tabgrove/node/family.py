@@ -44,10 +44,6 @@ class NODEFamily(NeuralFamily[SparseNODE]):
     def warm_up() -> None:
         fit_tiny(NODEFamily(NODESettings(n_trees=2, max_epochs=1, device="cpu")))
 
-    def needs_torch(self) -> bool:
-        recipe = Recipe.of(self.settings, n_rows=1, n_columns=1, validated=False)
-        return not recipe.trains_in_kernels or recipe.init == "random"
-
     def default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2  # even, for two cores
 

@@ -64,14 +64,14 @@ class Scratch(NamedTuple):
 
 
 @helper
-def _depth(trees: SoftTrees) -> int:
+def depth_of(trees: SoftTrees) -> int:
     return lanes.lowest_bit(trees.leaves.shape[1])
 
 
 @helper
 def _open_gates(trees: SoftTrees, cells: Floats, gates: Tiles, with_slopes: bool) -> None:
     """Turn the gate inputs in `gates[:depth]` into gates; slopes go to the next `depth` tiles."""
-    depth, table = _depth(trees), trees.gate_table
+    depth, table = depth_of(trees), trees.gate_table
     if len(table) == 0:
         for level in range(depth):
             z = clip(gates[level], -2.0, 2.0)
@@ -101,7 +101,7 @@ def _open_gates(trees: SoftTrees, cells: Floats, gates: Tiles, with_slopes: bool
 @helper
 def _lower_levels(trees: SoftTrees) -> int:
     """With many outputs, the work per upper entry outweighs building one full table."""
-    return _depth(trees) if trees.leaves.shape[2] > 2 else (_depth(trees) + 1) // 2
+    return depth_of(trees) if trees.leaves.shape[2] > 4 else (depth_of(trees) + 1) // 2
 
 
 @helper
@@ -139,7 +139,7 @@ def _fold_back(gates: Tiles, levels: int, paths: Tiles, d_paths: Tiles, d_gates:
 
 @helper
 def _spread(trees: SoftTrees, tree: int, gates: Tiles, reached: Ints, out: Tiles) -> None:
-    leaves, depth, n_lower = trees.leaves, _depth(trees), _lower_levels(trees)
+    leaves, depth, n_lower = trees.leaves, depth_of(trees), _lower_levels(trees)
     lower = after(gates, 3 * depth)
     upper = after(lower, 1 << n_lower)
     lows = _expand(gates, n_lower, lower, reached, 0)
@@ -159,7 +159,7 @@ def _spread(trees: SoftTrees, tree: int, gates: Tiles, reached: Ints, out: Tiles
 def _spread_back(
     trees: SoftTrees, tree: int, gates: Tiles, reached: Ints, d_out: Tiles, d_leaves: Floats
 ) -> None:
-    leaves, depth, n_lower, at = trees.leaves, _depth(trees), _lower_levels(trees), np.uintp(tree)
+    leaves, depth, n_lower, at = trees.leaves, depth_of(trees), _lower_levels(trees), np.uintp(tree)
     outputs, n_upper = leaves.shape[2], depth - n_lower
     d_gates, lower = after(gates, 2 * depth), after(gates, 3 * depth)
     upper = after(lower, 1 << n_lower)
@@ -308,6 +308,79 @@ def _walk_back(
             cells[np.uintp(d_gates_at + cell)] = d_gate
 
 
+# Whole trees, by either route
+
+
+@helper
+def begin_sum(trees: SoftTrees, work: Scratch, out: Tiles, outputs: int) -> None:
+    for output in range(outputs):
+        out[output] = splat(out, 0.0)
+    for cell in range(width_of(out) * trees.leaves.shape[2] if trees.walk else 0):
+        work.by_row[cell] = 0
+
+
+@helper
+def add_tree(trees: SoftTrees, tree: int, gates: Tiles, work: Scratch, out: Tiles) -> None:
+    """`gates` is a view of `work.cells`, and comes with the gates' inputs."""
+    leaves, by_row = trees.leaves, work.by_row
+    depth, padded = depth_of(trees), leaves.shape[2]
+    _open_gates(trees, work.cells, gates, False)
+    if not trees.walk:
+        _spread(trees, tree, gates, work.reached, out)
+    elif padded == 1:
+        _walk(work, gates, depth, after(tiles(leaves, 1), tree << depth), 1, tiles(by_row, 1))
+    else:
+        span = padded // OCTET
+        own = after(tiles(leaves, OCTET), (tree << depth) * span)
+        _walk(work, gates, depth, own, span, tiles(by_row, OCTET))
+
+
+@helper
+def end_sum(trees: SoftTrees, gates: Tiles, work: Scratch, out: Tiles, outputs: int) -> None:
+    """Walks have summed by row, so turn their results into tiles."""
+    for output in range(outputs if trees.walk else 0):
+        for lane in range(width_of(out)):
+            work.cells[lane] = work.by_row[np.uintp(lane * trees.leaves.shape[2] + output)]
+        out[output] = gates[0]
+
+
+@helper
+def tree_back(
+    trees: SoftTrees,
+    tree: int,
+    z: Tiles,  # the gates' inputs
+    d_out: Floats,  # [outputs, TILE]
+    is_new: bool,  # whether `d_out` differs from that of the last call
+    work: Scratch,
+    d_leaves: Floats,
+) -> None:
+    """Add to `d_leaves`. The gates, their slopes and their gradients are left in `work.cells`."""
+    leaves, by_row, gates = trees.leaves, work.by_row, tiles(work.cells, TILE)
+    depth, padded = depth_of(trees), leaves.shape[2]
+    for level in range(depth):
+        gates[level] = z[level]
+    _open_gates(trees, work.cells, gates, True)
+    if not trees.walk:
+        _spread_back(trees, tree, gates, work.reached, tiles(d_out, TILE), d_leaves)
+        return
+    for lane in range(TILE if is_new else 0):
+        for output in range(padded):
+            by_row[np.uintp(lane * padded + output)] = (
+                d_out[output, lane] if output < len(d_out) else 0
+            )
+    if padded == 1:
+        own, d_own = (
+            after(tiles(leaves, 1), tree << depth),
+            after(tiles(d_leaves, 1), tree << depth),
+        )
+        _walk_back(work, gates, depth, own, 1, tiles(by_row, 1), d_own)
+    else:
+        span = padded // OCTET
+        at = (tree << depth) * span
+        wide, d_wide = after(tiles(leaves, OCTET), at), after(tiles(d_leaves, OCTET), at)
+        _walk_back(work, gates, depth, wide, span, tiles(by_row, OCTET), d_wide)
+
+
 # Whole layers
 
 
@@ -325,12 +398,8 @@ def _forward_tile(
     out: Tiles,  # [outputs], summed over the trees
     outputs: int,
 ) -> None:
-    columns, weights, leaves, by_row = trees.columns, trees.weights, trees.leaves, work.by_row
-    depth, padded, width = _depth(trees), leaves.shape[2], width_of(x)
-    for output in range(outputs):
-        out[output] = splat(x, 0.0)
-    for cell in range(width * padded if trees.walk else 0):
-        by_row[cell] = 0
+    columns, weights, depth = trees.columns, trees.weights, depth_of(trees)
+    begin_sum(trees, work, out, outputs)
     for tree in range(first, last):
         for level in range(depth):
             selector = np.uintp(tree * depth + level)
@@ -343,19 +412,8 @@ def _forward_tile(
             if saving:
                 saved[selector] = z
             gates[level] = z
-        _open_gates(trees, work.cells, gates, False)
-        if not trees.walk:
-            _spread(trees, tree, gates, work.reached, out)
-        elif padded == 1:
-            _walk(work, gates, depth, after(tiles(leaves, 1), tree << depth), 1, tiles(by_row, 1))
-        else:
-            span = padded // OCTET
-            own = after(tiles(leaves, OCTET), (tree << depth) * span)
-            _walk(work, gates, depth, own, span, tiles(by_row, OCTET))
-    for output in range(outputs if trees.walk else 0):
-        for lane in range(width):
-            work.cells[lane] = by_row[np.uintp(lane * padded + output)]
-        out[output] = gates[0]
+        add_tree(trees, tree, gates, work, out)
+    end_sum(trees, gates, work, out, outputs)
 
 
 @bare_kernel
@@ -416,42 +474,16 @@ def backward(
     gradients: Gradients,
 ) -> None:
     """Add the gradients of trees `first` to `last`, recomputing their gates and leaf weights."""
-    columns = trees.columns
-    weights = trees.weights
-    leaves = trees.leaves
-    d_weights = gradients.weights
-    (n_tiles, n_columns, _), (_, n_slices, outputs, _) = x.shape, d_out.shape
-    depth, padded, by_row = _depth(trees), leaves.shape[2], work.by_row
-    gates = tiles(work.cells, TILE)
+    columns, weights, d_weights = trees.columns, trees.weights, gradients.weights
+    (n_tiles, n_columns, _), n_slices = x.shape, d_out.shape[1]
+    depth, gates = depth_of(trees), tiles(work.cells, TILE)
     slopes, d_gates = after(gates, depth), after(gates, 2 * depth)
     for tile in range(n_tiles):
         inputs = after(tiles(x, TILE), tile * n_columns)
         for tree in range(first, last):
-            at, own = tile * saved.shape[1] + tree * depth, min(tree, n_slices - 1)
-            for level in range(depth):
-                gates[level] = tiles(saved, TILE)[at + level]
-            _open_gates(trees, work.cells, gates, True)
-            if trees.walk and (tree == first or n_slices > 1):
-                for lane in range(TILE):
-                    for output in range(padded):
-                        d = d_out[tile, np.uintp(own), output, lane] if output < outputs else 0
-                        by_row[np.uintp(lane * padded + output)] = d
-            if not trees.walk:
-                d_tree = after(tiles(d_out, TILE), (tile * n_slices + own) * outputs)
-                _spread_back(trees, tree, gates, work.reached, d_tree, gradients.leaves)
-            elif padded == 1:
-                _walk_back(
-                    work, gates, depth, after(tiles(leaves, 1), tree << depth), 1,
-                    tiles(by_row, 1), after(tiles(gradients.leaves, 1), tree << depth),
-                )  # fmt: skip
-            else:
-                span = padded // OCTET
-                skip = (tree << depth) * span
-                _walk_back(
-                    work, gates, depth, after(tiles(leaves, OCTET), skip), span,
-                    tiles(by_row, OCTET), after(tiles(gradients.leaves, OCTET), skip),
-                )  # fmt: skip
-
+            at, d_own = tile * saved.shape[1] + tree * depth, d_out[tile, min(tree, n_slices - 1)]
+            z, is_new = after(tiles(saved, TILE), at), tree == first or n_slices > 1
+            tree_back(trees, tree, z, d_own, is_new, work, gradients.leaves)
             d_x = after(tiles(gradients.inputs, TILE), (tree // group * n_tiles + tile) * n_columns)
             for level in range(depth):
                 selector = np.uintp(tree * depth + level)

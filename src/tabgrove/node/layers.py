@@ -1,7 +1,5 @@
 """NODE's network in torch: layers of soft oblivious trees, densely stacked."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -178,9 +176,7 @@ class TreeStack(nn.Module):
         self.scale, self.mirrored, self.input_dropout = scale, mirrored, input_dropout
         self.generator: torch.Generator | None = None  # for dropout and noise
 
-    def forward(
-        self, x: Tensor, before_layer: Callable[[ObliviousTrees, Tensor], None] | None = None
-    ) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         x = torch.cat([x, -x], dim=1) if self.mirrored else x
         total, earlier = x.new_zeros(()), x[:, :0]
         for layer in self.layers:
@@ -189,8 +185,6 @@ class TreeStack(nn.Module):
             if self.input_dropout and self.training:
                 kept = _uniform(inputs.shape, x, self.generator) >= self.input_dropout
                 inputs = inputs * kept / (1 - self.input_dropout)
-            if before_layer is not None:
-                before_layer(layer, inputs)
             if layer is self.layers[-1]:
                 total = total + layer(inputs, summed=True, generator=self.generator)
             else:

@@ -10,7 +10,7 @@ from tabgrove.rules import AUTO, BELOW_ONE, FLAG, NONE, UP_TO_ONE, number, one_o
 from tabgrove.settings import setting
 from tabgrove.storage.state import State
 
-_TREES = 300
+_TREES, _EARLY_TREES = 300, 16
 _RATE_MULTIPLES = {"logits": 3, "log_temperatures": 1, "thresholds": 0.2, "leaves": 2, "bias": 0}
 _ALPHAS = {"sparsemax": 2.0, "softmax": 1.0, "gumbel": 1.0, "hard-gumbel": 1.0}
 
@@ -23,7 +23,8 @@ class NODESettings(TrainingSettings):
     ----------
     n_trees : int or "auto", default="auto"
         Trees per layer; time grows in proportion. A boosted start stops short of this once more
-        trees no longer help. "auto" is 300 in all; see `n_trees_`.
+        trees no longer help. "auto" is 300 in all, or after a boosted start 300 in the last layer
+        and 16 in each other; see `n_trees_`.
     depth : int, default=6
         Questions per tree. One more doubles the leaves.
     n_layers : int, default=1
@@ -83,6 +84,7 @@ class Recipe(Schedule):
     """An estimator's settings with every "auto" resolved."""
 
     n_trees: int
+    n_early_trees: int  # in each layer before the last, in a boosted start
     depth: int
     n_layers: int
     init: str
@@ -97,17 +99,18 @@ class Recipe(Schedule):
 
     @classmethod
     def of(cls, settings: NODESettings, n_rows: int, n_columns: int, validated: bool) -> Self:
-        return cls.resolve(settings, _automatic(settings, n_rows, n_columns, validated))
+        automatic = _automatic(settings, n_rows, n_columns, validated)
+        n_early = _EARLY_TREES if settings.n_trees == "auto" else settings.n_trees
+        return cls.resolve(settings, automatic, n_early_trees=n_early)
 
     @property
     def alpha(self) -> float:
         return _ALPHAS.get(self.choice, float(self.entmax_alpha))
 
     @property
-    def trains_in_kernels(self) -> bool:
-        """Other designs run each layer's trees in kernels, and the rest in torch."""
-        is_plain = self.n_layers == 1 and self.alpha == 1.5 and not self.input_dropout
-        return is_plain and super().trains_in_kernels
+    def is_plain(self) -> bool:
+        """The usual design has kernels of its own, which are quicker on few inputs."""
+        return self.n_layers == 1 and self.alpha == 1.5 and not self.input_dropout
 
     def rates(self, name: str) -> Rates:
         multiple = _RATE_MULTIPLES[name.rpartition(".")[2]] if self.init == "boosted" else 1
@@ -119,15 +122,15 @@ def _automatic(settings: NODESettings, n_rows: int, n_columns: int, validated: b
     in_all = _TREES if validated or n_rows >= 3000 else 120  # nothing would stop a small table
     rate = min(max(0.08 * (n_rows / 5000) ** 0.25, 0.05), 0.2)
     if settings.n_trees != "auto":  # fewer trees must each do more
-        rate = min(0.5, rate * math.sqrt(_TREES / (settings.n_trees * settings.n_layers)))
+        rate = min(0.5, rate * math.sqrt(_TREES / settings.n_trees))
     return {
-        "n_trees": max(1, in_all // settings.n_layers),
+        "n_trees": in_all if boosted else max(1, in_all // settings.n_layers),
         "boosting_rate": round(rate, 4),
         "mirror_inputs": n_columns <= 100,
         "max_epochs": _max_epochs(n_rows, boosted, validated),
         "patience": (5 if n_rows >= 5000 else 8) * (1 if boosted else 2),
         "batch_size": 256 if n_rows < 10_000 else 512 if n_rows < 200_000 else 1024,
-        "learning_rate": 0.01 if boosted else 0.02,
+        "learning_rate": (0.01 if settings.n_layers == 1 else 0.005) if boosted else 0.02,
     }
 
 

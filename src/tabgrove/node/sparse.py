@@ -131,14 +131,16 @@ class SparseNODE(NeuralModel):
         return buffers.unpacked_rows(self.run(buffers.packed_rows(x)), len(x))
 
     def embed(self, table: Table) -> Floats:
-        """Every tree's outputs."""
+        return self.outputs_of_trees(self.encoder.transform(table))
+
+    def outputs_of_trees(self, inputs: Floats) -> Floats:
         found: list[Floats] = []
 
         def keep(_: int, outputs: Floats) -> Floats:
-            found.append(buffers.unpacked_rows(outputs, len(table)))
+            found.append(buffers.unpacked_rows(outputs, len(inputs)))
             return outputs
 
-        self.run(buffers.packed_rows(self.encoder.transform(table)), keep)
+        self.run(buffers.packed_rows(inputs), keep)
         return np.hstack(found)
 
     def run(self, x: Floats, edit: Callable[[int, Floats], Floats] | None = None) -> Floats:

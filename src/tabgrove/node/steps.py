@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabgrove.arrays import Arrays, Floats, Ints, aligned_empty, aligned_zeros
-from tabgrove.losses.objective import Outputs, weighted_loss
+from tabgrove.arrays import Arrays, Floats, aligned_empty, aligned_zeros
 from tabgrove.neural import entmax_kernels
 from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.kernel_learner import KernelLearner, Stretch, in_slices
 from tabgrove.neural.updates import update
 from tabgrove.node import buffers, kernels
-from tabgrove.node.dense import DenseLayer, DenseNODE, to_sparse
+from tabgrove.node.batches import Batch, batch_loss, copy_leaves, gather, move_leaves
+from tabgrove.node.dense import DenseLayer, DenseNODE
 from tabgrove.node.gates import gate_table
 from tabgrove.node.kernels import TILE, Gradients, Scratch, SoftTrees
 from tabgrove.node.packing import list_support, spread_support
 from tabgrove.node.settings import Recipe
-from tabgrove.node.sparse import SparseLayer
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.runtime.teams import Team, claim_part, own_part
 
@@ -38,18 +37,6 @@ class Layer(NamedTuple):
     d_shares: Floats
     n_mirrored: int
     group: int  # the trees in one part of the work
-    bias: Floats
-    scale: float
-
-
-class Batch(NamedTuple):
-    """One batch on its way through the trees."""
-
-    inputs: Floats  # [tiles, columns, TILE]
-    saved: Floats  # [tiles, selectors, TILE]
-    out: Floats  # [tiles, groups, outputs, TILE]
-    d_out: Floats  # [tiles, 1, outputs, TILE]
-    outputs: Outputs
 
 
 class NODELearner(KernelLearner):
@@ -59,7 +46,7 @@ class NODELearner(KernelLearner):
             rows.encoder.n_inputs,
         )
         self._group, n_rows = buffers.trees_per_group(n_trees), rows.shuffler.largest_batch
-        n_groups, n_tiles = -(-n_trees // self._group), -(-n_rows // TILE)
+        n_groups = -(-n_trees // self._group)
         super().__init__(
             recipe,
             rows,
@@ -70,17 +57,11 @@ class NODELearner(KernelLearner):
         )
         self._start, self._n_mirrored = start, n_inputs * recipe.mirror_inputs
         self._dense = DenseLayer.among(self.flat.views(self.flat.parameters.weights))
-        self._batch = Batch(
-            inputs=aligned_zeros(n_tiles, n_inputs, TILE),
-            saved=aligned_empty(n_tiles, n_trees * recipe.depth, TILE),
-            out=aligned_empty(n_tiles, n_groups, n_outputs, TILE),
-            d_out=aligned_empty(n_tiles, 1, n_outputs, TILE),
-            outputs=Outputs.room(rows.objective, n_tiles * TILE),
-        )
+        self._batch = Batch.room(start, rows.objective, n_rows, n_inputs, n_groups)
         self._routes: dict[bool, tuple[Layer, dict[int, tuple[Scratch, Floats]]]] = {}
 
     def kernel_for(self, stretch: Stretch) -> Callable[[int, Team], None]:
-        if (walk := _walking_pays(self._dense)) not in self._routes:
+        if (walk := self._dense.walking_pays(_ALPHA)) not in self._routes:
             layer = self._new_layer()
             self._routes = {walk: (layer, defaultdict(partial(_new_workspace, layer.trees)))}
         layer, workspaces = self._routes[walk]
@@ -89,7 +70,8 @@ class NODELearner(KernelLearner):
     def predict(self, weights: Arrays, inputs: Floats) -> Floats:
         dense = DenseLayer.among(weights)
         trees, (n_trees, _, n_outputs) = self._new_trees(dense), dense.leaves.shape
-        list_support(_shares_of(dense), self._n_mirrored, trees, 0, len(dense.thresholds))
+        shares = entmax_kernels.entmax_of(dense.logits, _ALPHA)
+        list_support(shares, self._n_mirrored, trees, 0, len(dense.thresholds))
 
         def predict_slice(x: Floats) -> Floats:
             packed, work = buffers.packed_rows(x), buffers.scratch_for(trees, TILE)
@@ -99,13 +81,9 @@ class NODELearner(KernelLearner):
 
         return self._start.scale * in_slices(predict_slice, inputs) + self._start.bias
 
-    def sparse_layers(self, weights: Arrays, some_inputs: Floats) -> list[SparseLayer]:
-        dense = DenseLayer.among(weights)
-        return [to_sparse(dense, _shares_of(dense), some_inputs, self._n_mirrored, _ALPHA)]
-
     def _new_trees(self, dense: DenseLayer) -> SoftTrees:
         lists = buffers.empty_lists(len(dense.thresholds), len(dense.logits) - self._n_mirrored)
-        sharpness, walk = np.exp(-dense.log_temperatures), _walking_pays(dense)
+        sharpness, walk = np.exp(-dense.log_temperatures), dense.walking_pays(_ALPHA)
         leaves = buffers.padded_for_walking(dense.leaves) if walk else dense.leaves
         return SoftTrees(*lists, dense.thresholds, sharpness, leaves, walk, *gate_table(_ALPHA))
 
@@ -129,20 +107,7 @@ class NODELearner(KernelLearner):
             d_shares=aligned_empty(*dense.logits.shape),
             n_mirrored=self._n_mirrored,
             group=self._group,
-            bias=np.array(self._start.bias),
-            scale=self._start.scale,
         )
-
-
-def _walking_pays(dense: DenseLayer) -> bool:
-    sharpness = np.exp(-dense.log_temperatures.clip(min=-80))  # it may have diverged
-    return buffers.walking_pays(sharpness, gate_table(_ALPHA)[1], dense.leaves)
-
-
-def _shares_of(dense: DenseLayer) -> Floats:
-    shares = np.empty_like(dense.logits)
-    entmax_kernels.solve(dense.logits, 0, shares.shape[1], entmax_kernels.new_room(), shares)
-    return shares
 
 
 def _new_workspace(trees: SoftTrees) -> tuple[Scratch, Floats]:
@@ -161,32 +126,24 @@ def _run_steps(
         x, saved, out = batch.inputs[:n_tiles], batch.saved[:n_tiles], batch.out[:n_tiles]
         while claim_part(team, n_tiles):
             tile = own_part(team)
-            _gather(stretch.rows.inputs, numbers[tile * TILE : (tile + 1) * TILE], x[tile])
+            gather(stretch.rows.inputs, numbers[tile * TILE : (tile + 1) * TILE], x[tile])
         while claim_part(team, n_groups):
             part = own_part(team)
             first, last = part * group, min((part + 1) * group, n_trees)
             _to_trees(layer, first * depth, last * depth, room)
-            _copy_leaves(layer.dense.leaves[first:last], trees.leaves[first:last])
+            copy_leaves(layer.dense.leaves[first:last], trees.leaves[first:last])
             kernels.forward(x, trees, first, last, group, False, saved, work, out)
         while claim_part(team, 1):
-            stretch.losses[0] += _loss(stretch, layer, batch, numbers)
+            stretch.losses[0] += batch_loss(stretch, batch, numbers)
         while claim_part(team, n_groups):
             part = own_part(team)
             first, last, d_trees = part * group, min((part + 1) * group, n_trees), layer.d_trees
             kernels.backward(x, trees, first, last, group, saved, saved, batch.d_out, work, d_trees)
             _from_trees(layer, first * depth, last * depth, room)
-            _move_leaves(d_trees.leaves[first:last], layer.d_dense.leaves[first:last])
+            move_leaves(d_trees.leaves[first:last], layer.d_dense.leaves[first:last])
         update(
             team, stretch.parameters, stretch.steps_before + step + 1, stretch.rate_factors[step]
         )
-
-
-@bare_kernel
-def _gather(inputs: Floats, numbers: Ints, tile: Floats) -> None:
-    for lane in range(len(numbers)):
-        row = inputs[numbers[lane]]
-        for column in range(len(row)):
-            tile[column, lane] = row[column]
 
 
 @bare_kernel
@@ -208,44 +165,3 @@ def _from_trees(layer: Layer, first: int, last: int, room: Floats) -> None:
         used = d_weights[trees.starts[selector] : trees.stops[selector]]
         for entry in range(len(used)):
             used[entry] = 0
-
-
-@bare_kernel
-def _copy_leaves(leaves: Floats, padded: Floats) -> None:
-    """Copy leaves to their padded form, if that is another array."""
-    for tree in range(len(leaves) if padded.shape != leaves.shape else 0):
-        for leaf in range(leaves.shape[1]):
-            for output in range(leaves.shape[2]):
-                padded[tree, leaf, output] = leaves[tree, leaf, output]
-
-
-@bare_kernel
-def _move_leaves(padded: Floats, leaves: Floats) -> None:
-    """Do the reverse of `_copy_leaves`, and leave zeros behind."""
-    for tree in range(len(leaves) if padded.shape != leaves.shape else 0):
-        for leaf in range(leaves.shape[1]):
-            for output in range(leaves.shape[2]):
-                leaves[tree, leaf, output] = padded[tree, leaf, output]
-                padded[tree, leaf, output] = 0
-
-
-@bare_kernel
-def _loss(stretch: Stretch, layer: Layer, batch: Batch, numbers: Ints) -> float:
-    """Take the batch from the groups' outputs to its summed loss, and back to `batch.d_out`."""
-    n_tiles, scale, outputs = -(-len(numbers) // TILE), np.float32(layer.scale), batch.outputs
-    for tile in range(n_tiles):
-        for output in range(len(outputs.raw)):
-            raw = outputs.raw[output, tile * TILE :]
-            for lane in range(TILE):
-                raw[lane] = layer.bias[output]
-            for group in range(batch.out.shape[1]):
-                for lane in range(TILE):
-                    raw[lane] += scale * batch.out[tile, group, output, lane]
-    share = layer.scale / len(numbers)
-    loss = weighted_loss(stretch.objective, stretch.rows, numbers, share, outputs)
-    for tile in range(n_tiles):
-        for output in range(len(outputs.raw)):
-            slopes = outputs.slopes[output, tile * TILE :]
-            for lane in range(TILE):
-                batch.d_out[tile, 0, output, lane] = slopes[lane]
-    return loss

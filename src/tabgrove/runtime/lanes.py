@@ -26,6 +26,7 @@ Tiles = Any
 
 _FLOAT = ir.FloatType()
 _INDEX = ir.IntType(32)
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 # Fast-math flags would let rounding differ between widths.
 _INLINED = INLINED | {"fastmath": False}
 
@@ -168,6 +169,40 @@ def dot(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def partial_dot(typing: Any, view: Any, left: Any, right: Any) -> Any:
+    """`left * right`, summed down to the width of `view`. `tile_sums` finishes many at once."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, kind = None, ir.VectorType(_INDEX, view.width)
+        for first in range(0, left.width, view.width):
+            lanes = kind(list(range(first, first + view.width)))
+            pair = [builder.shuffle_vector(each, each, lanes) for each in args[1:]]
+            total = _llvm("fmuladd")(builder, *pair, total) if first else builder.fmul(*pair)
+        return total
+
+    return _LanesType(view.width)(view, left, right), build
+
+
+@intrinsic
+def tile_sums(typing: Any, view: Any) -> Any:
+    """Lane `i` is the sum of tile `i`. That takes a third of the work of summing each alone."""
+    width = view.width
+    evens, odds = (ir.VectorType(_INDEX, width)(list(range(i, 2 * width, 2))) for i in (0, 1))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = (_tile_pointer(builder, args[0], _INDEX(i), width) for i in range(width))
+        sums = [builder.load(place, align=4) for place in places]
+        while len(sums) > 1:
+            sums = [
+                builder.fadd(*(builder.shuffle_vector(*pair, half) for half in (evens, odds)))
+                for pair in zip(sums[::2], sums[1::2], strict=True)
+            ]
+        return sums[0]
+
+    return _LanesType(width)(view), build
+
+
+@intrinsic
 def any_set(typing: Any, lanes: Any) -> Any:
     """Whether any lane has a bit set, so differs from +0."""
 
@@ -178,6 +213,17 @@ def any_set(typing: Any, lanes: Any) -> Any:
         return builder.icmp_unsigned("!=", merged, _INDEX(0))
 
     return types.boolean(lanes), build
+
+
+@intrinsic
+def set_lanes(typing: Any, lanes: Any) -> Any:
+    """A bit for each of up to 32 lanes that is not zero, the first lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        are_set = builder.fcmp_unordered("!=", args[0], args[0].type(None))
+        return builder.zext(builder.bitcast(are_set, ir.IntType(lanes.width)), ir.IntType(64))
+
+    return types.int64(lanes), build
 
 
 @intrinsic
@@ -195,6 +241,29 @@ def sqrt(typing: Any, lanes: Any) -> Any:
 def log(typing: Any, lanes: Any) -> Any:
     """The C library's, a lane at a time, so it is far slower than `exp`."""
     return _elementwise(_llvm("log"), lanes)
+
+
+@intrinsic
+def quick_log(typing: Any, lanes: Any) -> Any:
+    """To a few units in the last place, of positive finite numbers that are not denormal."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        whole = ir.VectorType(_INDEX, lanes.width)
+
+        def each(value: float, kind: Any = x.type) -> Any:
+            return kind([value] * lanes.width)
+
+        bits, multiply_add = builder.bitcast(x, whole), _llvm("fmuladd")
+        twos = builder.ashr(builder.sub(bits, each(_BITS_OF_ROOT_HALF, whole)), each(23, whole))
+        near_one = builder.bitcast(builder.sub(bits, builder.shl(twos, each(23, whole))), x.type)
+        ratio = builder.fdiv(builder.fsub(near_one, each(1)), builder.fadd(near_one, each(1)))
+        square, series = builder.fmul(ratio, ratio), each(2 / 9)
+        for power in (7, 5, 3, 1):  # of the inverse hyperbolic tangent
+            series = multiply_add(builder, series, square, each(2 / power))
+        of_twos = builder.fmul(builder.sitofp(twos, x.type), each(math.log(2)))
+        return multiply_add(builder, series, ratio, of_twos)
+
+    return _elementwise(emit, lanes)
 
 
 @intrinsic

@@ -23,7 +23,7 @@ from tabgrove.runtime.lanes import (
 LANES = 16
 # Six sums of this width fill the registers. The results do not depend on it.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_WIDEST = 32 if "+avx512f" in _FEATURES or config.CPU_NAME == "x86-64-v4" else LANES
+WIDEST = 32 if "+avx512f" in _FEATURES or config.CPU_NAME == "x86-64-v4" else LANES
 _SQUARE = 8
 _OUTPUTS_AT_ONCE = 48
 
@@ -49,10 +49,10 @@ def multiply(
     out: Floats,  # [outputs, rows]
 ) -> None:
     """Set `out` to `matrix @ x`, or add that to it. Swapping the steps transposes the matrix."""
-    for row in range(0, n_rows - LANES if _WIDEST > LANES else 0, _WIDEST):
-        wide, into = skip(tiles(x, _WIDEST), row), skip(tiles(out, _WIDEST), row)
+    for row in range(0, n_rows - LANES if WIDEST > LANES else 0, WIDEST):
+        wide, into = skip(tiles(x, WIDEST), row), skip(tiles(out, WIDEST), row)
         _multiply_tile(matrix, out_step, in_step, wide, x.shape, adds, into, out.shape)
-    first = (n_rows + LANES - 1) // _WIDEST * _WIDEST if _WIDEST > LANES else 0
+    first = (n_rows + LANES - 1) // WIDEST * WIDEST if WIDEST > LANES else 0
     for row in range(first, n_rows, LANES):
         narrow, into = skip(tiles(x, LANES), row), skip(tiles(out, LANES), row)
         _multiply_tile(matrix, out_step, in_step, narrow, x.shape, adds, into, out.shape)

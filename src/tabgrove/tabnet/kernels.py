@@ -84,12 +84,12 @@ def forward(
     n, n_d, stride = stop - start, decisions.shape[1], len(saved.live) // LANES
     for row in range(len(saved.live)):
         saved.live[row] = row < n
-    _load(features, start, n, saved.inputs[0])
+    load(features, start, n, saved.inputs[0])
     if len(prior):
-        _load(prior, start, n, saved.priors[0])
+        load(prior, start, n, saved.priors[0])
     else:
         _fill(saved.priors[0], 1)
-    _transform(wiring, weights, saved, 0, n, training)
+    transform(wiring, weights, saved, 0, n, training)
     for step in range(len(saved.masks)):
         logits, hint = saved.logits[step], saved.outputs[step, -1, n_d:]
         multiply(weights.attention[step], len(hint), 1, hint, n, False, logits)
@@ -102,10 +102,10 @@ def forward(
             own, share = after(mask, wiring.groups[feature] * stride), wiring.shares[feature]
             for t in range(_n_tiles(n)):
                 masked[feature * stride + t] = whole[feature * stride + t] * own[t] * share
-        _transform(wiring, weights, saved, step + 1, n, training)
-        _store(saved.outputs[step + 1, -1, :n_d], start, n, 0, decisions[step])
+        transform(wiring, weights, saved, step + 1, n, training)
+        store(saved.outputs[step + 1, -1, :n_d], start, n, 0, decisions[step])
         if len(masks):
-            _store(saved.masks[step], start, n, 0, masks[step])
+            store(saved.masks[step], start, n, 0, masks[step])
 
 
 @bare_kernel
@@ -158,14 +158,14 @@ def backward(
     d_out, d_in, d_whole = tiles(d.outputs, LANES), tiles(d.inputs, LANES), tiles(d.features, LANES)
     d_mask, whole = tiles(d.masks, LANES), tiles(saved.inputs[0], LANES)
     for step in range(len(saved.masks) - 1, -1, -1):
-        _load(d_decisions[step], start, n, d.outputs[:n_d])
+        load(d_decisions[step], start, n, d.outputs[:n_d])
         out, mask = tiles(saved.outputs[step + 1, -1], LANES), tiles(saved.masks[step], LANES)
         for unit in range(n_d):
             for at in range(unit * stride, unit * stride + _n_tiles(n)):
                 d_out[at] *= lanes.at_least(out[at], 1e-30)
-        _transform_back(wiring, weights, saved, step + 1, n, d, d_weights)
+        transform_back(wiring, weights, saved, step + 1, n, d, d_weights)
         if len(d_masks):
-            _load(d_masks[step], start, n, d.masks)
+            load(d_masks[step], start, n, d.masks)
         else:
             _fill(d.masks, 0)
         for feature in range(len(d.features)):
@@ -185,14 +185,14 @@ def backward(
         add_products(d.masks, hint, n, d.room, d_weights.attention[step])
         multiply(weights.attention[step], 1, len(hint), d.masks, n, False, d.outputs[n_d:])
     _fill(d.outputs[:n_d], 0)
-    _transform_back(wiring, weights, saved, 0, n, d, d_weights)
+    transform_back(wiring, weights, saved, 0, n, d, d_weights)
     for at in range(d.features.size // LANES):
         d_whole[at] += d_in[at]
-    _store(d.features, start, n, -np.inf, d_features)
+    store(d.features, start, n, -np.inf, d_features)
 
 
 @bare_kernel
-def _transform(
+def transform(
     wiring: Wiring, weights: Weights, saved: Saved, number: int, n: int, training: bool
 ) -> None:
     """A feature transformer. The norm's scale and shift, the gate and the residual are one pass."""
@@ -219,7 +219,7 @@ def _transform(
 
 
 @bare_kernel
-def _transform_back(
+def transform_back(
     wiring: Wiring,
     weights: Weights,
     saved: Saved,
@@ -375,7 +375,7 @@ def _n_tiles(n: int) -> int:
 
 
 @bare_kernel
-def _load(source: Floats, start: int, n: int, into: Floats) -> None:
+def load(source: Floats, start: int, n: int, into: Floats) -> None:
     for unit in range(len(into)):
         own, line = source[unit, start:], into[unit]
         padded = tiles(line, LANES)
@@ -385,7 +385,7 @@ def _load(source: Floats, start: int, n: int, into: Floats) -> None:
 
 
 @bare_kernel
-def _store(source: Floats, start: int, n: int, floor: float, into: Floats) -> None:
+def store(source: Floats, start: int, n: int, floor: float, into: Floats) -> None:
     for unit in range(len(source)):
         own, line = source[unit], into[unit, start:]
         for row in range(n):

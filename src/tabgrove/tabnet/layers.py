@@ -16,11 +16,13 @@ from tabgrove.neural.torch.backends import Implementations
 from tabgrove.neural.torch.embeddings import Embeddings, tensor
 from tabgrove.neural.torch.entmax import entmax_in_torch
 from tabgrove.neural.torch.torch_learner import arrays_of
+from tabgrove.tabnet.decoding import Decoding
 from tabgrove.tabnet.design import NO_PRIOR, Design, Stack
 from tabgrove.tabnet.fused import FusedEncoder, Pass, Workspace, ghost_batches
 from tabgrove.tabnet.kernels import Weights
 from tabgrove.tabnet.model import Network
 from tabgrove.tabnet.norms import GhostNorms
+from tabgrove.tabnet.pretraining_steps import Game
 
 _ALPHAS = {"sparsemax": 2.0, "entmax": 1.5}
 
@@ -160,6 +162,40 @@ class Decoder(nn.Module):
     def forward(self, decisions: Tensor) -> Tensor:
         steps = [self.transformers(decision, step) for step, decision in enumerate(decisions)]
         return functional.linear(torch.cat(steps).T, self.head, self.bias)
+
+
+class Reconstructor(nn.Module):
+    """Each row's errors on randomly hidden cells, as `Decoding.errors` has them."""
+
+    centres: Tensor
+    spreads: Tensor
+    input_groups: Tensor
+    generator: torch.Generator | None = None  # if it is set, cells are drawn on the device
+
+    def __init__(self, body: Body, decoder: Decoder, decoding: Decoding, game: Game) -> None:
+        super().__init__()
+        self.body, self.decoder, self.decoding, self.game = body, decoder, decoding, game
+        for name in ("centres", "spreads"):
+            self.register_buffer(name, tensor(decoding.body.arrays[name]))
+        self.register_buffer("input_groups", torch.tensor(decoding.input_groups), persistent=False)
+
+    def forward(self, inputs: Tensor, known: Tensor) -> Tensor:
+        n, shape = self.decoding.n_numbers, (len(inputs), self.body.encoder.design.n_groups)
+        if self.generator is None:
+            shown = torch.from_numpy(self.game.draw_shown(*shape)).to(inputs.device)
+        else:
+            draws = torch.rand(shape, generator=self.generator, device=inputs.device)
+            shown = draws >= self.game.ratio
+        out = self.decoder(self.body(inputs, shown.T.float())[0])
+        counted = ~shown[:, self.input_groups] * known
+        numbers = (inputs[:, :n] - self.centres) / self.spreads
+        total = ((out[:, :n] - numbers).square() * counted[:, :n]).sum(1)
+        for column, start, stop in self.decoding.categories.tolist():
+            levels = inputs[:, column].long()
+            surprise = functional.cross_entropy(out[:, start:stop], levels, reduction="none")
+            total = total + surprise * counted[:, column]
+        result: Tensor = total / (self.game.ratio * inputs.shape[1])
+        return result
 
 
 def mask_entropy(masks: Tensor, epsilon: float = 1e-15) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabgrove.arrays import Arrays, Floats, Ints
+from tabgrove.arrays import Array, Arrays, Floats, Ints
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.lookup import Lookups, table_of
 from tabgrove.neural.model import NeuralModel
@@ -16,7 +16,7 @@ from tabgrove.storage.state import State, checked
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
 from tabgrove.tabnet import kernels
-from tabgrove.tabnet.design import Design, fold
+from tabgrove.tabnet.design import NO_PRIOR, Design, fold
 from tabgrove.tabnet.kernels import Weights
 
 NORM_PARTS = ("scale", "shift", "mean", "variance")
@@ -55,13 +55,21 @@ class Network:
             *self.folded("encoder.attention_norms"),
         )
 
-    def steps(self, inputs: Floats, *, with_masks: bool = False) -> tuple[Floats, Floats]:
-        """Return the decisions [steps, n_d, rows] and the masks [steps, groups, rows]."""
+    def steps(
+        self, inputs: Floats, *, shown: Array | None = None, with_masks: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Return the decisions [steps, n_d, rows] and the masks [steps, groups, rows].
+
+        `shown`, [rows, groups], is false for hidden cells.
+        """
         features, (scale, shift) = self.lookups.apply(inputs, self.table), self.folded("norm")
         features *= scale[:, None]
         features += shift[:, None]
         np.clip(features, -1e6, 1e6, out=features)  # unscaled inputs could overflow float32
-        return self.design.predict(self.weights, features, with_masks=with_masks)
+        prior = NO_PRIOR if shown is None else np.ascontiguousarray(shown.T, np.float32)
+        if shown is not None:
+            features *= prior[self.design.groups]
+        return self.design.predict(self.weights, features, prior, with_masks=with_masks)
 
     def raw(self, inputs: Floats) -> Floats:
         out = np.empty((len(self.arrays["bias"]), len(inputs)), np.float32)
@@ -86,7 +94,7 @@ class Network:
 
     @classmethod
     def from_state(cls, state: State, n_inputs: int, n_outputs: int | None) -> Self:
-        """Rebuild a network. Without `n_outputs` it has a decoder, which torch checks."""
+        """Rebuild a network. Without `n_outputs` it has a decoder, which no kernel reads."""
         lookups = Lookups.from_state(state["lookups"], n_inputs)
         table = checked(state["table"], np.float32, lookups.n_entries)
         design = Design.from_state(state["design"], len(lookups.sources))

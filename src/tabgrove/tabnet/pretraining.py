@@ -28,7 +28,6 @@ from tabgrove.table.frames import as_frame
 from tabgrove.table.restoring import with_gaps_filled
 from tabgrove.tabnet.family import TabNetFamily
 from tabgrove.tabnet.model import Pretrained
-from tabgrove.tabnet.recipe import Recipe
 from tabgrove.tabnet.settings import TabNetSettings, mask_entries
 from tabgrove.targets import splits
 from tabgrove.targets.samples import Sample
@@ -122,8 +121,8 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
 
         learned, frame = self._learned, as_frame(X)
         table = learned.schema.encode(frame, type(self).__name__)
-        recipe = Recipe.of(self, len(table), frame.n_columns, validated=False)
-        return with_gaps_filled(X, learned.schema, table, filled(learned.model, recipe, table))
+        with using_cores(self.n_jobs):
+            return with_gaps_filled(X, learned.schema, table, filled(learned.model, table))
 
     def _load(self, state: State) -> Pretrained:
         return Pretrained.from_state(state)

@@ -18,6 +18,7 @@ from tabgrove.tabnet.settings import TabNetSettings
 
 _WAVES = 1.5
 _FIRST_ATTENTION = 0.1  # masks that start sparse hide columns before they can prove useful
+WITHOUT_STATISTICS = "Training TabNet on one row at a time"
 _DECAYED = ("linear", "attention", "head")
 
 
@@ -62,6 +63,10 @@ class Recipe(Schedule):
 
     def rates(self, name: str) -> Rates:
         return Rates(self.learning_rate, self.weight_decay if name.endswith(_DECAYED) else 0.0)
+
+    def can_train_in_kernels(self, n_rows: int) -> bool:
+        """The kernels have no gradient for a norm's running statistics, which one row needs."""
+        return self.trains_in_kernels and min(n_rows, self.batch_size) > 1
 
     @property
     def ghost_momentum(self) -> float:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 from tabgrove.arrays import Ints
+from tabgrove.errors import needing
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.fitting import train_bag
 from tabgrove.neural.loop import Learner
 from tabgrove.tabnet.model import Network, TabNetModel
-from tabgrove.tabnet.recipe import Recipe
+from tabgrove.tabnet.recipe import WITHOUT_STATISTICS, Recipe
 from tabgrove.tabnet.steps import TabNetLearner
 
 
@@ -38,9 +39,9 @@ class Trainer:
         return replace(body, arrays=weights | head)
 
     def _learner(self, rows: BagRows, start: Network) -> Learner:
-        has_statistics = min(rows.shuffler.n_rows, self.recipe.batch_size) > 1  # in every batch
-        if self.recipe.trains_in_kernels and has_statistics:
+        if self.recipe.can_train_in_kernels(rows.shuffler.n_rows):
             return TabNetLearner(self.recipe, rows, start, self.lambda_sparse)
-        from tabgrove.tabnet.autograd import torch_learner
+        with needing("torch", WITHOUT_STATISTICS):
+            from tabgrove.tabnet.autograd import torch_learner
 
         return torch_learner(self.recipe, rows, start, self.lambda_sparse)

@@ -7,10 +7,13 @@ from typing import Self
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
+from tabgrove.neural.lookup import Lookups
 from tabgrove.storage.state import State, checked, require, require_indices
 
 BACKBONES = ("ft-transformer", "saint", "tabtransformer")
 NUMBER_EMBEDDINGS = ("piecewise", "linear", "mlp")
+MLP_UNITS = 16  # of a number's own MLP
+REFERENCE_ROWS = 48  # that every row attends to, in SAINT
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,52 @@ class Design:
     def token_columns(self) -> Ints:
         """In the order of their first inputs."""
         return np.array(list(dict.fromkeys(self.columns[self.is_embedded].tolist())), np.int64)
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.token_columns) + self.has_cls
+
+    @property
+    def n_blocks_run(self) -> int:
+        return self.n_blocks if len(self.token_columns) else 0
+
+    @property
+    def n_plain_numbers(self) -> int:
+        return int((~self.is_embedded).sum())
+
+    @property
+    def embedding_width(self) -> int:
+        return self.width - self.encodings.shape[1]
+
+    @property
+    def embedded_inputs(self) -> Ints:
+        return np.flatnonzero(self.is_embedded)
+
+    @property
+    def tokens_of_inputs(self) -> Ints:
+        """The token of each embedded input."""
+        numbers = {column: i + self.has_cls for i, column in enumerate(self.token_columns.tolist())}
+        return np.array([numbers[each] for each in self.columns[self.is_embedded]], np.int64)
+
+    @property
+    def token_encodings(self) -> Floats:
+        """[2k, tokens but CLS]"""
+        return self.encodings[self.token_columns].T
+
+    @property
+    def n_mlps(self) -> int:
+        """The first embedded inputs, which are numbers, have an MLP in place of a table."""
+        return int((self.n_levels[self.is_embedded] == 0).sum()) * (self.number_embedding == "mlp")
+
+    @property
+    def bends(self) -> bool:
+        return self.number_embedding == "piecewise"
+
+    @cached_property
+    def lookups(self) -> Lookups:
+        inputs = self.embedded_inputs[self.n_mlps :]
+        widths = np.full(len(inputs), self.embedding_width)
+        return Lookups(self.n_levels[inputs], widths, self.ranges[inputs])
 
     def bytes_per_row(self, *, fused: bool) -> int:
         """About what a training step keeps."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -56,9 +55,6 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
     def warm_up() -> None:
         fit_tiny(TabPETFamily(TabPETSettings(max_epochs=1, device="cpu")))
 
-    def needs_torch(self) -> bool:
-        return True
-
     def default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 4 if n_rows < 200_000 else 2
 
@@ -93,7 +89,9 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
         return fitted.resolved | vars(positions) | {"encodings": encodings}
 
     def torch_module(self, model: TabPETModel, n_columns: int) -> nn.Module:
-        return copy.deepcopy(model.network)
+        from tabgrove.tabpet.backbones import Transformer
+
+        return Transformer(model.design, model.arrays, fused=False)
 
     def views(self, fitted: Fitted[TabPETModel], table: Table) -> Iterator[View]:
         from tabgrove.tabpet.plots import draw_attention, draw_graph, draw_spectrum

@@ -1,4 +1,4 @@
-"""One fitted transformer. It is kept as arrays, and predicts in torch."""
+"""One fitted transformer. It predicts on the kernels, without torch."""
 
 from __future__ import annotations
 
@@ -7,24 +7,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from tabgrove.arrays import Floats
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.model import NeuralModel
-from tabgrove.storage.state import State
+from tabgrove.storage.state import State, checked, require
 from tabgrove.table.table import Layout, Table
 from tabgrove.tabpet.design import Design
+from tabgrove.tabpet.network import Predictor
+from tabgrove.tabpet.weights import weight_shapes
 
-if TYPE_CHECKING:
-    import torch
-    from torch import Tensor
-
-    from tabgrove.tabpet.backbones import Transformer
-
-_BYTES_AT_ONCE, _BYTES_ON_GPU = 2**25, 2**30
 _FEWEST_ROWS_ON_GPU = 512  # with fewer, the copies and launches outweigh the work
 
 _device = ContextVar("device", default="cpu")
@@ -40,11 +37,6 @@ def large_batches_on(device: str) -> Iterator[None]:
         _device.reset(token)
 
 
-def rows_at_once(design: Design, *, fused: bool, on_gpu: bool = False) -> int:
-    room = _BYTES_ON_GPU if on_gpu else _BYTES_AT_ONCE
-    return max(16, room // design.bytes_per_row(fused=fused and not on_gpu) // 16 * 16)
-
-
 @dataclass(frozen=True)
 class TabPETModel(NeuralModel):
     """The transformer of one bag, with its encoding of the inputs."""
@@ -54,64 +46,48 @@ class TabPETModel(NeuralModel):
     arrays: dict[str, Floats]
     effort: Mapping[str, Any]
 
-    @cached_property
-    def network(self) -> Transformer:
-        return self._new_network()
-
-    @cached_property
-    def _networks_on_gpus(self) -> dict[torch.device, Transformer]:
-        return {}
-
-    def _new_network(self) -> Transformer:
-        from tabgrove.neural.torch.devices import serial_torch
-        from tabgrove.neural.torch.torch_learner import load_arrays
-        from tabgrove.tabpet.backbones import Transformer
-
-        n_outputs = len(self.arrays["head.bias"])
-        with serial_torch():  # in a forked child, torch's own threads would hang
-            network = Transformer(self.design, n_outputs, np.random.default_rng(0))
-            load_arrays(network, self.arrays)
-        return network.eval()
+    @property
+    def nanoseconds_per_row(self) -> float:
+        n_weights = sum(each.size for name, each in self.arrays.items() if name.endswith(".weight"))
+        return self.encoder.nanoseconds_per_row + n_weights * max(1, self.design.n_tokens) / 60
 
     def predict_raw(self, table: Table) -> Floats:
-        from tabgrove.neural.torch.devices import present_gpu
-
-        if len(table) < _FEWEST_ROWS_ON_GPU or (gpu := present_gpu(_device.get())) is None:
-            return self._run(self.network, table)
-        if gpu not in self._networks_on_gpus:
-            self._networks_on_gpus[gpu] = self._new_network().to(gpu)
-        return self._run(self._networks_on_gpus[gpu], table, gpu=gpu)
+        inputs, device = self.encoder.transform(table), _device.get()
+        if len(inputs) >= _FEWEST_ROWS_ON_GPU and (on_gpu := self._predictor_on(device)):
+            return on_gpu(inputs)
+        return self._run("head", inputs)[..., 0]
 
     def embed(self, table: Table) -> Floats:
-        return self._run(self.network.encode, table)
+        return self._run("hidden", self.encoder.transform(table))[..., 0]
 
     def attention(self, table: Table, block: int) -> Floats:
         """Return one block's attention weights, [rows, heads, queries, tokens]."""
-        from tabgrove.tabpet.operations import Watching
+        design, inputs = self.design, self.encoder.transform(table)
+        name, size = f"attentions.{block % design.n_blocks}", design.width // design.n_heads
+        queries, keys = (
+            each[:, : design.width].reshape(len(each), design.n_heads, size, each.shape[2])
+            for each in (self._run(f"{name}.{part}", inputs) for part in ("queries", "pairs"))
+        )
+        return softmax(queries.swapaxes(2, 3) @ keys / np.float32(size**0.5), axis=-1)
 
-        def maps(inputs: Tensor) -> Tensor:
-            self.network.encode(inputs, watcher := Watching())
-            return watcher.maps[block][len(self.network.references) :][: len(inputs)]
+    def _run(self, layer: str, inputs: Floats) -> Floats:
+        if layer not in self._predictors:
+            self._predictors[layer] = Predictor(self.design, self.arrays, layer)
+        return self._predictors[layer](inputs)
 
-        return self._run(maps, table, fused=False)
+    def _predictor_on(self, device: str) -> Callable[[Floats], Floats] | None:
+        if device not in self._predictors and device.startswith("cuda") and find_spec("torch"):
+            from tabgrove.neural.torch.devices import present_gpu
+            from tabgrove.tabpet.autograd import GPUPredictor
 
-    def _run(
-        self,
-        function: Callable[[Tensor], Tensor],
-        table: Table,
-        *,
-        fused: bool = True,
-        gpu: torch.device | None = None,
-    ) -> Floats:
-        import torch
+            if (gpu := present_gpu(device)) is not None:
+                self._predictors[device] = GPUPredictor(self.design, self.arrays, gpu)
+        return self._predictors.get(device)
 
-        from tabgrove.neural.torch.devices import serial_torch
-        from tabgrove.neural.torch.torch_learner import forward_in_chunks
-
-        inputs = torch.from_numpy(self.encoder.transform(table).clip(-1e6, 1e6))
-        size = rows_at_once(self.design, fused=fused, on_gpu=gpu is not None)
-        with serial_torch():
-            return forward_in_chunks(function, [inputs.to(gpu or "cpu")], size)
+    @cached_property
+    def _predictors(self) -> dict[str, Callable[[Floats], Floats]]:
+        """By their layer, or by their GPU."""
+        return {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -124,13 +100,9 @@ class TabPETModel(NeuralModel):
     def from_state(cls, state: State, layout: Layout, n_outputs: int) -> TabPETModel:
         encoder = InputEncoder.from_state(state["encoder"], layout)
         design = Design.from_state(state["design"], encoder.n_inputs, layout.n_columns)
-        # Before torch builds it: a forged width could ask for more memory than there is.
-        n_stored = sum(a.size for a in state["arrays"].values())
-        has_blocks = len(design.token_columns) > 0
-        n_entries = int(design.n_levels.sum()) * (design.width - design.encodings.shape[1])
-        if max(design.width**2 * (design.n_blocks if has_blocks else 1), n_entries) > n_stored:
-            raise ValueError("the weights do not fit the network")
-        model = cls(encoder, design, state["arrays"], state["effort"])
-        if model.network.head.bias.shape != (n_outputs,):
-            raise ValueError("the outputs differ")
-        return model
+        # A forged width could ask for more memory than there is, even to list the shapes.
+        arrays, n_features = state["arrays"], design.is_embedded.sum() * design.embedding_width
+        require(n_features <= 2**24, "a width is out of range")
+        for name, shape in weight_shapes(design, n_outputs):
+            checked(arrays[name], np.float32, *shape)
+        return cls(encoder, design, arrays, state["effort"])

@@ -4,24 +4,24 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Arrays, Floats
 from tabgrove.errors import InputError
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.inputs.encoder import InputEncoder
 from tabgrove.neural.bag_rows import BagRows
 from tabgrove.neural.fitting import train_bag
+from tabgrove.neural.kernel_learner import MOST_PARTS
 from tabgrove.neural.lookup import Lookups
+from tabgrove.neural.loop import Learner
 from tabgrove.neural.settings import Rates, Schedule
-from tabgrove.neural.torch.devices import resolve_device, serial_torch
-from tabgrove.neural.torch.learners import learner_of_bag, loss_of_bag
-from tabgrove.neural.torch.torch_learner import load_arrays
 from tabgrove.runtime.memory import require_memory
-from tabgrove.tabpet.backbones import Transformer
+from tabgrove.runtime.products import LANES
 from tabgrove.tabpet.design import Design
-from tabgrove.tabpet.model import TabPETModel, rows_at_once
+from tabgrove.tabpet.model import TabPETModel
 from tabgrove.tabpet.settings import TabPETSettings
+from tabgrove.tabpet.steps import TabPETLearner
+from tabgrove.tabpet.weights import initial_weights
 from tabgrove.targets.made_up import made_up_rows
 
 _WIDE = 200  # columns
@@ -61,52 +61,42 @@ class Recipe(Schedule):
         return cls.resolve(settings, automatic)
 
     def rates(self, name: str) -> Rates:
+        is_straight = name.endswith("steps") and self.number_embedding != "piecewise"
+        if is_straight or name.endswith(("start", "knots", "references")):
+            return Rates(0.0)
         rate = self.learning_rate * (self.token_rate if name.startswith("tokens") else 1)
         return Rates(rate, self.weight_decay if name.endswith("weight") else 0.0)
 
-    @serial_torch()
     def fit(
         self, encodings: Floats, side_by_side: int, alpha: float, job: BagJob[TabPETModel]
     ) -> TabPETModel:
-        start, rows = (
-            job.previous,
-            BagRows.of(self, job, job.previous.encoder if job.previous else None),
+        earlier = job.previous
+        rows = BagRows.of(self, job, earlier.encoder if earlier else None)
+        encoder, inputs = rows.encoder, rows.train.inputs
+        design = (
+            earlier.design if earlier else self._design(encoder, inputs, alpha * encodings, job)
         )
-        encoder, inputs, device, rng = (
-            rows.encoder,
-            rows.train.inputs,
-            resolve_device(self.device),
-            rows.rng,
-        )
-        design = start.design if start else self._design(encoder, inputs, alpha * encodings, job)
-        fused = self.fused and device.type == "cpu"
-        if device.type == "cpu":
-            needed = (
-                side_by_side * min(self.batch_size, len(inputs)) * design.bytes_per_row(fused=fused)
-            )
+        if self.device in ("auto", "cpu"):
+            n_rows = min(self.batch_size, len(inputs))
+            if self.trains_in_kernels and self.backbone != "saint":
+                n_rows = min(n_rows, MOST_PARTS * LANES)
+            needed = side_by_side * n_rows * design.bytes_per_row(fused=self.fused)
             require_memory(needed, "A training step", "Lower batch_size, width or n_blocks.")
-        network = Transformer(
-            design,
-            job.task.n_outputs,
-            rng,
-            attention_dropout=self.attention_dropout,
-            dropout=self.dropout,
-            fused=self.fused,
+        start = (
+            earlier.arrays if earlier else initial_weights(design, rows.best_constant(), rows.rng)
         )
-        if start:
-            load_arrays(network, start.arrays)
-        else:
-            network.head.bias.data.copy_(torch.from_numpy(rows.best_constant()))
-            if len(network.references):
-                references = made_up_rows(job.train, len(network.references), rng)
-                network.references.copy_(torch.from_numpy(encoder.transform(references)))
-
-        learner = learner_of_bag(self, network, rows, loss_of_bag(self, rows))
-        learner.rows_at_once = rows_at_once(
-            design, fused=fused, on_gpu=self.fused_gpu and device.type == "cuda"
-        )
-        weights, epochs = train_bag(self, learner, rows, job)
+        if not earlier and (n_references := len(start["references"])):
+            start["references"] = encoder.transform(made_up_rows(job.train, n_references, rows.rng))
+        weights, epochs = train_bag(self, self._learner(rows, design, start), rows, job)
         return TabPETModel(encoder, design, weights, {"epochs": epochs})
+
+    def _learner(self, rows: BagRows, design: Design, start: Arrays) -> Learner:
+        given = self, rows, design, start, (float(self.attention_dropout), float(self.dropout))
+        if self.trains_in_kernels:
+            return TabPETLearner(*given)
+        from tabgrove.tabpet.autograd import torch_learner
+
+        return torch_learner(*given)
 
     def _design(
         self, encoder: InputEncoder, inputs: Floats, encodings: Floats, job: BagJob[TabPETModel]
