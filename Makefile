@@ -3,10 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu lint docs packaging lowest benchmark
+.PHONY: demo plain test test-gpu lint docs packaging lowest benchmark
 
 demo: $(VENV)/.installed-plot
 	$(BIN)/tabgrove demo
+
+# The demo and every family, in an environment of their own that lacks torch.
+plain:
+	$(MAKE) demo $(VENV)-plain/.installed-plain VENV=$(VENV)-plain
+	$(VENV)-plain/bin/python -m pytest --numprocesses 2 tests/plain tests/test_every_family.py \
+	  tests/contract/test_modelfile.py tests/test_pickles.py -k "not pytorch-tabnet"
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -20,7 +20,7 @@ TREES, DEPTH, BATCH, INPUTS = 2048, 6, 512, 54
 VARIANTS = {
     "boosted start alone": {"max_epochs": 0},
     "boosted, 1 layer": {},
-    "boosted, 2 layers": {"n_layers": 2},
+    "boosted, 3 layers": {"n_layers": 3},
 }
 
 
@@ -91,7 +91,7 @@ def _make_step(form: str, n_trees: int) -> Callable[[], float]:
 
 
 def ablations(options: Options) -> Iterator[Row]:
-    """Loss ratios of one bag before and after training, and with two layers."""
+    """Loss ratios of one bag before and after training, and with three layers."""
     options.warm_up()
     problems = list(options.problems(["steel-plates", "phoneme", "wine-quality", "churn", "higgs"]))
     peer_losses = []
@@ -106,3 +106,15 @@ def ablations(options: Options) -> Iterator[Row]:
             time += seconds(model.fit, problem.X_train, problem.y_train)
             ratios[problem.name] = loss_of(model, problem.X_test, problem) / peer_loss
         yield {"variant": name, **ratios, "mean": geometric_mean([*ratios.values()]), "fit s": time}
+
+
+def deep_in_a_minute(options: Options) -> Iterator[Row]:
+    """Three layers against the default NODE, each with a limit of 60 seconds."""
+    for problem in options.problems(["wide/protein", "covertype"]):
+        row: Row = {"table": problem.name}
+        for name, settings in {"default": {}, "deep": {"n_layers": 3}}.items():
+            model = options.estimator(problem.task, time_limit=60, **settings)
+            model.fit(problem.X_train, problem.y_train)
+            row[name] = loss_of(model, problem.X_test, problem)
+            row[f"{name}, bags"] = model.n_bags_
+        yield row | {"ratio": row["deep"] / row["default"]}

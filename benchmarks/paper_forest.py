@@ -17,7 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 PUBLISHED = {"letter": 97.40, "adult": 86.40, "yeast": 63.45, "mnist": 99.26, "imdb": 89.16}
-YEAST_TEST_ROWS, YEAST_SPLITS = 446, 10
+YEAST_CLASSES = ["CYT", "NUC", "MIT", "ME3", "ME2", "ME1", "EXC", "VAC", "POX", "ERL"]
+YEAST_SEEDS = 10
 IMDB_WORDS = 5000
 
 
@@ -25,7 +26,7 @@ def tables(options: Options) -> Iterator[Row]:
     """The preset on letter, adult and yeast, beside one random forest of 500 trees."""
     options.of("deep-forest").warm_up()
     for name in options.tables or ["yeast", "letter", "adult"]:
-        n_seeds = YEAST_SPLITS if name == "yeast" else 3
+        n_seeds = YEAST_SEEDS if name == "yeast" else 3
         found = over_seeds(partial(_fit_table, name), options.of("deep-forest"), n_seeds)
         yield {"table": name, "published %": PUBLISHED[name]} | found
 
@@ -33,18 +34,19 @@ def tables(options: Options) -> Iterator[Row]:
 def _fit_table(name: str, options: Options) -> Row:
     problem = load_problem(options.data, name, dev=options.dev)
     if name == "yeast" and not options.dev:
-        problem = _split_as_in_the_paper(problem, options.seed)
+        problem = _split_as_the_authors_do(problem)
     data = as_arrays(problem)
     peer = RandomForestClassifier(500, n_jobs=options.threads, random_state=options.seed)
     right = peer.fit(data["X"], data["y"]).score(data["X_test"], data["y_test"])
     return _measured(options.estimator(problem.task, "paper"), problem) | {"forest %": 100 * right}
 
 
-def _split_as_in_the_paper(problem: Problem, seed: int) -> Problem:
-    """The paper gives only the sizes of yeast's parts, so each seed draws a split of its own."""
-    X = pd.concat([problem.X_train, problem.X_test])
-    y = pd.concat([problem.y_train, problem.y_test])
-    parts = train_test_split(X, y, test_size=YEAST_TEST_ROWS, stratify=y, random_state=seed)
+def _split_as_the_authors_do(problem: Problem) -> Problem:
+    """Their code numbers the classes in this order, and that decides which rows are drawn."""
+    X = pd.concat([problem.X_train, problem.X_test]).sort_index()
+    y = pd.concat([problem.y_train, problem.y_test]).sort_index()
+    strata = y.astype(str).map(YEAST_CLASSES.index)
+    parts = train_test_split(X, y, train_size=0.7, stratify=strata, random_state=0)
     return replace(problem, X_train=parts[0], X_test=parts[1], y_train=parts[2], y_test=parts[3])
 
 

@@ -31,7 +31,7 @@ def one_layer(options: Options) -> Iterator[Row]:
 
 
 def eight_layers(options: Options) -> Iterator[Row]:
-    """The preset "paper-deep". It can take days, unless --set gives a time_limit."""
+    """The preset "paper-deep". It can take hours, unless --set gives a time_limit."""
     return _by_preset(options, "paper-deep")
 
 

@@ -20,12 +20,14 @@ from sklearn.model_selection import train_test_split
 from tabgrove.tabpet.positions import ALPHAS
 
 TABLES = [
-    "credit-g", "cmc", "yeast", "steel-plates", "wide/pima-diabetes", "wide/eucalyptus",
-    "wide/airfoil", "wide/fiat-500", "wide/qsar-fish-toxicity", "wide/healthcare-insurance",
-    "wide/medical-expenditure", "wine-quality",
+    "credit-g", "cmc", "yeast", "steel-plates", "phoneme", "wide/pima-diabetes", "wide/eucalyptus",
+    "wide/blood-transfusion", "wide/marketing-campaign", "wide/seismic-bumps", "wide/qsar-biodeg",
+    "wide/anneal", "wide/maternal-health", "wide/cardiotocography", "wide/skillcraft",
+    "wide/bank-churn", "wide/airfoil", "wide/fiat-500", "wide/qsar-fish-toxicity",
+    "wide/healthcare-insurance", "wide/medical-expenditure", "wide/used-cars-india", "wine-quality",
 ]  # fmt: skip
 PUBLISHED = {"classes": 1.72, "regression": 4.34}
-SEEDS = 3
+SEEDS = 6
 RANKED_ALPHAS = (0.0, 1.0, 10.0)
 # The paper's recipe at the default size and pace. --set takes any of these back.
 SMALLER = {

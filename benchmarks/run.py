@@ -71,6 +71,7 @@ BENCHMARKS = {
     "node-step": node_studies.training_step,
     "node-step-threads": node_studies.step_threads,
     "node-ablations": node_studies.ablations,
+    "node-deep": node_studies.deep_in_a_minute,
     "paper-node": paper_node.one_layer,
     "paper-node-deep": paper_node.eight_layers,
     "paper-node-ablations": paper_node.ablations,

@@ -84,6 +84,8 @@ class AutoFamily(ComposedFamily[Blend]):
         portfolio = self._portfolio(_ANY_LAYOUT, 0)
         search = [warm_up_search] if portfolio.searches else []
         warm_up_families([each.family for each in portfolio.first], self.shared["n_jobs"], *search)
+        for each in portfolio.first:  # its settings may call for further kernels
+            family_of(self._estimator(each.family, each.settings)).warm_up()
         measure_cores(0)
 
     def start_clock(self, time_limit: float | None) -> Deadline:

@@ -6,6 +6,7 @@ from tabgrove.commands.applying import load_predictor
 from tabgrove.errors import InputError
 from tabgrove.estimator import warming
 from tabgrove.estimator.registry import FAMILIES
+from tabgrove.node.family import warm_up_stacks
 from tabgrove.runtime.compiling import announcing_compilation, cache_folder
 from tabgrove.runtime.messages import tell
 
@@ -21,7 +22,7 @@ def fill_cache(model: Path | None) -> None:
         if model is not None:
             warming.warm_up_model(load_predictor(model))
         else:
-            warming.warm_up_families(FAMILIES.keys() - {"auto"}, n_jobs=None)
+            warming.warm_up_families(FAMILIES.keys() - {"auto"}, None, warm_up_stacks)
             warming.warm_up_family("auto")
             warming.warm_up_texts_and_screening()
     tell(f"The kernels for {model or 'every family'} are in the cache, under {folder}.")

@@ -39,10 +39,10 @@ class NODEFamily(NeuralFamily[SparseNODE]):
         "input_dropout": [0.0, 0.1],
     }
 
-    @staticmethod
-    @cache
-    def warm_up() -> None:
-        fit_tiny(NODEFamily(NODESettings(n_trees=2, max_epochs=1, device="cpu")))
+    def warm_up(self) -> None:
+        _warm_up(n_layers=1)
+        if not Recipe.of(self.settings, 1, 1, validated=False).is_plain:
+            warm_up_stacks()
 
     def default_bags(self, n_rows: int) -> int:
         return 8 if n_rows < 3000 else 6 if n_rows < 200_000 else 2  # even, for two cores
@@ -73,3 +73,12 @@ class NODEFamily(NeuralFamily[SparseNODE]):
         if len(fitted.bags[0].layers) > 1:
             shares = analysis.layer_contributions(fitted.bags, table)
             yield View("NODE's layers", "How much each adds.", partial(draw_layers, shares))
+
+
+def warm_up_stacks() -> None:
+    _warm_up(n_layers=2)
+
+
+@cache
+def _warm_up(n_layers: int) -> None:
+    fit_tiny(NODEFamily(NODESettings(n_trees=2, n_layers=n_layers, max_epochs=1, device="cpu")))

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +31,15 @@ from tabgrove.tabnet.model import Pretrained
 from tabgrove.tabnet.settings import TabNetSettings, mask_entries
 from tabgrove.targets import splits
 from tabgrove.targets.samples import Sample
+
+
+class _PretrainingFamily(TabNetFamily):
+    @staticmethod
+    @cache
+    def warm_up() -> None:
+        TabNetPretrainer(max_epochs=1, random_state=0, verbose=0).fit(
+            np.arange(32.0).reshape(16, 2)
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,7 +78,7 @@ class TabNetPretrainer(TabNetSettings, TransformerMixin, SavableLearner[Pretrain
             raise InputError("Pretraining runs in one process. Set data_parallel=False.")
         if self.loss_fn is not None or self.metrics:
             raise InputError("Pretraining has no target. Leave out loss_fn and metrics.")
-        family = TabNetFamily(picked(TabNetSettings, self))
+        family = _PretrainingFamily(picked(TabNetSettings, self))
         options = FitOptions(column_kinds=self.column_kinds, time_limit=self.time_limit)
         deadline = begin(family, options)
         schema, table, _, _ = read_inputs(
