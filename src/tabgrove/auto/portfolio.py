@@ -17,7 +17,7 @@ from tabgrove.table.table import Layout
 SCOUT, SEARCHING = "node", "node-searched"  # whose residuals are searched, and who first gains
 _SECONDS_PER_FOLD_ROW = 5e-4  # what the first members need together
 _MANY_ROWS, _VERY_MANY_ROWS, _MANY_LEVELS = 10_000, 40_000, 30
-_SECONDS_FOR_TABNET = 30  # the first time, it compiles its kernels in its turn
+_SECONDS_TO_COMPILE = 30  # for a later member that, the first time, compiles kernels in its turn
 _ROWS_FOR_MORE_TREES = 5000
 _SECONDS_PER_ROW_FOR_ALL, _SECONDS_PER_ROW_FOR_ONE = 1e-3, 1.5e-4  # below them, a race or one fold
 _FOREST_SECONDS_PER_ROW = 2e-4
@@ -87,7 +87,7 @@ class Portfolio:
     def automatic(cls, layout: Layout, n_rows: int, *, is_timed: bool, searches: bool) -> Self:
         """The order of the members is that of their use on the wide suite's training rows.
 
-        Tab-PET is not among them: it gains little for its time, and needs torch to predict.
+        Tab-PET is not among them: on the typical table it adds nothing to the others.
         """
         n_numbers = len(layout.number_sources)
         # Categories with many levels need their crosses. Others get them from one later member.
@@ -115,8 +115,9 @@ class Portfolio:
             later.append(Candidate("linear", _CROSSED, own_cost=1, has_new_inputs=True))
         later.append(Candidate("mlp", {"number_width": 8, "n_layers": 2}, own_cost=1))
         later.append(Candidate("node", {"depth": 8, "n_trees": 200, **crosses[0]}))
-        if n_rows >= _MANY_ROWS:  # on fewer it adds nothing to the others
-            later.append(Candidate("tabnet", least_seconds=_SECONDS_FOR_TABNET))
+        if n_rows >= _MANY_ROWS:  # on fewer they add nothing to the others
+            later.append(_deep_node(crosses[0]))
+            later.append(Candidate("tabnet", least_seconds=_SECONDS_TO_COMPILE))
         later = later if is_timed else later[: _count_untimed(layout, n_rows)]
         usual = cls._of(first, later)
         if not searches:
@@ -150,6 +151,7 @@ class Portfolio:
         later = [
             Candidate("trees", {"n_leaves": 256, "column_share": 1.0} | crosses),
             Candidate("mlp", mlp | {"scaling": "standard"}),
+            _deep_node(node),
             Candidate("node", node | {"depth": 8}, own_cost=2),
             Candidate("mlp", mlp | {"number_width": 0}, own_cost=1),
             Candidate("trees", {"column_share": 0.3, "min_samples_leaf": 4} | crosses),
@@ -187,6 +189,11 @@ def is_raced(n_rows: int, core_seconds: float) -> bool:
     """Tell whether the rows are too many to give every family its full turn."""
     has_time = _SECONDS_PER_ROW_FOR_ALL * n_rows <= core_seconds < math.inf
     return n_rows >= (_VERY_MANY_ROWS if has_time else _MANY_ROWS)
+
+
+def _deep_node(settings: Mapping[str, Any]) -> Candidate:
+    own = {**settings, "n_layers": 3}
+    return Candidate("node", own, own_cost=2.5, least_seconds=_SECONDS_TO_COMPILE)
 
 
 def _has_pairs(layout: Layout, n_rows: int) -> bool:
