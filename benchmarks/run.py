@@ -23,6 +23,7 @@ import paper_node
 import paper_tabnet
 import paper_tabpet
 import product_studies
+import related_studies
 import speed
 import suite
 import tabnet_studies
@@ -50,6 +51,8 @@ BENCHMARKS = {
     "wide": wide_suite.against_peers,
     "arena": arena.against_published,
     "speed": speed.against_time,
+    "related": related_studies.against_lightgbm,
+    "related-scaling": related_studies.scaling,
     "untimed": speed.without_limit,
     "shapes": wide_suite.against_simple_models,
     "deployment": deployment.against_catboost,

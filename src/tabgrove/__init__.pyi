@@ -25,6 +25,7 @@ from .node.estimators import NODERanker as NODERanker
 from .node.estimators import NODERegressor as NODERegressor
 from .reading.files import read_table as read_table
 from .reading.sources import scan_table as scan_table
+from .related.given import Related as Related
 from .tabnet.estimators import TabNetClassifier as TabNetClassifier
 from .tabnet.estimators import TabNetRegressor as TabNetRegressor
 from .tabnet.pretraining import TabNetPretrainer as TabNetPretrainer

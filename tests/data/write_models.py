@@ -23,6 +23,7 @@ from tabgrove import (
     NODEClassifier,
     NODERanker,
     NODERegressor,
+    Related,
     TabNetClassifier,
     TabNetPretrainer,
     TabNetRegressor,
@@ -32,6 +33,7 @@ from tabgrove import (
 )
 from tabgrove.auto.column_search import ColumnSearch
 from tabgrove.auto.portfolio import Candidate, Portfolio
+from tabgrove.datasets import make_shop
 from tabgrove.inputs.formulas import OVER, Formula
 from tabgrove.inputs.searched import SearchedColumns
 from tabgrove.storage.modelfile import FORMAT_VERSION
@@ -71,6 +73,32 @@ def _with_searched_columns():
         patch.object(ColumnSearch, "columns_for", return_value=[found]),
     ):
         return AutoRegressor(n_bags=1, nested=False, random_state=0).fit(X, SIGNAL)
+
+
+def _with_related_tables():
+    shop = make_shop(100, random_state=0)
+    related = {
+        "customers": Related(shop["customers"], "customer"),
+        "orders": Related(shop["orders"], "customer", "ordered"),
+        "products": Related(shop["products"], "product", via="orders"),
+    }
+    X, y = shop["months"].drop(columns="orders_again"), shop["months"]["orders_again"]
+    model = LinearClassifier(n_bags=1, time_column="month", column_kinds={"customer": "ignore"})
+    return model.fit(X, y, related=related), shop
+
+
+def write_related(folder):
+    """This model needs tables of its own, so it has a folder."""
+    model, shop = _with_related_tables()
+    folder.mkdir()
+    model.save(folder / "model.tabgrove")
+    rows = shop["next"][:8]
+    shop = shop | {"next": rows}
+    for name in ("customers", "orders", "next"):
+        shop[name] = shop[name][shop[name]["customer"].isin(rows["customer"])]
+    for name in ("customers", "orders", "products", "next"):
+        shop[name].to_csv(folder / f"{name}.csv", index=False)
+    (folder / "model.json").write_text(json.dumps(model.predict_proba(rows).tolist()) + "\n")
 
 
 MODELS = {
@@ -143,6 +171,8 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     if not (folder / "rows.csv").exists():
         mixed_table(12, seed=1)[0].to_csv(folder / "rows.csv", index=False)
+    if not (folder / "related").exists():
+        write_related(folder / "related")
     for name, fit in MODELS.items():
         if not (path := folder / f"{name}.tabgrove").exists():
             model = fit()

@@ -279,7 +279,7 @@ def test_an_ambiguous_comma_is_never_silent(read):
         (b"PK\x03\x04...", "damaged"),
         (b"\x89PNG\x00\x00", "no format"),
         ("<html><table>", "a page"),
-        (b"SQLite format 3\0", "SQLite database"),
+        (b"SQLite format 3\0", "not a database"),
         (b"<stata_dta>cut short", "no whole Stata table"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "git lfs pull"),
         (b"PAR1\x00\x00cut short", "not a whole Parquet"),

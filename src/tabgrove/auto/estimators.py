@@ -75,6 +75,7 @@ class AutoEstimator(Estimator[Blend]):
         """Return one member of the blend as a fitted estimator, with its family's own views."""
         model, fitted = self._family().member(self._learned, name)
         adopt(model, fitted)
+        model.__dict__.update({key: own for key, own in vars(self).items() if key == "_related"})
         return model
 
     def _notes(self) -> list[str]:

@@ -23,6 +23,7 @@ from tabgrove.cli.output import show_warning
 from tabgrove.cli.predict import predict
 from tabgrove.cli.tune import tune
 from tabgrove.cli.warm_up import warm_up
+from tabgrove.databases.addresses import shown
 from tabgrove.errors import InputError, MissingExtraError, TrainingError
 from tabgrove.runtime.clock import STOP_SIGNALS, keeping_signal_handlers, repeating_lost_interrupts
 from tabgrove.runtime.messages import tell
@@ -79,7 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = show_warning
             app(arguments, prog_name="tabgrove")
     except (InputError, MissingExtraError, TrainingError) as error:
-        tell(f"Error: {error}")
+        tell(shown(f"Error: {error}"))  # a URL may have been given in place of anything
         sys.exit(2 if isinstance(error, InputError) else 1)
     except MemoryError:
         tell(
@@ -88,5 +89,11 @@ def main(arguments: list[str] | None = None) -> None:
         )
         sys.exit(1)
     except OSError as error:
-        tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        tell(
+            shown(
+                f"Error: {error.filename}: {error.strerror}."
+                if error.filename
+                else f"Error: {error}"
+            )
+        )
         sys.exit(2 if isinstance(error, _BAD_PATH) else 1)

@@ -36,7 +36,7 @@ def backtest(
     from tabgrove.reading.writing import check_suffix, write_table
     from tabgrove.report import tables
 
-    check_outputs({"--out": out}, [question.data.path])
+    check_outputs({"--out": out}, question.data.paths)
     if out is not None:
         check_suffix(out)
     question = replace(question, settings={"time_limit": time_limit} | question.settings)

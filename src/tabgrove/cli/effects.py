@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import JsonFlag, ModelFile, Overwrite, TableOut
-from tabgrove.cli.output import write_results
+from tabgrove.cli.options import JsonFlag, ModelFile, OutTable, Overwrite, TableOut
+from tabgrove.cli.output import Destination
 
 
 def effects(
@@ -14,6 +14,7 @@ def effects(
         Option("--class", metavar="LABEL", help="Or a target. Default: the positive class."),
     ] = None,
     out: TableOut = None,
+    out_table: OutTable = None,
     overwrite: Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -21,4 +22,4 @@ def effects(
     from tabgrove.commands.effects import effects_in
 
     prepare = partial(effects_in, model, label)
-    write_results(prepare, out, [model], "lines", as_json=as_json, overwrite=overwrite)
+    Destination(out, out_table, as_json, overwrite).write(prepare, "lines", model)

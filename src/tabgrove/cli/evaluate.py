@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import Cluster, JsonFlag, ModelFile, column, reads_data
+from tabgrove.cli.options import Cluster, JsonFlag, ModelFile, column, reads_new_rows
 from tabgrove.cli.output import print_json, print_scores, print_table, say
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _AS_AT_FIT = Option(metavar="COLUMN", help="Default: the column named at fit.")
 
 
-@reads_data
+@reads_new_rows
 def evaluate(
     model: ModelFile,
     data: "Data",

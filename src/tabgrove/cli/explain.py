@@ -4,14 +4,22 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import JsonFlag, Keep, ModelFile, Overwrite, TableOut, reads_data
-from tabgrove.cli.output import write_results
+from tabgrove.cli.options import (
+    JsonFlag,
+    Keep,
+    ModelFile,
+    OutTable,
+    Overwrite,
+    TableOut,
+    reads_new_rows,
+)
+from tabgrove.cli.output import Destination
 
 if TYPE_CHECKING:
     from tabgrove.commands.data import Data
 
 
-@reads_data
+@reads_new_rows
 def explain(
     model: ModelFile,
     data: "Data",
@@ -32,6 +40,7 @@ def explain(
         Option(metavar="FILE", help="The rows to compare with. Default: typical training rows."),
     ] = None,
     out: TableOut = None,
+    out_table: OutTable = None,
     overwrite: Overwrite = False,
     keep: Keep = None,
     as_json: JsonFlag = False,
@@ -40,5 +49,5 @@ def explain(
     from tabgrove.commands.explain import Wanted, explain_file
 
     prepare = partial(explain_file, model, data, keep or [], Wanted(top, label, adverse, reference))
-    inputs = [model, data.path, *filter(None, [reference])]
-    write_results(prepare, out, inputs, "explanations", as_json=as_json, overwrite=overwrite)
+    destination = Destination(out, out_table, as_json, overwrite)
+    destination.write(prepare, "explanations", model, data, reference)

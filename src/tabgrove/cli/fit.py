@@ -26,11 +26,17 @@ def fit(
     out: ModelOut = None,
     overwrite: Overwrite = False,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For training.")] = None,
+    horizon: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="With --time: forecast this many steps ahead, from each series' past."
+        ),
+    ] = None,
     compact: Annotated[
         bool, Option("--compact", help="Distil the blend into one small, quick model.")
     ] = False,
     test: Annotated[
-        Path | None, Option(metavar="FILE", help="Score on this file, not on out-of-fold rows.")
+        Path | None, Option(metavar="FILE", help="Score on this file or table, not out of fold.")
     ] = None,
     report: Report = None,
     positive: Annotated[
@@ -59,7 +65,7 @@ def fit(
     from tabgrove.report import tables
 
     flags = {"time_limit": time_limit, "positive_class": positive, "compact": compact or None}
-    given = {**flags, "checkpoint": checkpoint, "cluster": cluster}
+    given = {**flags, "horizon": horizon, "checkpoint": checkpoint, "cluster": cluster}
     settings = {name: value for name, value in given.items() if value is not None}
     settings |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
     question = replace(question, settings=settings | question.settings)

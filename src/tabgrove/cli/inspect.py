@@ -23,5 +23,6 @@ def inspect(data: "Data", as_json: JsonFlag = False) -> None:
             [f"{k}={show_cell(v)}" for k, v in value.items()] if isinstance(value, dict) else value
         )
         say(f"{name}: {', '.join(map(str, items)) if isinstance(items, list) else items}")
-    say("")
-    print_table(columns_table(found.columns))
+    if found.columns:
+        say("")
+        print_table(columns_table(found.columns))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,8 +21,14 @@ ModelOut = Annotated[
     Path | None, Option(metavar="MODEL", help="Default: DATA's name with .tabgrove, here.")
 ]
 TableOut = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="CSV, or Parquet or JSON by its suffix. Default: standard output."),
+    str | None,
+    Option(
+        metavar="FILE",
+        help="CSV, Parquet or JSON by its suffix, or a database. Default: standard output.",
+    ),
+]
+OutTable = Annotated[
+    str | None, Option(metavar="NAME", help="The table to write, if --out is a database.")
 ]
 Overwrite = Annotated[
     bool,
@@ -43,11 +50,26 @@ def column(meaning: str) -> Any:
 
 def data_flags(
     data: Annotated[
-        Path, Argument(metavar="DATA", help="A table's file or folder, or - for standard input.")
+        str,
+        Argument(
+            metavar="DATA",
+            help="A table's file or folder, a database's file or URL, or - for standard input.",
+        ),
     ],
     sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None,
     table: Annotated[
-        int | None, Option(metavar="N", help="Which of several stacked tables, from 1.")
+        str | None,
+        Option(metavar="NAME", help="A database's table; or which of stacked ones, from 1."),
+    ] = None,
+    query: Annotated[
+        str | None, Option(metavar="SQL", help="A SELECT, in place of a database's table.")
+    ] = None,
+    related: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TABLE:KEY[:TIME]",
+            help="A table or file to take columns from, as known before each row's --time.",
+        ),
     ] = None,
     header: Annotated[
         str, Option(metavar="ROW", help="The header's row from 1, or 'none'.")
@@ -80,10 +102,21 @@ def data_flags(
     from tabgrove.reading.options import ReadOptions
 
     row: Any = False if header.lower() == "none" else int(header) if header.isdecimal() else header
-    options = ReadOptions(
-        (), sheet, table, row, separator, encoding, decimal, dates, missing or [], footer, quote
-    )
-    return Data(data, options, stream)
+    which = int(table) if table and re.fullmatch(r"0|-?[1-9]\d*", table) else table
+    own = separator, encoding, decimal, dates, missing or [], footer, quote, query
+    return Data.of(data, ReadOptions((), sheet, which, row, *own), stream, related or [])
+
+
+def with_history(
+    data: "Data",
+    history: Annotated[
+        str | None,
+        Option(
+            metavar="TABLE", help="For a model with a horizon: earlier rows with their targets."
+        ),
+    ] = None,
+) -> "Data":
+    return data if history is None else data.with_history(history)
 
 
 def question_flags(
@@ -153,6 +186,10 @@ def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Comm
 
 
 reads_data = with_group("data", data_flags)
+
+
+def reads_new_rows(command: Command) -> Command:
+    return reads_data(with_group("data", with_history)(command))
 
 
 def asks_question(command: Command) -> Command:

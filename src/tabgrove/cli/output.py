@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
 from tabgrove.commands.outputs import check_outputs
+from tabgrove.errors import InputError
 from tabgrove.runtime.messages import inert, tell
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tabgrove.commands.data import Data
     from tabgrove.report.results import Evaluation, ResultTable
 
 # A file may hold some of the training rows, and the model cannot know which.
@@ -65,30 +67,58 @@ def print_scores(evaluation: Evaluation) -> None:
         say(tables.totals(evaluation))
 
 
-def write_results(
-    prepare: Callable[[], ResultTable],
-    out: Path | None,
-    inputs: list[Path],
-    what: str,
-    *,
-    as_json: bool,
-    overwrite: bool,
-) -> None:
-    """Check the path and any file that is there, and only then compute the rows and write them."""
-    from tabgrove.commands.replacing import table_with
-    from tabgrove.reading.writing import check_suffix, write_table
+@dataclass(frozen=True)
+class Destination:
+    """Where a command's rows go: to standard output, a file, or a database's table."""
 
-    if out is None:
-        write_table(prepare().parts, None, as_json=as_json)
-        return
-    check_outputs({"--out": out}, inputs)
-    check_suffix(out)
-    results = prepare()
-    table_with(results.columns).check("--out", out, overwrite=overwrite)
-    parts = results.parts
-    if as_json:
-        write_table(parts := list(parts), None, as_json=True)
-    tell(f"Wrote {write_table(parts, out):,} {what} to {out}.")
+    out: str | None = field(repr=False)  # it may hold a password
+    table: str | None
+    as_json: bool
+    overwrite: bool
+
+    def write(
+        self,
+        prepare: Callable[[], ResultTable],
+        what: str,
+        model: Path,
+        data: Data | None = None,
+        other: Path | None = None,
+    ) -> None:
+        """Check the place and whatever is there, and only then compute the rows and write them."""
+        from tabgrove.commands.replacing import table_with
+        from tabgrove.commands.storing import TableInDatabase
+        from tabgrove.databases.addresses import shown
+        from tabgrove.databases.opening import format_of
+        from tabgrove.reading.writing import check_suffix, write_table
+
+        if self.out is None:
+            if self.table is not None:
+                raise InputError("--out-table needs a database as --out.")
+            write_table(prepare().parts, None, as_json=self.as_json)
+        elif self.table is not None:
+            place, results = TableInDatabase(self.out, self.table), prepare()
+            inputs = [] if data is None else place.tables_read(model, data, other)
+            place.check(results.columns, inputs, overwrite=self.overwrite)
+            tell(f"Wrote {place.write(self._shown(results)):,} {what} to {place}.")
+        elif format_of(self.out, may_be_new=True):
+            raise InputError(
+                f"--out {shown(self.out)} is a database. Name a table with --out-table."
+            )
+        else:
+            path, files = Path(self.out), [] if data is None else data.paths
+            check_outputs({"--out": path}, [model, *files, other])
+            check_suffix(path)
+            results = prepare()
+            table_with(results.columns).check("--out", path, overwrite=self.overwrite)
+            tell(f"Wrote {write_table(self._shown(results), path):,} {what} to {path}.")
+
+    def _shown(self, results: ResultTable) -> Iterable[pd.DataFrame]:
+        from tabgrove.reading.writing import write_table
+
+        if not self.as_json:
+            return results.parts
+        write_table(parts := list(results.parts), None, as_json=True)
+        return parts
 
 
 def _plain(value: Any) -> Any:

@@ -3,18 +3,28 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import Cluster, JsonFlag, Keep, ModelFile, Overwrite, TableOut, reads_data
-from tabgrove.cli.output import write_results
+from tabgrove.cli.options import (
+    Cluster,
+    JsonFlag,
+    Keep,
+    ModelFile,
+    OutTable,
+    Overwrite,
+    TableOut,
+    reads_new_rows,
+)
+from tabgrove.cli.output import Destination
 
 if TYPE_CHECKING:
     from tabgrove.commands.data import Data
 
 
-@reads_data
+@reads_new_rows
 def predict(
     model: ModelFile,
     data: "Data",
     out: TableOut = None,
+    out_table: OutTable = None,
     overwrite: Overwrite = False,
     keep: Keep = None,
     interval: Annotated[
@@ -30,5 +40,4 @@ def predict(
     from tabgrove.commands.predict import predict_file
 
     prepare = partial(predict_file, model, data, keep or [], interval, cluster)
-    inputs = [model, data.path]
-    write_results(prepare, out, inputs, "predictions", as_json=as_json, overwrite=overwrite)
+    Destination(out, out_table, as_json, overwrite).write(prepare, "predictions", model, data)

@@ -26,7 +26,7 @@ def backtest_file(
     model = problem.estimator(family)
     tell(problem.describe())
     with blaming(problem.data):
-        plan = BacktestPlan.of(model, problem.row_arguments(), n_origins, horizon)
+        plan = BacktestPlan.of(model, problem.row_arguments(), n_origins, horizon, problem.related)
     table_with(plan.columns).check("--out", out, overwrite=overwrite)
     with blaming(problem.data):
         return plan.run()

@@ -36,7 +36,7 @@ Fit = Callable[[TrainingRows], Callable[[Table], Floats]]  # returns what predic
 def compare_file(
     question: Question, names: Sequence[str], n_folds: int, report: Path | None, *, overwrite: bool
 ) -> Comparison:
-    check_outputs({"--report": report}, [question.data.path])
+    check_outputs({"--report": report}, question.data.paths)
     REPORT.check("--report", report, overwrite=overwrite)
     if n_folds < 2:
         raise InputError(f"--folds must be 2 or more; got {n_folds}.")
@@ -61,7 +61,14 @@ def compare_file(
             from tabgrove.report.sections import write_comparison
 
             rows = contest.folds.whole
-            write_comparison(report, problem.subject(), notes, comparison, rows.schema, rows.task)
+            write_comparison(
+                report,
+                problem.with_inputs(contest.folds.given.X).subject(),
+                notes,
+                comparison,
+                rows.schema,
+                rows.task,
+            )
             tell(f"Wrote the report to {report}.")
     return comparison
 
@@ -72,7 +79,9 @@ class _Contest:
     def __init__(self, problem: Problem, n_folds: int, family: str | None) -> None:
         self.problem, self.reader = problem, problem.estimator(family)
         self.seed = problem.settings.get("random_state") or 0
-        self.folds = Folds.of(self.reader, problem.row_arguments(), n_folds, self.seed)
+        self.folds = Folds.with_related(
+            self.reader, problem.row_arguments(), problem.related, n_folds, self.seed
+        )
 
     def entrants(self, asked: Sequence[str]) -> list[str]:
         known = [k for k, entry in registry.FAMILIES.items() if self.problem.task in entry.tasks]

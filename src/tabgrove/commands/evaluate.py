@@ -20,6 +20,7 @@ from tabgrove.model.drift import rows_checksum
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.result import Reading
 from tabgrove.reading.targets import has_target, with_labels_merged
+from tabgrove.related.joining import naive_forecasts
 from tabgrove.report.results import Evaluation
 from tabgrove.table.schema import loose_matches
 from tabgrove.targets.naive import Forecasts
@@ -81,7 +82,11 @@ def evaluate_on(
 
 def _forecasts(model: AnyEstimator, frame: pd.DataFrame, roles: Roles) -> Forecasts:
     """Return the naive forecasts from the training rows, if the frame says when its rows are."""
-    if (fitted := fitted_of(model)).naive is None:
+    fitted = fitted_of(model)
+    if (found := naive_forecasts(fitted.relations, frame)) is not None:
+        constant = fitted.task.baseline * exposures_of(fitted, frame)[:, None]
+        return {name: np.where(np.isnan(each), constant, each) for name, each in found.items()}
+    if fitted.naive is None:
         return {}
     inputs = family_of(model).as_frame(inputs_of(model, frame, roles.names()))
     timeline = fitted.naive.timeline_in(inputs, fitted.schema)

@@ -1,7 +1,6 @@
 """The `explain` command: the main reasons for each row's prediction."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,8 +48,7 @@ def _lines(
     fitted, n_done = fitted_of(model), 0
     output = output_named(fitted, wanted.label)
     if wanted.reference is not None:
-        reference = replace(data, path=wanted.reference).with_options(sheet=None, table=None)
-        fitted = _compared_with(model, reference)
+        fitted = _compared_with(model, data.beside(wanted.reference))
     with blaming(data):
         for part, table in encoded(model, parts, keep):
             X, kept = applying.inputs_of(model, part.frame, keep), kept_columns(part, keep)

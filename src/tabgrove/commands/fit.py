@@ -20,9 +20,13 @@ from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.training import begin
+from tabgrove.model.relations import HISTORY
+from tabgrove.related.fitting import warm_up_joining
+from tabgrove.related.given import Related
 from tabgrove.report.results import Evaluation
 from tabgrove.runtime.compiling import announcing_compilation
 from tabgrove.runtime.messages import tell
+from tabgrove.table.schema import listing
 from tabgrove.tabnet.estimators import TabNetEstimator
 from tabgrove.tabnet.pretraining import TabNetPretrainer
 
@@ -56,7 +60,7 @@ def train_file(request: Request) -> Trained | None:
 
     Of several processes under `torchrun`, only the first saves and has a result.
     """
-    inputs = [request.question.data.path, request.test, request.unlabelled]
+    inputs = [*request.question.data.paths, request.test, request.unlabelled]
     check_outputs({"--out": request.out, "--report": request.report}, inputs)
     REPORT.check("--report", request.report, overwrite=request.overwrite)
     with notes_for(request.report) as notes:
@@ -72,6 +76,11 @@ def train_file(request: Request) -> Trained | None:
         if getattr(model, "threshold_", None) is not None:
             notes.append(f"Threshold: {np.round(model.threshold_, 4)}.")
             tell(notes[-1])
+        if (relations := fitted_of(model).relations) is not None:
+            tell(
+                f"Took {len(relations.names)} columns from "
+                f"{listing([x.name for x in relations.links])}."
+            )
         tell(f"Saved the model as {path}.")
         held_out = (
             evaluate_on(model, test, problem.roles, {}) if test else _out_of_fold(model, problem)
@@ -79,6 +88,8 @@ def train_file(request: Request) -> Trained | None:
         if request.report is not None:
             from tabgrove.report.sections import write_fit
 
+            if fitted_of(model).relations is not None:
+                problem = problem.with_inputs(model.join(problem.arguments()["X"]))
             write_fit(request.report, problem.subject(), notes, model, held_out, seconds)
             tell(f"Wrote the report to {request.report}.")
     board = getattr(model, "leaderboard_", pd.DataFrame()).reset_index().to_dict("records")
@@ -93,11 +104,12 @@ def _fit_and_save(model: AnyEstimator, problem: Problem, request: Request) -> tu
     the model that is there may be the better one.
     """
     with announcing_compilation(verbose=model.verbose):
+        warm_up_joining(problem.related, options_of(model))
         begin(family_of(model), options_of(model))  # imports and compilation are not the fit's time
     started = time.monotonic()
     try:
         if request.unlabelled is not None:
-            _pretrain(model, problem, _beside(request.unlabelled, problem))
+            _pretrain(model, problem, problem.data.beside(request.unlabelled))
         with blaming(problem.data):
             model.fit(**problem.arguments())
         seconds = time.monotonic() - started
@@ -137,13 +149,13 @@ def _pretrain(model: AnyEstimator, problem: Problem, data: Data) -> None:
             raise
 
 
-def _beside(path: Path, problem: Problem) -> Data:
-    """Describe another file, to be read with those of the options that suit any."""
-    return replace(problem.data, path=path, stream=None).with_options(sheet=None, table=None)
-
-
 def _checked_test(path: Path, problem: Problem) -> Data:
-    test = _beside(path, problem)
+    test = problem.data.beside(path)
+    if problem.settings.get("horizon"):
+        options = problem.data.options
+        table = str(options.table) if problem.data.home and options.table else None
+        history = Related(problem.data.source, table=table, query=options.query)
+        test = replace(test, related={**test.related, HISTORY: history})
     with blaming(test):
         frame = next(test.with_options(expected=problem.inputs).parts()).frame
         for name in [*problem.inputs, *problem.roles.target]:

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tabgrove.commands.data import Data, blaming
+from tabgrove.commands.related import Proposals
+from tabgrove.databases.opening import opened
 from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.loading import estimator_from
 from tabgrove.estimator.supervised import Estimator
@@ -32,6 +34,9 @@ def is_model(path: Path) -> bool:
 
 
 def describe_data(data: Data) -> Description:
+    about = {} if data.home is None else _about_database(data)
+    if "tables" in about:
+        return Description({"file": str(data)} | about, [])
     reading, source = data.to_fit()
     frame = reading.inputs()
     size = {"rows": frame.n_rows if source is None else source.n_rows, "columns": frame.n_columns}
@@ -41,7 +46,21 @@ def describe_data(data: Data) -> Description:
         schema = without_keys(schema, [key for key in keys if key.says_who])
         profile = Profile.of(table := schema.encode(frame))
         columns = describe_columns(schema, profile and profile.with_whole_ranges(table))
-    return Description({"file": str(data), **reading.about(), **size}, columns)
+    return Description({"file": str(data), **reading.about(), **size, **about}, columns)
+
+
+def _about_database(data: Data) -> dict[str, Any]:
+    """Propose related tables for the one that is named. If none is, list them all."""
+    with opened(data.source) as database:
+        names, table = database.table_names(), data.options.table
+        if table is not None or data.options.query or len(names) == 1:
+            flags = table and Proposals(database).for_table(database.find(str(table)) or "")
+            return {"proposed": flags} if flags else {}
+        sizes = {name: database.count_rows(name) for name in names}
+        proposed = {f"for --table {name}": Proposals(database).for_table(name) for name in names}
+        return {"format": database.format, "tables": sizes} | {
+            k: v for k, v in proposed.items() if v
+        }
 
 
 def describe_model(path: Path) -> Description:
@@ -59,6 +78,7 @@ def describe_model(path: Path) -> Description:
             "rows": fitted.profile and fitted.profile.n_rows,
             "held-out score": fitted.score,
             "held out by": fitted.time_column or fitted.group_column,
+            "related tables": fitted.relations and [link.name for link in fitted.relations.links],
             "cannot be exported": fitted.export_obstacles,
         }
     if hasattr(model, "leaderboard_"):

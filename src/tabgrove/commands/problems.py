@@ -21,6 +21,7 @@ from tabgrove.fitting.rows import RowArguments
 from tabgrove.reading.result import Reading
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target
+from tabgrove.related.given import Related
 from tabgrove.report.results import Subject
 from tabgrove.settings import check_names, check_settings
 from tabgrove.table.cells import is_missing_word, to_number
@@ -29,7 +30,7 @@ from tabgrove.table.inference import all_readable, are_numbers
 TASKS = dict.fromkeys(["classification", "binary", "multiclass", "multilabel"], "classification")
 TASKS |= {"regression": "regression", "ranking": "ranking"}
 _MOST_NUMBERED_CLASSES = 10
-_OF_REGRESSION = ("loss", "quantile", "exposure_column", "series_column")
+_OF_REGRESSION = ("loss", "quantile", "exposure_column", "series_column", "horizon")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -89,6 +90,10 @@ class Problem:
         kinds = dict(kinds) if isinstance(kinds, Mapping) else {}
         words = [k for k, v in kinds.items() if isinstance(k, str) and v not in ("number", "date")]
         data = question.data.with_options(as_text=[*question.data.options.as_text, *words])
+        is_joined = bool(data.related or settings.get("horizon"))
+        if is_joined and data.stream:
+            raise InputError("Related tables need the main table in memory. Leave out --stream.")
+        may_stream &= not is_joined
         reading, source = data.to_fit() if may_stream else (data.whole(), None)
         frame = reading.frame
         with blaming(data):
@@ -99,6 +104,7 @@ class Problem:
             dropped = [column_named(frame, name, "--drop") for name in question.drop]
             settings |= (named := question.column_settings(frame))
             ordering = {named.get("time_column"), *named.get("series_column", [])}
+            ordering |= {key for x in data.related.values() if x.via is None for key in x.on}
             if unread := [name for name in dropped if name in ordering]:  # needed, but no inputs
                 dropped = [name for name in dropped if name not in unread]
                 settings["column_kinds"] = kinds | dict.fromkeys(unread, "ignore")
@@ -117,6 +123,18 @@ class Problem:
     @property
     def n_rows(self) -> int:
         return len(self.reading.frame) if self.source is None else self.source.n_rows
+
+    @property
+    def related(self) -> Mapping[str, Related] | None:
+        return self.data.related or None
+
+    def with_inputs(self, X: Any) -> Self:
+        """Return it with any further columns that a model has joined to its inputs."""
+        added = (
+            [name for name in X if name not in self.inputs] if isinstance(X, pd.DataFrame) else []
+        )
+        frame = pd.concat([self.reading.frame, X[added]], axis=1) if added else self.reading.frame
+        return replace(self, reading=replace(self.reading, frame=frame), inputs=self.inputs + added)
 
     def describe(self) -> str:
         return (
@@ -140,7 +158,8 @@ class Problem:
         if self.source is not None:
             return {"X": self.source, "y": roles.target, **named}
         X = self.reading.inputs(without=set(frame) - set(self.inputs))
-        return {"X": X, "y": roles.y(frame)} | {key: frame[name] for key, name in named.items()}
+        vectors = {key: frame[name] for key, name in named.items()}
+        return {"X": X, "y": roles.y(frame), "related": self.related} | vectors
 
     def row_arguments(self) -> RowArguments:
         named = self.arguments().get
@@ -156,7 +175,11 @@ class Problem:
         if not (overwrite or model_of(self.roles.target).may_replace(out)):
             out = unused_beside(out, "new")
         saved = clone(model)
-        adopt(saved, replace(fitted_of(model), roles=asdict(self.roles)))
+        fitted = replace(fitted_of(model), roles=asdict(self.roles))
+        if fitted.relations is not None and self.data.home and (table := self.data.options.table):
+            links = [replace(x, table=str(table)) if x.step else x for x in fitted.relations.links]
+            fitted = replace(fitted, relations=replace(fitted.relations, links=links))
+        adopt(saved, fitted)
         saved.save(out)
         return out
 

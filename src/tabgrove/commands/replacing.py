@@ -56,6 +56,11 @@ def _predicts(target: set[str], path: Path) -> bool:
         return False
 
 
+def _starts_with(path: Path, text: str) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(text)) == text.encode()
+
+
 def _is_our_report(path: Path) -> bool:
     from tabgrove.report.page import is_our_page  # it needs an extra, as writing one does
 
@@ -63,4 +68,6 @@ def _is_our_report(path: Path) -> bool:
 
 
 REPORT = OutputKind("a report by tabgrove", _is_our_report)
+QUERY_START = "-- Written by tabgrove."
+QUERY = OutputKind("a query by tabgrove", lambda path: _starts_with(path, QUERY_START))
 EXPORT = OutputKind("an ONNX file by tabgrove", is_our_export)

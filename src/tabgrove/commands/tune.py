@@ -25,7 +25,7 @@ def tune_file(
     question: Question, family: str, out: Path, *, overwrite: bool, **search: Any
 ) -> Tuned:
     """Search and save. `search` holds the settings of `OptunaSearch`."""
-    check_outputs({"--out": out, "--study": search["study"]}, [question.data.path])
+    check_outputs({"--out": out, "--study": search["study"]}, question.data.paths)
     problem = Problem.read(question, may_stream=False)
     model_of(problem.roles.target).check("--out", out, overwrite=overwrite)
     model = problem.estimator(family)

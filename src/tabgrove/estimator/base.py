@@ -73,7 +73,7 @@ class Learner(BaseEstimator, ABC, Generic[Learned]):
         if not self.__sklearn_is_fitted__():
             return dict(vars(self))
         left_out = {"_fitted", *(f"{name}_" for name in self._attributes(self._learned))}
-        left_out.add("oof_baselines_")  # which repeats training rows' targets
+        left_out |= {"oof_baselines_", "_related"}  # which hold training rows' targets, and tables
         kept = {name: value for name, value in vars(self).items() if name not in left_out}
         return kept | {"_state": modelfile.packed_for_pickle(self._learned.to_state())}
 

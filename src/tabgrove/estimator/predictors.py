@@ -21,6 +21,7 @@ from tabgrove.losses.ranking import ndcg
 from tabgrove.model.bags import Model
 from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
+from tabgrove.related.given import Given, Related
 from tabgrove.rules import (
     AUTO,
     FLAG,
@@ -83,17 +84,18 @@ class Classifier(ClassifierMixin, Estimator[Model]):
     threshold: float | str | Mapping[str, float] | None = setting(None, THRESHOLD)
     positive_class: Any = None
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, *, related: Given = None) -> Floats:
         """Return probabilities [rows, classes], in the order of `classes_`."""
-        return self._predictions(X)
+        return self._predictions(X, related)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, related: Given = None) -> Array:
         """Return each row's label, by `threshold` if it is set. Several labels get 0 or 1 each."""
-        return self._deciding().decide(self._predictions(X))
+        return self._deciding().decide(self._predictions(X, related))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, related: Given = None) -> float:
         """Return the share of the rows that `predict` gets right."""
         refuse_other_order(RowArguments(X, y, sample_weight))
+        X = self.join(X, related)
         return float(super().score(X, y, sample_weight))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -160,6 +162,10 @@ class Regressor(RegressorMixin, Estimator[Model]):
         with each series' latest value, and with its value a season earlier.
     season : int or None, default=None
         The time steps in a season. None is a day of hours, a week of days, or else a year.
+    horizon : int or None, default=None
+        With `time_column`: how many steps ahead forecasts are made. The model then gets each
+        series' earlier targets, from that many steps back, and `predict` needs those as the related
+        table "history".
     """
 
     loss: str = setting("squared_error", one_of(*(loss.name for loss in REGRESSION_LOSSES)))
@@ -171,15 +177,17 @@ class Regressor(RegressorMixin, Estimator[Model]):
         None, _COLUMN | list_of("a list of columns", _COLUMN.accepts) | NONE
     )
     season: int | None = setting(None, whole(2) | NONE)
+    horizon: int | None = setting(None, whole(1) | NONE)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any, *, related: Given = None) -> Floats:
         """Return one value per row, or [rows, outputs] for several targets or quantiles."""
-        found = self._predictions(X)
+        found = self._predictions(X, related)
         return found if self._task.has_several_quantiles else flatten_single(found)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, related: Given = None) -> float:
         """Return R², or for quantiles the mean share of the pinball loss that is saved."""
         refuse_other_order(RowArguments(X, y, sample_weight))
+        X = self.join(X, related)
         if (task := self._task).loss.predicts != "quantile":
             return float(super().score(X, y, sample_weight))
         found = self.predict(X)
@@ -190,12 +198,12 @@ class Regressor(RegressorMixin, Estimator[Model]):
         ]
         return float(np.mean(scores))
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, related: Given = None) -> Floats:
         """Return bounds [rows, 2] or [rows, targets, 2], which are wider where rows are harder.
 
         They hold that share of the targets of rows that are like the held-out ones.
         """
-        table = self._table(X)
+        table = self._table(X, related)
         with using_cores(self.n_jobs):
             return flatten_single(self._learned.bounds(table, coverage))
 
@@ -206,11 +214,13 @@ class Regressor(RegressorMixin, Estimator[Model]):
         return task
 
     def _goal(self) -> Goal:
-        if self.time_column is None and (self.series_column is not None or self.season):
-            raise InputError("series_column and season describe rows over time. Set time_column.")
-        return RegressionGoal(
-            picked(LossSettings, self), self.exposure_column, self.series_column, self.season
-        )
+        if self.time_column is None and (
+            self.series_column is not None or self.season or self.horizon
+        ):
+            raise InputError(
+                "series_column, season and horizon describe rows over time. Set time_column."
+            )
+        return picked(RegressionGoal, self, loss=picked(LossSettings, self))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -244,6 +254,7 @@ class Ranker(Estimator[Model]):
         sample_weight_val: Any = None,
         qid_val: Any = None,
         groups: Any = None,
+        related: Mapping[str, Related] | None = None,
     ) -> Self:
         """Train on relevance grades of 0 or more. `qid` names each row's query, in any order.
 
@@ -257,16 +268,18 @@ class Ranker(Estimator[Model]):
             X, y, sample_weight, or_one_query(qid, X), qid if groups is None else groups
         )
         valid = RowArguments(X_val, y_val, sample_weight_val, qid_val, suffix="_val")
-        return self._fit(given, valid)
+        return self._fit(given, valid, related)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any, *, related: Given = None) -> Floats:
         """Return a score per row. Within a query, higher is more relevant."""
-        return self._predictions(X)[:, 0]
+        return self._predictions(X, related)[:, 0]
 
-    def score(self, X: Any, y: Any, qid: Any = None, *, k: int | None = 10) -> float:
+    def score(
+        self, X: Any, y: Any, qid: Any = None, *, k: int | None = 10, related: Given = None
+    ) -> float:
         """Return the mean NDCG at `k`, with gain 2**y - 1, of the queries with a relevant row."""
         refuse_other_order(RowArguments(X, y, query=qid))
-        scores = self.predict(X)
+        scores = self.predict(X, related=related)
         relevance = Targets.read(y, len(scores), type(self).__name__).numbers()[:, 0]
         query = read_groups(or_one_query(qid, X), "qid", len(scores))
         return ndcg(scores, relevance, query, k)

@@ -26,6 +26,10 @@ from tabgrove.model.bags import Model
 from tabgrove.model.explanation import Explanation
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
+from tabgrove.related.fitting import join_for_fit, warm_up_joining
+from tabgrove.related.given import Given, Related
+from tabgrove.related.joining import has_aggregates, joined
+from tabgrove.related.sql import Joins, query
 from tabgrove.rules import AUTO, FLAG, FRACTION, NONE, PATH, TEXT, Rule, one_of, whole
 from tabgrove.runtime.clock import winding_up_on_interrupt
 from tabgrove.runtime.compiling import announcing_compilation
@@ -33,6 +37,7 @@ from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
+from tabgrove.table.frames import Frame
 from tabgrove.table.table import Table
 from tabgrove.targets import splits
 from tabgrove.targets.scorers import may_read_rows
@@ -104,27 +109,48 @@ class Estimator(SavableLearner[Fitted[Model]]):
         y_val: Any = None,
         sample_weight_val: Any = None,
         groups: Any = None,
+        related: Mapping[str, Related] | None = None,
     ) -> Self:
         """Train on a table as it is.
 
         With `X_val` and `y_val`, every bag trains on all of `X` and stops on those rows.
         Rows with equal `groups` are always held out together, and without groups so are copies of a
         row. If `X` is from `scan_table`, `y`, `sample_weight` and `groups` name its columns.
+        `related` names further tables, from which the fit chooses columns; see `Related`.
         """
         valid = RowArguments(X_val, y_val, sample_weight_val, suffix="_val")
-        return self._fit(RowArguments(X, y, sample_weight, groups=groups), valid)
+        return self._fit(RowArguments(X, y, sample_weight, groups=groups), valid, related)
 
-    def explain(self, X: Any, reference: Any = None) -> Explanation:
+    def join(self, X: Any, related: Given = None) -> Any:
+        """Return the rows with the columns that the model takes from its related tables.
+
+        Every method takes such rows as they are. `related` is a dict of the tables by their names,
+        or a database that has them. Without it, a model that was fitted here uses those of its fit.
+        """
+        relations = self._learned.relations
+        if relations is None or (related is None and has_aggregates(relations, X)):
+            return X
+        if related is not None:
+            return joined(relations, X, related, self.n_jobs)
+        return joined(relations, X, vars(self).get("_related"), self.n_jobs, is_old=True)
+
+    def to_sql(self, table: str = "new_rows") -> str:
+        """Return the query that does what `join` does for that table, in DuckDB's dialect."""
+        if (relations := self._learned.relations) is None:
+            raise InputError("The model takes no columns from related tables, so it has no query.")
+        return query(Joins(relations, table, {link.name: link.table for link in relations.links}))
+
+    def explain(self, X: Any, reference: Any = None, *, related: Given = None) -> Explanation:
         """Return each column's contribution to each row's prediction.
 
         It is measured from made-up rows that are typical of the training rows, or
         from the rows of `reference`.
         """
-        fitted, frame = self._learned, self._family().as_frame(X, keep_dtypes=False)
+        fitted, frame = self._learned, self._frame(X, related)
         table = fitted.encode(frame, type(self).__name__)
         with self._predicting():
             if reference is not None:
-                fitted = fitted.compared_with(self._table(reference))
+                fitted = fitted.compared_with(self._table(reference, related))
             return fitted.explain(table, frame)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
@@ -160,19 +186,22 @@ class Estimator(SavableLearner[Fitted[Model]]):
         own |= {"has_validation_rows": False, "key_column": None}  # these come with the rows
         return picked(FitOptions, self, name=name, refit=refit, identity=identity, **own)
 
-    def _fit(self, given: RowArguments, given_valid: RowArguments) -> Self:
+    def _fit(self, given: RowArguments, given_valid: RowArguments, related: Given) -> Self:
         check_settings(self)
         with announcing_compilation(verbose=self.verbose):
-            return self._train(given, given_valid)
+            return self._train(given, given_valid, related)
 
-    def _train(self, given: RowArguments, given_valid: RowArguments) -> Self:
+    def _train(self, given: RowArguments, given_valid: RowArguments, related: Given) -> Self:
         """Store nothing until the end, so that a failed fit leaves the earlier model whole."""
         family = self._family()
         options = replace(self._options(), has_validation_rows=given_valid.X is not None)
+        warm_up_joining(related, options)
         deadline, previous = begin(family, options), self._previous_fit(options)
         schema, task = (previous.schema, previous.task) if previous else (None, None)
         with using_cores(self.n_jobs):
-            rows = read_training_rows(given, family, options, schema, task)
+            join = join_for_fit(given, given_valid, related, options, previous)
+            given, given_valid, options = join.given, join.valid, join.applied_to(options)
+            rows = join.noted_in(read_training_rows(given, family, options, schema, task))
             rows = with_scored_texts(rows, given.X, family, deadline, is_new=previous is None)
             rows = with_validation_rows(rows, given_valid, family, options)
         warn_of_leaks(rows)
@@ -180,6 +209,9 @@ class Estimator(SavableLearner[Fitted[Model]]):
             fitted, out_of_fold, forecasts = train(rows, family, options, deadline, previous)
             self._adopt(fitted)
             self.oof_predictions_ = out_of_fold
+            self.__dict__.pop("_related", None)
+            if join.relations is not None:
+                self._related = join.sources
             if forecasts:
                 self.oof_baselines_ = {name: flatten_single(x) for name, x in forecasts.items()}
         warn_of_no_skill(fitted.score, was_timed=self.time_limit is not None)
@@ -224,14 +256,17 @@ class Estimator(SavableLearner[Fitted[Model]]):
             raise InputError(f"bag must be from 0 to {len(bags) - 1}; got {number!r}.")
         return bags[number]
 
-    def _table(self, X: Any) -> Table:
-        frame = self._family().as_frame(X, keep_dtypes=False)
-        return self._learned.encode(frame, type(self).__name__)
+    def _frame(self, X: Any, related: Given) -> Frame:
+        return self._family().as_frame(self.join(X, related), keep_dtypes=False)
 
-    def _predictions(self, X: Any) -> Floats:
+    def _table(self, X: Any, related: Given = None) -> Table:
+        return self._learned.encode(self._frame(X, related), type(self).__name__)
+
+    def _predictions(self, X: Any, related: Given = None) -> Floats:
         if isinstance(X, FileTable):
-            return np.concatenate([*map(self._predictions, X.parts(self._learned.schema))])
-        fitted, table = self._learned, self._table(X)
+            parts = X.parts(self._learned.schema)
+            return np.concatenate([self._predictions(part, related) for part in parts])
+        fitted, table = self._learned, self._table(X, related)
         with self._predicting():
             return fitted.predict(table)
 

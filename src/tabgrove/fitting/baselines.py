@@ -44,6 +44,10 @@ def forecasts_for(
 ) -> Forecasts:
     """Forecast one split's held-out rows. A new series gets the `constant`."""
     known, held_out = split
+    if rows.forecasts is not None:
+        per_unit = 1 if rows.exposures is None else rows.exposures[held_out, None]
+        found = {name: each[held_out] / per_unit for name, each in rows.forecasts.items()}
+        return {name: np.where(np.isnan(each), constant, each) for name, each in found.items()}
     if rows.timeline is None or (forecaster := forecaster_of(rows, season, known)) is None:
         return {}
     return forecaster.predict(rows.timeline.take(held_out), constant)

@@ -42,6 +42,7 @@ class Goal(ABC):
     exposure_column: str | int | None = None
     series_column: str | int | Sequence[str | int] | None = None
     season: int | None = None
+    horizon: int | None = None
 
     @property
     def series_columns(self) -> Sequence[str | int]:
@@ -181,6 +182,7 @@ class RegressionGoal(Goal):
     exposure_column: str | int | None = None
     series_column: str | int | Sequence[str | int] | None = None
     season: int | None = None
+    horizon: int | None = None
 
     seconds_to_finish: ClassVar[float] = 0.25
 

@@ -13,6 +13,7 @@ from tabgrove.fitting.copies import find_copies
 from tabgrove.fitting.keys import key_numbers
 from tabgrove.fitting.options import FitOptions
 from tabgrove.inputs.texts import with_text_scores
+from tabgrove.model.relations import Relations
 from tabgrove.reading.cache import cache_rows
 from tabgrove.reading.sources import FileTable
 from tabgrove.reading.targets import has_target
@@ -22,7 +23,7 @@ from tabgrove.table.schema import Schema, find_column
 from tabgrove.table.table import Table
 from tabgrove.targets.exposure import exposures_in, hide_exposure, per_unit, with_plain_exposure
 from tabgrove.targets.given import Targets
-from tabgrove.targets.naive import Timeline
+from tabgrove.targets.naive import Forecasts, Timeline
 from tabgrove.targets.samples import Sample, read_groups, read_weights
 from tabgrove.targets.tasks import Regression, Task
 
@@ -51,6 +52,8 @@ class TrainingRows:
     valid: Sample | None = None  # the user's own validation rows
     copies: Ints | None = None  # see `find_copies`; only if there are no groups
     key_column: int | None = None  # that the groups came from, if the fit found it
+    relations: Relations | None = None
+    forecasts: Forecasts | None = None  # the naive ones at a horizon, with NaN for a new series
 
     @property
     def times(self) -> Floats | None:

@@ -207,4 +207,5 @@ def _finished(
         naive=forecaster_of(rows, options.goal.season, anonymous=True),
         group_column=None if rows.key_column is None else rows.schema.names[rows.key_column],
         time_column=rows.time_name,
+        relations=rows.relations,
     )

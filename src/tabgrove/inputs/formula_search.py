@@ -49,9 +49,17 @@ def search_formulas(
         best = np.argsort(-scores[:, fold], kind="stable")[:_SHORTLIST]
         if not len(best := best[scores[best, fold] > least]):
             return []
-        return _one_by_one(residuals.for_fold(fold), offsets, singles, candidates[best], least)
+        return _formulas_among(residuals.for_fold(fold), offsets, singles, candidates[best], least)
 
     return map_tasks(chosen_for, range(residuals.n_folds))
+
+
+def choose_columns(columns: Floats, n_given: int, residuals: Residuals, most: int) -> list[int]:
+    """Of [columns, rows], choose among those after the given ones, and count them from there."""
+    singles = np.array([(at, NOTHING, 0, NOTHING, 0) for at in range(len(columns))], np.int64)
+    bins, least = _bins(columns, singles), _least_score(max(2, len(columns) - n_given))
+    chosen = _one_by_one(bins, n_given, residuals, least, most, np.ones(len(columns)))
+    return [at - n_given for at in chosen]
 
 
 def _candidates(
@@ -81,31 +89,39 @@ def _least_score(n_candidates: int) -> float:
     return float(-ndtri(_FALSE_FINDS / n_candidates))
 
 
-def _one_by_one(
+def _formulas_among(
     residuals: Residuals, offsets: Floats, singles: Ints, shortlist: Ints, least: float
 ) -> list[Formula]:
+    candidates = np.r_[singles, shortlist]
+    bins = _bins(_columns_of(residuals, offsets), candidates)
+    preferences = np.where(candidates[:, 3] == NOTHING, 1, _SHARE_FOR_TRIPLES)
+    chosen = _one_by_one(bins, len(singles), residuals, least, _MOST_FORMULAS, preferences)
+    return [Formula(*each) for each in candidates[chosen].tolist()]
+
+
+def _one_by_one(
+    bins: Array, n_given: int, residuals: Residuals, least: float, most: int, preferences: Floats
+) -> list[int]:
     """Take the best candidate, let it explain a part of the residuals, and score the others anew.
 
-    The table's own numbers compete too, so that a formula gets no credit for what one of them says.
+    The first columns are given. They compete too, so that no other gets credit for what they say.
     """
-    candidates, chosen = np.r_[singles, shortlist], list[int]()
-    bins, slopes = _bins(_columns_of(residuals, offsets), candidates), residuals.slopes.copy()
-    preferences = np.where(candidates[:, 3] == NOTHING, 1, _SHARE_FOR_TRIPLES)
+    chosen, slopes = list[int](), residuals.slopes.copy()
     prior = _PRIOR_ROWS * residuals.variances.mean(axis=1)
-    for _ in range(3 * _MOST_FORMULAS):
+    for _ in range(3 * most):
         scores = _scores(bins, residuals.starts, slopes, residuals.variances)[:, 0]
         scores[chosen] = 0
         best = int(np.argmax(scores * (scores > least) * preferences))
-        if scores[best] <= least or len(chosen) == _MOST_FORMULAS:
+        if scores[best] <= least or len(chosen) == most:
             break
         for own, variances, least_variance in zip(slopes, residuals.variances, prior, strict=True):
             steps = np.bincount(bins[best], own) / (
                 np.bincount(bins[best], variances) + least_variance
             )
             own -= _FITTED_SHARE * steps[bins[best]] * variances
-        if best >= len(singles):
+        if best >= n_given:
             chosen.append(best)
-    return [Formula(*each) for each in candidates[chosen].tolist()]
+    return chosen
 
 
 @kernel

@@ -16,6 +16,7 @@ from tabgrove.model.bags import BagModel, in_chunks, predict_raw
 from tabgrove.model.drift import Profile
 from tabgrove.model.explanation import MOST_REFERENCE_ROWS, Explanation, spanning_rows
 from tabgrove.model.intervals import Intervals
+from tabgrove.model.relations import Relations
 from tabgrove.model.shapley import WIDE, shapley_values, shapley_values_of_wide
 from tabgrove.rules import FRACTION
 from tabgrove.runtime.progress import History
@@ -75,6 +76,7 @@ class Fitted(Generic[Bag]):
     group_column: str | None = None  # the key that the fit found, and held out rows by
     time_column: str | None = None  # given or found
     has_lasting_folds: bool = False  # each row's own cells decided its fold
+    relations: Relations | None = None  # how the last columns come from related tables
 
     is_shared: ClassVar[bool] = True  # a cluster gets it once
 
@@ -169,6 +171,7 @@ class Fitted(Generic[Bag]):
             "naive": self.naive and self.naive.to_state(),
             "held_out_by": {"group": self.group_column, "time": self.time_column},
             "has_lasting_folds": self.has_lasting_folds,
+            "relations": self.relations and self.relations.to_state(),
             "members": [bag.to_state() for bag in self.bags],
         }
 
@@ -201,6 +204,7 @@ class Fitted(Generic[Bag]):
             group_column=held_out_by.get("group"),
             time_column=held_out_by.get("time"),
             has_lasting_folds=bool(state.get("has_lasting_folds")),
+            relations=Relations.from_state(state["relations"]) if state.get("relations") else None,
         )
 
 

@@ -63,11 +63,13 @@ class NeuralEstimator(TrainingSettings, Estimator[Net]):
         deadline = begin(family, options)
         previous = self._learned if self.__sklearn_is_fitted__() else None
         task = previous.task if previous else self._task_with(classes, X, y)
-        given = RowArguments(X, y, sample_weight, qid)
+        given = RowArguments(self.join(X) if previous else X, y, sample_weight, qid)
+        if previous is None and options.goal.horizon is not None:
+            raise InputError("partial_fit cannot start a model with a horizon. Call fit first.")
         rows = read_training_rows(
             given, family, options, previous.schema if previous else None, task
         )
-        warn_of_leaks(rows)
+        warn_of_leaks(rows := replace(rows, relations=previous.relations if previous else None))
         self._adopt(train(rows, family, options, deadline, previous).fitted)
         return self
 

@@ -1,5 +1,7 @@
 """Parquet and Arrow files, which describe their own columns."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.ipc
@@ -46,6 +48,24 @@ def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     frame = table.to_pandas(date_as_object=False, integer_object_nulls=True, use_threads=False)
     return with_index_as_columns(frame)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    schema = common_schema([table.schema for table in tables])
+    return pa.concat_tables(table.cast(schema, safe=False) for table in tables)
+
+
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Return types that hold the cells of all these parts of one table."""
+
+    def common(fields: Sequence[pa.Field]) -> pa.Field:
+        try:
+            own = [pa.schema([each]) for each in fields]
+            return pa.unify_schemas(own, promote_options="permissive")[0]
+        except pa.ArrowException:  # such as numbers in one part and words in another
+            return fields[0].with_type(pa.large_string())
+
+    return pa.schema(map(common, zip(*schemas, strict=True)))
 
 
 def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:

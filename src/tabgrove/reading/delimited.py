@@ -63,7 +63,7 @@ def _chosen_table(
             f"another table starts in row {layout.skipped + body.next_table + 1}, and only the "
             f"first is read. For that one, give {option('table', 2)}.",
         )
-    for number in range(1, options.table or 1):
+    for number in range(1, int(options.table or 1)):
         if body.next_table is None:
             raise InputError(f"{path} has {number} table(s), so none is number {options.table}.")
         text = content.decode()

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from tabgrove.databases.addresses import shown
+from tabgrove.databases.opening import format_by_start, format_of
 from tabgrove.errors import InputError
 from tabgrove.reading.arff import ARFF, read_arff
 from tabgrove.reading.codes import notify_of_codes, without_codes
@@ -16,6 +18,7 @@ from tabgrove.reading.delimited import read_delimited
 from tabgrove.reading.libsvm import LIBSVM, read_libsvm
 from tabgrove.reading.options import ReadOptions
 from tabgrove.reading.parts import parquet_parts
+from tabgrove.reading.queries import read_database
 from tabgrove.reading.records import JSON, read_json
 from tabgrove.reading.result import Reading
 from tabgrove.reading.statistical import FORMATS, read_statistical
@@ -27,11 +30,12 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Any,
     *,
     as_text: Collection[str] = (),
     sheet: str | int | None = None,
-    table: int | None = None,
+    table: int | str | None = None,
+    query: str | None = None,
     header: bool | int | Literal["auto"] = "auto",
     separator: str | None = None,
     encoding: str | None = None,
@@ -41,19 +45,22 @@ def read_table(
     footer: int | None = None,
     quote: str | None = None,
 ) -> pd.DataFrame:
-    """Read a file as a pandas frame. The options are needed only where a message names them.
+    """Read a file or a database as a frame. The options are needed only where a message names them.
 
     Parameters
     ----------
     path : path
         CSV or other delimited text, Excel, Parquet, Arrow, JSON, ARFF, LibSVM, Stata, SPSS, SAS
-        or R, compressed or not; a folder of Parquet files; or "-" for standard input.
+        or R, compressed or not; a folder of Parquet files; or "-" for standard input. A database
+        is a SQLite or DuckDB file, PostgreSQL's URL, or an open connection to one of those.
     as_text : collection of str
         Columns to keep as written, even if they look like numbers or dates.
     sheet : str or int
         A workbook's sheet, by name or by its number from 1.
-    table : int
-        Which of several tables below each other, from 1.
+    table : str or int
+        A database's table; or which of a file's several tables below each other, from 1.
+    query : str
+        A SELECT statement, in place of a database's table.
     header : False or int
         No header, or the number of its row, from 1.
     separator : str
@@ -80,13 +87,34 @@ def read_table(
     1  cake   2.25
     """
     options = ReadOptions(
-        as_text, sheet, table, header, separator, encoding, decimal, dates, missing, footer, quote
+        as_text,
+        sheet,
+        table,
+        header,
+        separator,
+        encoding,
+        decimal,
+        dates,
+        missing,
+        footer,
+        quote,
+        query,
     )
-    return read_with(os.fspath(path), options).to_pandas()
+    return read_with(path, options).to_pandas()
 
 
-def read_with(path: str, options: ReadOptions) -> Reading:
-    if os.path.isdir(path):
+def read_with(source: Any, options: ReadOptions) -> Reading:
+    path = shown(os.fspath(source)) if isinstance(source, str | os.PathLike) else "The connection"
+    if format_of(source) is not None:
+        found = read_database(source, options)
+    elif not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A {type(source).__name__} cannot be read. Give a path, a postgresql:// URL, or a "
+            "connection of sqlite3, DuckDB or ADBC."
+        )
+    elif os.path.exists(source) and (isinstance(options.table, str) or options.query):
+        raise InputError(f"{path} is no database, so it has no named tables and takes no query.")
+    elif os.path.isdir(path := os.fspath(source)):
         found = Reading(
             pd.concat(parquet_parts(path, options), ignore_index=True), format="Parquet"
         )
@@ -101,8 +129,10 @@ def read_with(path: str, options: ReadOptions) -> Reading:
 def binary_format(start: bytes, path: str) -> str | None:
     if start.startswith(_LFS_POINTER):
         raise InputError(f"{path} only points to a file in Git LFS. Fetch that with git lfs pull.")
-    if start.startswith(b"SQLite format 3\0"):
-        raise InputError(f"{path} is a SQLite database. Export its table as CSV or Parquet.")
+    if kind := format_by_start(start):
+        raise InputError(
+            f"{path} holds a {kind} database, which is read only as a plain file. Unpack it."
+        )
     if kind := next((name for name, (mark, _) in FORMATS.items() if mark.match(start)), None):
         return kind
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

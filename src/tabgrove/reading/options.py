@@ -23,7 +23,7 @@ class ReadOptions:
 
     as_text: Collection[str] = ()
     sheet: str | int | None = None
-    table: int | None = None
+    table: int | str | None = None
     header: bool | int | Literal["auto"] = "auto"
     separator: str | None = None
     encoding: str | None = None
@@ -32,6 +32,7 @@ class ReadOptions:
     missing: Sequence[Any] = ()
     footer: int | None = None
     quote: str | None = None
+    query: str | None = None
     learned: Mapping[str, Notation] = field(default_factory=dict)  # by column
     copied: Collection[str] = ()  # these columns also come as they were written
     expected: Sequence[str] = ()  # a model's columns; with them, notices that it has had are spared
@@ -47,14 +48,17 @@ class ReadOptions:
         )
         is_ascii = self.separator is None or (len(self.separator) == 1 and self.separator.isascii())
         is_separator = is_ascii and self.separator not in ('"', "\n", "\r")
-        is_table = self.table is None or (type(self.table) is int and self.table > 0)
+        is_table = isinstance(self.table, str | None) or (
+            type(self.table) is int and self.table > 0
+        )
         is_header = self.header == "auto" or (isinstance(self.header, int) and self.header >= 0)
         is_footer = self.footer is None or (type(self.footer) is int and self.footer >= 0)
         for name, is_right, wanted in (
             ("decimal", self.decimal in (None, *DECIMAL_MARKS), "'.' or ','"),
             ("dates", self.dates in (None, *DATE_ORDERS), "'dmy' or 'mdy'"),
             ("separator", is_separator, "one character, 'tab' or 'space'"),
-            ("table", is_table, "a number from 1 on"),
+            ("table", is_table, "a name, or a number from 1 on"),
+            ("query", isinstance(self.query, str | None), "a SELECT statement"),
             ("header", is_header, "'auto', False or a row's number from 1 on"),
             ("footer", is_footer, "a number of rows from 0 on"),
             ("quote", self.quote in (None, *QUOTES), "'double', 'single' or 'none'"),

@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tabgrove.databases.addresses import shown
+from tabgrove.databases.opening import format_of
 from tabgrove.errors import InputError, gathered
 from tabgrove.reading.asides import find_asides
 from tabgrove.reading.codes import notify_of_codes, without_codes
@@ -55,7 +57,8 @@ def scan_table(
     )
     if table.format not in ("Parquet", "delimited text"):
         raise InputError(
-            f"{path} ({table.format}) cannot be read in parts. Save it as Parquet or CSV."
+            f"{shown(table.path)} ({table.format}) cannot be read in parts. Save it as Parquet or "
+            "CSV."
         )
     return table
 
@@ -70,6 +73,8 @@ class FileTable:
 
     @cached_property
     def format(self) -> str:
+        if (kind := format_of(self.path)) is not None:
+            return kind
         if os.path.isdir(self.path):
             return "Parquet"
         if self.path == "-" or not stat.S_ISREG(os.stat(self.path).st_mode):

@@ -16,7 +16,7 @@ import pyarrow.ipc
 import pyarrow.parquet
 
 from tabgrove.errors import InputError
-from tabgrove.reading.columnar import PARQUET_SUFFIXES
+from tabgrove.reading.columnar import PARQUET_SUFFIXES, common_schema
 from tabgrove.runtime.messages import inert
 from tabgrove.storage.atomic import write_atomically
 
@@ -47,7 +47,7 @@ def write_table(
                 file.write(b"," * bool(n_rows and len(part)) + records[1:-1].encode())
             elif name.endswith(PARQUET_SUFFIXES):
                 table = pa.Table.from_pandas(part, preserve_index=False)
-                writer = writer or stack.enter_context(_ParquetParts(file))
+                writer = writer or stack.enter_context(ParquetParts(file))
                 writer.add(table)
             else:
                 _write_csv(part, file, with_header=number == 0)
@@ -75,7 +75,7 @@ def has_columns(path: Path, columns: Sequence[str]) -> bool:
         return False
 
 
-class _ParquetParts(ExitStack):
+class ParquetParts(ExitStack):
     """A later part may need wider types than the first had, so all wait on disk until the end."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -90,19 +90,13 @@ class _ParquetParts(ExitStack):
             stream.write_table(table)
 
     def _write(self) -> None:
-        schema = pa.schema(map(_common_field, zip(*self._schemas, strict=True)))
+        schema = common_schema(self._schemas)
         self._waiting.seek(0)
         with pyarrow.parquet.ParquetWriter(self._file, schema) as writer:
             for _ in self._schemas:
-                writer.write_table(pyarrow.ipc.open_stream(self._waiting).read_all().cast(schema))
-
-
-def _common_field(fields: Sequence[pa.Field]) -> pa.Field:
-    try:
-        schemas = [pa.schema([each]) for each in fields]
-        return pa.unify_schemas(schemas, promote_options="permissive")[0]
-    except pa.ArrowException:  # such as numbers in one part and words in another
-        return fields[0].with_type(pa.large_string())
+                writer.write_table(
+                    pyarrow.ipc.open_stream(self._waiting).read_all().cast(schema, safe=False)
+                )
 
 
 def _write_csv(frame: pd.DataFrame, file: IO[bytes], *, with_header: bool) -> None:

@@ -64,6 +64,11 @@ class DateColumn:
         written, offsets, index, _ = self._written(raw, label)
         return on_clock(written, offsets, self.clock)[index]
 
+    def instants(self, raw: RawColumn, label: str) -> tuple[Floats, Array]:
+        """Return the seconds since 1970, in UTC for the cells that have a zone, and which do."""
+        written, offsets, index, _ = self._written(raw, label)
+        return (written - np.nan_to_num(offsets))[index], ~np.isnan(offsets)[index]
+
     def encode(self, raw: RawColumn) -> Floats:
         written, offsets, index, _ = self._written(raw)
         if {self.zone, _zone_of(written, offsets)} == {LOCAL, ABSENT}:

@@ -1,5 +1,6 @@
 """A rolling backtest: fit up to an origin, forecast what follows, and move the origin on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.errors import InputError
+from tabgrove.errors import InputError, gathered
 from tabgrove.estimator.internals import family_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.fitting.baselines import forecasts_for
@@ -16,6 +17,8 @@ from tabgrove.fitting.dependence import read_training_rows
 from tabgrove.fitting.leaks import warn_of_leaks
 from tabgrove.fitting.rows import RowArguments, TrainingRows
 from tabgrove.reading.sources import FileTable
+from tabgrove.related.fitting import learn_join
+from tabgrove.related.given import Given, Related
 from tabgrove.rules import NONE, whole
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings
@@ -71,11 +74,13 @@ def backtest(
     groups: Any = None,
     n_origins: int = 4,
     horizon: int | None = None,
+    related: Mapping[str, Related] | None = None,
 ) -> Backtest:
     """Fit a model that has a `time_column` once for each origin. The model itself stays as it is.
 
     Each fit predicts the next `horizon` different times, and the last of those end with the table.
-    By default the horizons together are a third of the times.
+    By default that is the model's own horizon, or else the horizons together are a third of the
+    times. The columns of `related` tables are chosen once, on the rows up to the first origin.
 
     Examples
     --------
@@ -89,7 +94,7 @@ def backtest(
     ('RMSE', 120)
     """
     given = RowArguments(X, y, sample_weight, groups=groups)
-    return BacktestPlan.of(model, given, n_origins, horizon).run()
+    return BacktestPlan.of(model, given, n_origins, horizon, related).run()
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,12 @@ class BacktestPlan:
 
     @classmethod
     def of(
-        cls, model: AnyEstimator, given: RowArguments, n_origins: int, horizon: int | None
+        cls,
+        model: AnyEstimator,
+        given: RowArguments,
+        n_origins: int,
+        horizon: int | None,
+        related: Given,
     ) -> Self:
         has_times = isinstance(model, Estimator) and model.time_column is not None
         if not has_times or isinstance(given.X, FileTable):
@@ -111,9 +121,15 @@ class BacktestPlan:
         rows = read_training_rows(given, family_of(model), options := options_of(model))
         if rows.task.kind == "ranking":
             raise InputError("A backtest needs a classifier or a regressor, not a ranker.")
-        warn_of_leaks(rows)
         assert rows.times is not None
+        horizon = options.goal.horizon if horizon is None else horizon
         splits = _splits(rows.times, rows.everything.weight > 0, n_origins, horizon)
+        join = learn_join(given, related, options, allowed=splits[0][0])
+        if join.relations is not None:
+            with gathered():  # told already
+                given, options = join.given, join.applied_to(options)
+                rows = join.noted_in(read_training_rows(given, family_of(model), options))
+        warn_of_leaks(rows)
         unknown = np.full(len(rows.task.baseline), np.nan)
         naive = [forecasts_for(rows, options.goal.season, split, unknown) for split in splits]
         shared = [name for name in naive[0] if all(name in each for each in naive)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from tabgrove.arrays import Ints
@@ -24,6 +25,8 @@ from tabgrove.fitting.validation import warn_of_disorder
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.sources import FileTable
+from tabgrove.related.fitting import learn_join
+from tabgrove.related.given import Given
 from tabgrove.runtime.clock import Deadline
 from tabgrove.table.cells import level_key
 from tabgrove.table.columns import Column
@@ -70,6 +73,24 @@ class Folds:
         if not all(len(held_out) for _, held_out in chosen):
             raise InputError(f"These rows or groups are too few for cv={cv!r}. Use fewer folds.")
         return cls(given, whole, chosen)
+
+    @classmethod
+    def with_related(
+        cls,
+        model: AnyEstimator,
+        given: RowArguments,
+        related: Given,
+        cv: int | Splitter,
+        seed: int = 0,
+    ) -> Self:
+        """Choose the aggregates once for all folds: over time, on the rows before the first."""
+        allowed = None
+        if model.time_column is not None and (related or options_of(model).goal.horizon):
+            with gathered():
+                allowed = cls.of(model, given, cv, seed).splits[0][0]
+        join = learn_join(given, related, options_of(model), allowed=allowed)
+        kinds = join.applied_to(options_of(model)).column_kinds
+        return cls.of(clone(model).set_params(column_kinds=kinds), join.given, cv, seed)
 
     def read(self, model: AnyEstimator, fold: int) -> tuple[TrainingRows, Sample]:
         """Read one fold's training rows and held-out rows, as that estimator would."""

@@ -23,6 +23,7 @@ from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.fitting.rows import RowArguments
 from tabgrove.losses.catalogue import LOSS_SETTINGS
 from tabgrove.model.bags import predict_raw
+from tabgrove.related.given import Given, Related
 from tabgrove.rules import FLAG, MAPPING, NONE, PATH, POSITIVE, SEED, TEXT, Rule, whole
 from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 _ESTIMATOR = Rule("one of tabgrove's estimators", lambda x: isinstance(x, Estimator))
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _OF_SCALE = ("class_weight", *LOSS_SETTINGS)
-_OF_QUESTION = ("exposure_column", "time_column", "positive_class")
+_OF_QUESTION = ("exposure_column", "time_column", "horizon", "positive_class")
 _REFIT_SHARE = 0.25  # of a time limit
 
 
@@ -96,7 +97,14 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
     verbose: int = setting(1, whole(0) | FLAG)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, qid: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        qid: Any = None,
+        related: Mapping[str, Related] | None = None,
     ) -> Self:
         """Sets `best_params_`, `best_score_`, `best_estimator_`, `trials_` and `study_`."""
         check_settings(self)
@@ -107,7 +115,7 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         deadline = Deadline.after(self.time_limit)
         with gathered() as told:
             given = RowArguments(X, y, sample_weight, qid, groups)
-            folds = Folds.of(self.estimator, given, self.cv)
+            folds = Folds.with_related(self.estimator, given, related, self.cv)
         _warn_of(told)  # before the search, so that none is wasted on a leak
         own = self.estimator.get_params() | {"n_jobs": None, "verbose": 0}
         described = [type(self.estimator).__name__, repr(own), repr(space)]
@@ -133,22 +141,24 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
                 best = clone(self.estimator).set_params(**self.best_params_)
                 if self.time_limit is not None:
                     best.time_limit = max(deadline.seconds_left(), _REFIT_SHARE * self.time_limit)
-                extras = {"groups": groups} | ({} if qid is None else {"qid": qid})
+                extras = {"groups": groups, "related": related} | (
+                    {} if qid is None else {"qid": qid}
+                )
                 with gathered() as again:
                     self.best_estimator_ = best.fit(X, y, sample_weight, **extras)
                 _warn_of([each for each in again if str(each) not in map(str, told)])
         return self
 
-    def predict(self, X: Any) -> Any:
-        return self._best.predict(X)
+    def predict(self, X: Any, *, related: Given = None) -> Any:
+        return self._best.predict(X, related=related)
 
     @available_if(_best_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Any:
-        return self._best.predict_proba(X)
+    def predict_proba(self, X: Any, *, related: Given = None) -> Any:
+        return self._best.predict_proba(X, related=related)
 
     @available_if(_best_has("predict_interval"))
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        return self._best.predict_interval(X, coverage)
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, related: Given = None) -> Any:
+        return self._best.predict_interval(X, coverage, related=related)
 
     def score(self, X: Any, y: Any, **keywords: Any) -> float:
         """The best estimator's own `score`."""

@@ -1,0 +1,1 @@
+"""SQLite, DuckDB and PostgreSQL behind one interface, which gives and takes Arrow tables."""

@@ -1,0 +1,1 @@
+"""Columns from related tables, as they were at each row's time. DuckDB computes them."""
