@@ -27,6 +27,7 @@ nav:
   - tutorial.md
   - choosing.md
   - Guides:
+      - databases.md
       - credit.md
       - pricing.md
       - forecasting.md
@@ -35,6 +36,7 @@ nav:
       - validation.md
       - training.md
       - tables.md
+      - related.md
       - command-line.md
       - explaining.md
       - tuning.md

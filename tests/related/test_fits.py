@@ -314,7 +314,10 @@ def test_a_wandering_series_needs_its_past():
 
 
 def test_a_word_among_numbers_is_missing_and_one_among_times_is_refused(shop):
-    model, orders = fit(shop), shop["orders"].astype({"amount": object, "ordered": str})
+    rows, orders = shop["months"][["customer", "month"]], shop["orders"]
+    spent = rows["customer"].map(orders.groupby("customer")["amount"].mean()).fillna(0)
+    model = BoostedTreesRegressor(**SETTINGS).fit(rows, spent, related=related_of(shop))
+    orders = orders.astype({"amount": object, "ordered": str})
     orders.loc[::7, "amount"] = np.nan
     expected = model.join(shop["next"], related=related_of(shop, orders=orders))
     assert any("amount" in name for name in expected)

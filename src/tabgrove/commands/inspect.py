@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tabgrove.commands.data import Data, blaming
-from tabgrove.commands.related import Proposals
+from tabgrove.commands.related import ADVICE, Proposals
 from tabgrove.databases.opening import opened
 from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.loading import estimator_from
@@ -55,12 +55,12 @@ def _about_database(data: Data) -> dict[str, Any]:
         names, table = database.table_names(), data.options.table
         if table is not None or data.options.query or len(names) == 1:
             flags = table and Proposals(database).for_table(database.find(str(table)) or "")
-            return {"proposed": flags} if flags else {}
+            return {"proposed": flags, "check": ADVICE} if flags else {}
         sizes = {name: database.count_rows(name) for name in names}
         proposed = {f"for --table {name}": Proposals(database).for_table(name) for name in names}
-        return {"format": database.format, "tables": sizes} | {
-            k: v for k, v in proposed.items() if v
-        }
+        found = {title: flags for title, flags in proposed.items() if flags}
+        advice = {"check": ADVICE} if found else {}
+        return {"format": database.format, "tables": sizes, **found, **advice}
 
 
 def describe_model(path: Path) -> Description:

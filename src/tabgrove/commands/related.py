@@ -19,6 +19,7 @@ TIMELESS = "timeless"
 _SPELLING = re.compile(
     r"((?P<name>[^=:/\\]+)=)?(?P<source>([A-Za-z]:[\\/])?[^:]+)(:(?P<key>[^:]+)(:(?P<time>.+))?)?"
 )
+ADVICE = "each proposed time must say when all the cells of its row became known"
 _ROWS_TO_FIND_DATES = 200
 
 
@@ -64,7 +65,7 @@ class Proposals:
 
     def for_table(self, table: str) -> str:
         keys, flags = self.database.foreign_keys(), dict[str, str]()
-        direct = {other: pairs for other, pairs in _reached(table, keys) if other != table}
+        direct = {x: pairs for x, pairs in _reached(table, keys) if not self._are_twins(x, table)}
         for other, pairs in direct.items():
             is_parent = any(key.table == table and key.parent == other for key in keys)
             flags[other] = _flag(other, pairs, None if is_parent else self._time_of(other))
@@ -73,6 +74,11 @@ class Proposals:
                 pairs = list(zip(key.columns, key.parent_columns, strict=True))
                 flags[key.parent] = _flag(key.parent, pairs, None, via=key.table)
         return " ".join(f"--related {shlex.quote(flag)}" for flag in flags.values())
+
+    def _are_twins(self, one: str, other: str) -> bool:
+        """Such are the labelled rows and the new ones, which differ only by the target."""
+        fewer, more = sorted((set(self.database.columns_of(x)) for x in (one, other)), key=len)
+        return one == other or (fewer <= more and len(more - fewer) <= 1 < len(fewer))
 
     def _time_of(self, table: str) -> str | None:
         """Return the first column of dates. Only the user knows if rows were known by then."""
