@@ -28,6 +28,7 @@ nav:
   - choosing.md
   - Guides:
       - databases.md
+      - rare-events.md
       - credit.md
       - pricing.md
       - forecasting.md
@@ -38,6 +39,7 @@ nav:
       - tables.md
       - related.md
       - command-line.md
+      - judging.md
       - explaining.md
       - tuning.md
       - deployment.md

@@ -13,6 +13,7 @@ import auto_studies
 import core_studies
 import deployment
 import forest_studies
+import judging_studies
 import kernel_rates
 import large_studies
 import member_records
@@ -51,6 +52,9 @@ BENCHMARKS = {
     "wide": wide_suite.against_peers,
     "arena": arena.against_published,
     "speed": speed.against_time,
+    "budgets": judging_studies.budgets,
+    "drift": judging_studies.drift_checks,
+    "encoders": judging_studies.encoders,
     "related": related_studies.against_lightgbm,
     "related-scaling": related_studies.scaling,
     "untimed": speed.without_limit,

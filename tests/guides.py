@@ -10,7 +10,9 @@ from pathlib import Path
 from tabgrove.cli import main
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-GUIDES = [DOCS / f"{name}.md" for name in ("databases", "credit", "pricing", "forecasting")]
+GUIDES = [
+    DOCS / f"{name}.md" for name in ("databases", "credit", "rare-events", "pricing", "forecasting")
+]
 STEP = re.compile(r"```(python|sh)\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 
 

@@ -13,6 +13,10 @@ from .errors import ModelFileError as ModelFileError
 from .errors import NoSkillWarning as NoSkillWarning
 from .errors import TrainingError as TrainingError
 from .estimator.loading import load as load
+from .judging.scorecard import Scorecard as Scorecard
+from .judging.scorecard import evaluate as evaluate
+from .judging.watching import Drift as Drift
+from .judging.watching import drift as drift
 from .linear.estimators import LinearClassifier as LinearClassifier
 from .linear.estimators import LinearRegressor as LinearRegressor
 from .mlp.estimators import MLPClassifier as MLPClassifier

@@ -136,7 +136,7 @@ class CompactWarning(InputWarning):
 
 
 class DriftWarning(InputWarning):
-    """A column has far more missing, unseen or out-of-range cells than it had in training.
+    """A column has far more odd cells than in training, or in a large batch other values.
 
     Examples
     --------

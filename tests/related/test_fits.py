@@ -326,7 +326,7 @@ def test_a_word_among_numbers_is_missing_and_one_among_times_is_refused(shop):
         found = model.join(shop["next"], related=related_of(shop, orders=orders))
     pd.testing.assert_frame_equal(found, expected)
     orders.loc[3, "ordered"] = "soon"
-    with pytest.raises(InputError, match="'ordered' of the related table 'orders'.* has 'soon'"):
+    with pytest.raises(InputError, match=r"'ordered' of the related table 'orders'.* has 'soon'"):
         model.join(shop["next"], related=related_of(shop, orders=orders))
 
 

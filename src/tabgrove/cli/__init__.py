@@ -13,6 +13,7 @@ import typer
 from tabgrove.cli.backtest import backtest
 from tabgrove.cli.compare import compare
 from tabgrove.cli.demo import demo
+from tabgrove.cli.drift import drift
 from tabgrove.cli.effects import effects
 from tabgrove.cli.evaluate import evaluate
 from tabgrove.cli.explain import explain
@@ -44,8 +45,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS = (
-    fit, predict, evaluate, explain, effects, inspect, compare, backtest, tune, export, warm_up,
-    demo,
+    fit, predict, evaluate, drift, explain, effects, inspect, compare, backtest, tune, export,
+    warm_up, demo,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command()(command)

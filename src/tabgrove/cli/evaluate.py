@@ -2,8 +2,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tabgrove.cli.options import Cluster, JsonFlag, ModelFile, column, reads_new_rows
-from tabgrove.cli.output import print_json, print_scores, print_table, say
+from tabgrove.cli.options import (
+    Cluster,
+    JsonFlag,
+    ModelFile,
+    Overwrite,
+    Report,
+    Threshold,
+    column,
+    reads_new_rows,
+)
+from tabgrove.cli.output import print_json, print_parts
 
 if TYPE_CHECKING:
     from tabgrove.commands.data import Data
@@ -22,26 +31,18 @@ def evaluate(
     weight: Annotated[str | None, _AS_AT_FIT] = None,
     qid: Annotated[str | None, _AS_AT_FIT] = None,
     group: Annotated[str | None, _AS_AT_FIT] = None,
+    threshold: Threshold = None,
+    report: Report = None,
+    overwrite: Overwrite = False,
     cluster: Cluster = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a saved model on labelled rows that it has not seen."""
-    from tabgrove.commands.evaluate import evaluate_file
-    from tabgrove.report import tables
+    from tabgrove.commands.evaluate import Request, evaluate_file
+    from tabgrove.commands.problems import parse_threshold
+    from tabgrove.report import summaries
 
-    found = evaluate_file(
-        model, data, by, cluster, target=target, weight=weight, qid=qid, group=group
-    )
-    if as_json:
-        print_json(found)
-        return
-    print_scores(found)
-    if found.lift:
-        say(f"\nLift for {found.lift[0]['class']}, likeliest rows first")
-        print_table(tables.lift(found))
-    if found.tenths:
-        say("\nMeans by tenth, from the lowest predictions to the highest")
-        print_table(tables.tenths(found))
-    if by is not None:
-        say(f"\nBy {by}, with the baseline in brackets")
-        print_table(tables.segments(found, by))
+    named = {"target": target, "weight": weight, "qid": qid, "group": group}
+    request = Request(model, data, by, parse_threshold(threshold), cluster, report, overwrite)
+    found = evaluate_file(request, {role: name for role, name in named.items() if name})
+    print_json(found) if as_json else print_parts(summaries.of_evaluation(found))

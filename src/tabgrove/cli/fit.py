@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tabgrove.cli import options
-from tabgrove.cli.options import Cluster, JsonFlag, ModelOut, Overwrite, Report, asks_question
-from tabgrove.cli.output import print_json, print_scores, print_table
+from tabgrove.cli.options import (
+    Cluster,
+    JsonFlag,
+    ModelOut,
+    Overwrite,
+    Report,
+    Threshold,
+    asks_question,
+)
+from tabgrove.cli.output import print_json, print_parts, print_table
 from tabgrove.estimator.registry import FAMILIES
 
 if TYPE_CHECKING:
@@ -42,9 +50,10 @@ def fit(
     positive: Annotated[
         str | None, Option(metavar="LABEL", help="The class that --threshold is about.")
     ] = None,
-    threshold: Annotated[
+    threshold: Threshold = None,
+    text_model: Annotated[
         str | None,
-        Option(metavar="T", help="A probability, or a metric to tune it for, such as f1."),
+        Option(metavar="NAME", help="A pretrained encoder of texts, or the folder that has one."),
     ] = None,
     unlabelled: Annotated[
         Path | None, Option(metavar="FILE", help="Pretrain TabNet on this file's rows first.")
@@ -61,13 +70,17 @@ def fit(
 ) -> None:
     """Train a model, save it and print its held-out score."""
     from tabgrove.commands.fit import Request, train_file
-    from tabgrove.commands.problems import parse_settings
-    from tabgrove.report import tables
+    from tabgrove.commands.problems import parse_threshold
+    from tabgrove.report import summaries, tables
 
-    flags = {"time_limit": time_limit, "positive_class": positive, "compact": compact or None}
+    flags: dict[str, object] = {
+        "time_limit": time_limit,
+        "positive_class": positive,
+        "compact": compact or None,
+    }
+    flags |= {"threshold": parse_threshold(threshold), "text_model": text_model}
     given = {**flags, "horizon": horizon, "checkpoint": checkpoint, "cluster": cluster}
     settings = {name: value for name, value in given.items() if value is not None}
-    settings |= {} if threshold is None else parse_settings([f"threshold={threshold}"])
     question = replace(question, settings=settings | question.settings)
     out = out or options.default_model_path(question)
     trained = train_file(Request(question, out, model, test, unlabelled, preset, report, overwrite))
@@ -79,4 +92,4 @@ def fit(
     if trained.leaderboard:
         print("Leaderboard (out-of-fold scores; higher is better)")
         print_table(tables.leaderboard(trained.leaderboard))
-    print_scores(trained.held_out)
+    print_parts(summaries.of_scores(trained.held_out))

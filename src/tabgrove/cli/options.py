@@ -38,6 +38,14 @@ Keep = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Copy a column, such as an id, to the output.")
 ]
 Report = Annotated[Path | None, Option(metavar="HTML", help="Also write a page about it.")]
+Threshold = Annotated[
+    str | None,
+    Option(
+        metavar="T",
+        help="A probability; a budget such as alert_rate=0.03, precision=0.8 or recall=0.9; or "
+        "at fit a metric such as f1.",
+    ),
+]
 Cluster = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Work on Ray: 'local' starts it, and an address joins it."),

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
-
 from tabgrove.commands.outputs import check_outputs
 from tabgrove.errors import InputError
 from tabgrove.runtime.messages import inert, tell
@@ -19,14 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tabgrove.commands.data import Data
-    from tabgrove.report.results import Evaluation, ResultTable
-
-# A file may hold some of the training rows, and the model cannot know which.
-_HEADINGS = {
-    "held out": "Held-out score",
-    "training": "Score on the training rows, which flatters the model",
-    "unknown": "Score",
-}
+    from tabgrove.report.results import ResultTable
+    from tabgrove.report.showing import Part
 
 
 def say(text: str) -> None:
@@ -42,29 +34,13 @@ def print_json(result: Any) -> None:
 
 
 def print_table(table: pd.DataFrame) -> None:
-    lines = [list(map(inert, line)) for line in (table.columns, *table.to_numpy().tolist())]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
-        )
-        say("  " + "   ".join(cells).rstrip())
+    print_parts([table])
 
 
-def print_scores(evaluation: Evaluation) -> None:
-    from tabgrove.report import tables
+def print_parts(parts: Iterable[Part]) -> None:
+    from tabgrove.report.showing import as_text
 
-    if not evaluation.scores:
-        say("No held-out score: no usable rows were held out. Give a file with --test.")
-        return
-    say(f"{_HEADINGS[evaluation.origin]} ({evaluation.source}, n = {evaluation.rows:,})")
-    print_table(tables.scores(evaluation))
-    say(f"The baseline predicts {evaluation.baseline}.")
-    if len(evaluation.baselines) > 1:
-        say("It is the best of these:")
-        print_table(tables.baselines(evaluation))
-    if evaluation.tenths:
-        say(tables.totals(evaluation))
+    print(as_text(parts))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tabgrove.cli.options import (
     OutTable,
     Overwrite,
     TableOut,
+    Threshold,
     reads_new_rows,
 )
 from tabgrove.cli.output import Destination
@@ -33,11 +34,17 @@ def predict(
             metavar="SHARE", help="For regression: add bounds that hold this share, such as 0.9."
         ),
     ] = None,
+    threshold: Threshold = None,
+    top: Annotated[
+        int | None, Option(metavar="N", min=0, help="Flag exactly the N likeliest rows.")
+    ] = None,
     cluster: Cluster = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Predict every row of a file, in its order."""
-    from tabgrove.commands.predict import predict_file
+    from tabgrove.commands.predict import Decision, predict_file
+    from tabgrove.commands.problems import parse_threshold
 
-    prepare = partial(predict_file, model, data, keep or [], interval, cluster)
+    decision = Decision(parse_threshold(threshold), top)
+    prepare = partial(predict_file, model, data, keep or [], interval, decision, cluster)
     Destination(out, out_table, as_json, overwrite).write(prepare, "predictions", model, data)

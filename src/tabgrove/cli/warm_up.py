@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 
 def warm_up(
@@ -9,8 +9,11 @@ def warm_up(
         Path | None,
         Argument(metavar="[MODEL]", help="Compile only what this model needs to predict."),
     ] = None,
+    download: Annotated[
+        bool, Option("--download", help="Also fetch the model's text encoder.")
+    ] = False,
 ) -> None:
     """Fill the compile cache, so that a first fit or prediction is as quick as later ones."""
     from tabgrove.commands.warm_up import fill_cache
 
-    fill_cache(model)
+    fill_cache(model, download=download)

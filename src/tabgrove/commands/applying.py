@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,22 +15,31 @@ from tabgrove.commands.data import Data, blaming, column_named
 from tabgrove.errors import InputError, gathered, warn
 from tabgrove.estimator.internals import adopt, fitted_as_set, fitted_of, table_of
 from tabgrove.estimator.loading import load
+from tabgrove.estimator.predictors import Classifier
 from tabgrove.estimator.supervised import AnyEstimator, Estimator
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.result import Reading
 from tabgrove.runtime import cluster
 from tabgrove.runtime.threads import count_threads, using_cores
+from tabgrove.table.reservoir import Reservoir
 from tabgrove.table.table import Table
 
 
-def load_predictor(path: Path) -> AnyEstimator:
+def load_predictor(path: Path, threshold: object = None) -> AnyEstimator:
     if not isinstance(model := load(path), Estimator):
         raise InputError(
             f"{path} holds a {type(model).__name__}, which predicts no target. Give a model that "
             "`fit` saved."
         )
-    adopt(model, fitted_as_set(model))
+    if threshold is not None:
+        if not isinstance(model, Classifier):
+            raise InputError(
+                f"--threshold needs a classifier, but {path} holds a {type(model).__name__}."
+            )
+        model.set_params(threshold=threshold)
+    with suppress(InputError):  # only what decides needs a threshold
+        adopt(model, fitted_as_set(model))
     return model.set_params(n_jobs=None)  # this machine may not be the one of the fit
 
 
@@ -59,7 +69,7 @@ def encoded(
     model: AnyEstimator, parts: Iterable[Reading], others: Sequence[str]
 ) -> Iterator[tuple[Reading, Table]]:
     """Yield each part with its table. A changed column is warned of once, not in every part."""
-    n_rows, seen = 0, set()
+    n_rows, seen, batch = 0, set(), Reservoir()
     for part in parts:
         with gathered() as caught:
             try:
@@ -73,7 +83,10 @@ def encoded(
                 seen.add(key)
                 warn(str(each), type(each))
         n_rows += len(part.frame)
+        batch.add(table)
         yield part, table
+    if batch.table is not None:  # one part of a sorted file is no fair sample
+        fitted_of(model).warn_of_drift(batch.table)
 
 
 def parts_and_kept_names(

@@ -29,6 +29,7 @@ from tabgrove.targets.tally import Tally
 from tabgrove.tune.folds import Folds, fit_fold
 
 BASELINE = "baseline"
+_OF_DECISIONS = ("precision", "recall", "alert_rate")  # which say little at the default threshold
 
 Fit = Callable[[TrainingRows], Callable[[Table], Floats]]  # returns what predicts
 
@@ -107,7 +108,8 @@ class _Contest:
             (tally := Tally(rows.task)).add(
                 predictions, test.y, test.weight, test.query, test.query
             )
-            scores.append({metric: score.value for metric, score in tally.scores().items()})
+            left_out = _OF_DECISIONS if getattr(rows.task, "positive", None) is None else ()
+            scores.append({k: v.value for k, v in tally.scores().items() if k not in left_out})
         found = pd.DataFrame(scores).dropna(axis=1)
         means, spreads = found.mean().to_dict(), found.std().to_dict()
         return ModelScores(name, means, spreads, *np.mean(seconds, axis=0).tolist())

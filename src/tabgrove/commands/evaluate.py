@@ -1,7 +1,7 @@
 """The `evaluate` command: scoring a model on labelled rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,32 +11,50 @@ import pandas as pd
 
 from tabgrove.commands.applying import inputs_of, load_predictor, predicted
 from tabgrove.commands.data import Data, Roles, blaming, column_named, report_unlabelled
-from tabgrove.commands.tallying import Predicted, exposures_of, tallied
+from tabgrove.commands.outputs import check_outputs, notes_for
+from tabgrove.commands.replacing import REPORT
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of
 from tabgrove.estimator.supervised import AnyEstimator
+from tabgrove.judging.scorecard import subject_of
+from tabgrove.judging.scoring import on_new_rows
+from tabgrove.judging.tallying import Truth
 from tabgrove.model.bags import BagModel
-from tabgrove.model.drift import rows_checksum
 from tabgrove.model.fitted import Fitted
 from tabgrove.reading.result import Reading
 from tabgrove.reading.targets import has_target, with_labels_merged
-from tabgrove.related.joining import naive_forecasts
 from tabgrove.report.results import Evaluation
+from tabgrove.runtime.messages import tell
 from tabgrove.table.schema import loose_matches
-from tabgrove.targets.naive import Forecasts
 
 
-def evaluate_file(
-    model_path: Path, data: Data, by: str | None, cluster: str | None, **named: Any
-) -> Evaluation:
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    data: Data
+    by: str | None
+    threshold: object
+    cluster: str | None
+    report: Path | None
+    overwrite: bool
+
+
+def evaluate_file(request: Request, named: dict[str, Any]) -> Evaluation:
     """Score a saved model. `named` overrides the roles of the columns that it remembers."""
-    model = load_predictor(model_path)
-    fitted = fitted_of(model)
+    check_outputs({"--report": request.report}, [request.model, *request.data.paths])
+    REPORT.check("--report", request.report, overwrite=request.overwrite)
+    fitted = fitted_of(model := load_predictor(request.model, request.threshold))
     roles = Roles(**{"target": fitted.task.names or [], **fitted.roles})
     roles = replace(roles, group=roles.group or fitted.group_column)
-    return evaluate_on(
-        model, data, roles, {k: name for k, name in named.items() if name}, by, cluster
-    )
+    with notes_for(request.report) as notes:
+        found, X = evaluate_on(model, request.data, roles, named, request.by, request.cluster)
+    if request.report is not None:
+        from tabgrove.report.sections import write_fit
+
+        subject = subject_of(model, family_of(model).as_frame(X), f"on {request.data.path.name}")
+        write_fit(request.report, subject, notes, model, found)
+        tell(f"Wrote the report to {request.report}.")
+    return found
 
 
 def evaluate_on(
@@ -46,7 +64,8 @@ def evaluate_on(
     named: dict[str, Any],
     by: str | None = None,
     cluster: str | None = None,
-) -> Evaluation:
+) -> tuple[Evaluation, pd.DataFrame]:
+    """Return the scores, and the inputs of the file's first part."""
     fitted, wanted = fitted_of(model), replace(roles, **named)
     if not wanted.target:
         raise InputError("The model does not know its target's name. Give it with --target.")
@@ -67,31 +86,21 @@ def evaluate_on(
                 wanted = replace(wanted, **{role: None})  # type: ignore[arg-type]
         wanted, by = wanted.found_in(frame), by and column_named(frame, by, "--by")
         rows = labelled_parts(chain([first], parts), wanted, fitted, data)
-        checksum = 0
+        batches = (
+            (
+                inputs_of(model, part.frame, wanted.names()),
+                table,
+                found,
+                truth_in(part.frame, wanted, by),
+            )
+            for part, table, found in predicted(model, rows, wanted.names(), cluster)
+        )
+        return on_new_rows(model, batches, str(data)), inputs_of(model, frame, wanted.names())
 
-        def scored() -> Iterator[Predicted]:
-            nonlocal checksum
-            for part, table, found in predicted(model, rows, wanted.names(), cluster):
-                checksum += rows_checksum(fitted.schema, table, fitted.task.exposure)
-                yield Predicted(part.frame, found, _forecasts(model, part.frame, wanted))
 
-        evaluation = tallied(fitted, scored(), wanted, str(data), by)
-    is_training = checksum and fitted.profile and fitted.profile.checksum == checksum
-    return replace(evaluation, origin="training") if is_training else evaluation
-
-
-def _forecasts(model: AnyEstimator, frame: pd.DataFrame, roles: Roles) -> Forecasts:
-    """Return the naive forecasts from the training rows, if the frame says when its rows are."""
-    fitted = fitted_of(model)
-    if (found := naive_forecasts(fitted.relations, frame)) is not None:
-        constant = fitted.task.baseline * exposures_of(fitted, frame)[:, None]
-        return {name: np.where(np.isnan(each), constant, each) for name, each in found.items()}
-    if fitted.naive is None:
-        return {}
-    inputs = family_of(model).as_frame(inputs_of(model, frame, roles.names()))
-    timeline = fitted.naive.timeline_in(inputs, fitted.schema)
-    rates = {} if timeline is None else fitted.naive.predict(timeline, fitted.task.baseline)
-    return {name: each * exposures_of(fitted, frame)[:, None] for name, each in rates.items()}
+def truth_in(frame: pd.DataFrame, roles: Roles, by: str | None = None) -> Truth:
+    names = roles.weight, roles.group, roles.qid, by
+    return Truth(roles.y(frame), *(None if name is None else frame[name] for name in names))
 
 
 def labelled_parts(

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.commands.data import Data, blaming, column_named
-from tabgrove.commands.evaluate import evaluate_on, labelled_parts
+from tabgrove.commands.evaluate import evaluate_on, labelled_parts, truth_in
 from tabgrove.commands.outputs import check_outputs, notes_for
 from tabgrove.commands.problems import Problem, Question
 from tabgrove.commands.replacing import REPORT, model_of, unused_beside
-from tabgrove.commands.tallying import Predicted, tallied
 from tabgrove.errors import InputError
 from tabgrove.estimator.internals import family_of, fitted_of, options_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.training import begin
+from tabgrove.judging.scoring import on_held_out_rows
 from tabgrove.model.relations import HISTORY
 from tabgrove.related.fitting import warm_up_joining
 from tabgrove.related.given import Related
@@ -83,7 +82,7 @@ def train_file(request: Request) -> Trained | None:
             )
         tell(f"Saved the model as {path}.")
         held_out = (
-            evaluate_on(model, test, problem.roles, {}) if test else _out_of_fold(model, problem)
+            evaluate_on(model, test, problem.roles, {})[0] if test else _out_of_fold(model, problem)
         )
         if request.report is not None:
             from tabgrove.report.sections import write_fit
@@ -164,18 +163,8 @@ def _checked_test(path: Path, problem: Problem) -> Data:
 
 
 def _out_of_fold(model: AnyEstimator, problem: Problem) -> Evaluation:
-    fitted = fitted_of(model)
-
-    def predicted() -> Iterator[Predicted]:
-        start, source = 0, problem.source
-        parts = [problem.reading] if source is None else source.readings(fitted.schema)
-        for part in labelled_parts(parts, problem.roles, fitted, None):
-            rows = slice(start, start := start + len(part.frame))
-            forecasts = {k: each[rows] for k, each in getattr(model, "oof_baselines_", {}).items()}
-            yield Predicted(part.frame, model.oof_predictions_[rows], forecasts)
-
-    source = "out-of-fold rows" if fitted.time_column is None else "the latest rows"
-    if fitted.group_column is not None:
-        source += f", by {fitted.group_column!r}"
+    fitted, source = fitted_of(model), problem.source
+    parts = [problem.reading] if source is None else source.readings(fitted.schema)
     roles = replace(problem.roles, group=problem.roles.group or fitted.group_column)
-    return replace(tallied(fitted, predicted(), roles, source), origin="held out")
+    frames = (part.frame for part in labelled_parts(parts, roles, fitted, None))
+    return on_held_out_rows(model, ((X, len(X), truth_in(X, roles)) for X in frames))

@@ -1,9 +1,10 @@
 """The `predict` command: a line of results for each row of a file."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from tabgrove.commands.applying import (
 )
 from tabgrove.commands.data import Data, blaming
 from tabgrove.errors import InputError
-from tabgrove.estimator.internals import fitted_of
+from tabgrove.estimator.internals import fitted_as_set, fitted_of
 from tabgrove.model.bags import BagModel
 from tabgrove.model.fitted import Fitted
 from tabgrove.report.results import ResultTable
@@ -27,11 +28,25 @@ from tabgrove.table.table import Table
 from tabgrove.targets.tasks import Classification, Task
 
 
+class Decision(NamedTuple):
+    """How to decide, if not as the model does."""
+
+    threshold: object = None
+    top: int | None = None
+
+
 def predict_file(
-    model_path: Path, data: Data, keep: Sequence[str], coverage: float | None, address: str | None
+    model_path: Path,
+    data: Data,
+    keep: Sequence[str],
+    coverage: float | None,
+    decision: Decision,
+    address: str | None,
 ) -> ResultTable:
-    model = load_predictor(model_path)
-    fitted, compute = fitted_of(model), partial(_with_bounds, coverage)
+    model, compute = load_predictor(model_path, decision.threshold), partial(_with_bounds, coverage)
+    fitted = fitted_as_set(model) if decision.top is None else fitted_of(model)
+    if decision.top is not None:
+        _check_top(fitted.task, decision)
     if coverage is not None:
         if not hasattr(model, "predict_interval"):
             raise InputError(
@@ -42,11 +57,38 @@ def predict_file(
 
     def lines() -> Iterator[pd.DataFrame]:
         with blaming(data):
-            for part, _, found in predicted(model, parts, keep, address, compute):
-                yield side_by_side(kept_columns(part, keep), _result_columns(fitted.task, found))
+            found = predicted(model, parts, keep, address, compute)
+            pairs = ((kept_columns(part, keep), each) for part, _, each in found)
+            if decision.top is None:
+                yield from (
+                    side_by_side(x, _result_columns(fitted.task, each)) for x, each in pairs
+                )
+                return
+            kept, chances = zip(*pairs, strict=True)
+        yield side_by_side(
+            pd.concat(kept), _with_top(fitted.task, np.concatenate(chances), decision.top)
+        )
 
     no_rows = np.empty((0, len(fitted.task.output_names), 1 if coverage is None else 3))
     return ResultTable([*kept_names, *_result_columns(fitted.task, no_rows)], lines())
+
+
+def _check_top(task: Task, decision: Decision) -> None:
+    if not isinstance(task, Classification) or task.multilabel:
+        raise InputError(
+            "--top flags the likeliest rows of one class, so it needs such a classifier."
+        )
+    if decision.threshold is not None:
+        raise InputError("--top and --threshold both say which rows are flagged. Give one.")
+
+
+def _with_top(task: Task, found: Floats, n_flagged: int) -> dict[str, Any]:
+    """Flag exactly so many rows. Of equally likely ones, the earlier come first."""
+    assert isinstance(task, Classification)
+    chances = found[..., 0]
+    decided = replace(task, positive=task.event, thresholds=[np.inf]).decide_encoded(chances)
+    decided[np.argsort(-chances[:, task.event], kind="stable")[:n_flagged]] = task.event
+    return _result_columns(task, found) | {"prediction": task.classes[decided]}
 
 
 def _with_bounds(coverage: float | None, fitted: Fitted[BagModel], table: Table) -> Floats:

@@ -216,6 +216,15 @@ def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
+def parse_threshold(text: str | None) -> object:
+    """Read a literal, or pairs such as alert_rate=0.03 with commas between them."""
+    if text is None:
+        return None
+    if "=" in text:
+        return parse_settings(text.split(","))
+    return parse_settings([f"threshold={text}"])["threshold"]
+
+
 def _choose_task(
     asked: str | None, roles: Roles, frame: pd.DataFrame, settings: Mapping[str, Any]
 ) -> tuple[str, str]:

@@ -5,13 +5,14 @@ from pathlib import Path
 from tabgrove.commands.applying import load_predictor
 from tabgrove.errors import InputError
 from tabgrove.estimator import warming
+from tabgrove.estimator.loading import load
 from tabgrove.estimator.registry import FAMILIES
 from tabgrove.node.family import warm_up_stacks
 from tabgrove.runtime.compiling import announcing_compilation, cache_folder
 from tabgrove.runtime.messages import tell
 
 
-def fill_cache(model: Path | None) -> None:
+def fill_cache(model: Path | None, *, download: bool) -> None:
     """Compile for one model's predictions, or without one for every family's fits."""
     if (folder := cache_folder()) is None:
         raise InputError(
@@ -20,6 +21,8 @@ def fill_cache(model: Path | None) -> None:
         )
     with announcing_compilation(verbose=1):
         if model is not None:
+            if download:
+                load(model, download=True)
             warming.warm_up_model(load_predictor(model))
         else:
             warming.warm_up_families(FAMILIES.keys() - {"auto"}, None, warm_up_stacks)

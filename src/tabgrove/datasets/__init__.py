@@ -1,6 +1,6 @@
 """Tables to try things on."""
 
-from tabgrove.datasets.business import make_loans, make_policies, make_sales
+from tabgrove.datasets.business import make_loans, make_payments, make_policies, make_sales
 from tabgrove.datasets.shop import make_shop
 from tabgrove.datasets.synthetic import GroupedData, SynData, make_grouped, make_syn
 
@@ -9,6 +9,7 @@ __all__ = [
     "SynData",
     "make_grouped",
     "make_loans",
+    "make_payments",
     "make_policies",
     "make_sales",
     "make_shop",

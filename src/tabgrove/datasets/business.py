@@ -65,6 +65,30 @@ def make_policies(n_rows: int = 40_000, *, random_state: int | None = None) -> p
     return policies.assign(claims=rng.gamma(2 * n_claims, 600).round())
 
 
+def make_payments(n_rows: int = 20_000, *, random_state: int | None = None) -> pd.DataFrame:
+    """Card payments, of which about one in fifty has the "status" of "fraud".
+
+    Examples
+    --------
+    >>> from tabgrove.datasets import make_payments
+    >>> list(make_payments(100))
+    ['amount', 'distance', 'recent_payments', 'card_age', 'channel', 'status']
+    """
+    rng = np.random.default_rng(random_state)
+    is_fraud = rng.random(n_rows) < 0.02
+    is_online = rng.random(n_rows) < np.where(is_fraud, 0.8, 0.3)
+    columns = {
+        "amount": rng.lognormal(3.4 + 1.1 * is_fraud, 0.9).round(2),
+        "distance": rng.lognormal(2 + 2.2 * is_fraud, 1.1).round(1),
+        "recent_payments": rng.poisson(1.5 + 2 * is_fraud),
+        "card_age": rng.exponential(np.where(is_fraud, 400, 700)).round(),
+        "channel": np.where(
+            is_online, "online", rng.choice(["shop", "phone"], n_rows, p=[0.9, 0.1])
+        ),
+    }
+    return pd.DataFrame(columns | {"status": np.where(is_fraud, "fraud", "ok")})
+
+
 def make_sales(
     n_shops: int = 20, n_months: int = 60, *, random_state: int | None = None
 ) -> pd.DataFrame:

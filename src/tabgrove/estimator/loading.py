@@ -8,7 +8,7 @@ from typing import Any
 from tabgrove.errors import InputError, ModelFileError
 from tabgrove.estimator import registry
 from tabgrove.estimator.base import NEVER_STORED, AnyLearner
-from tabgrove.estimator.internals import restore
+from tabgrove.estimator.internals import fitted_of, restore
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.fitting.family import Family
 from tabgrove.rules import JOBS
@@ -29,8 +29,10 @@ def estimator_for(family: str, task: str) -> type[AnyEstimator]:
     return getattr(import_module(f"{entry.package}.estimators"), name)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, download: bool = False) -> Any:
     """Read the estimator that `save` wrote. No code from the file is run.
+
+    With `download`, any text encoder that it needs is fetched now. Nothing else ever fetches one.
 
     Examples
     --------
@@ -42,7 +44,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> load("loans.tabgrove").predict(X[:1]).tolist()
     ['repaid']
     """
-    return estimator_from(read_model_file(path), path)
+    model = estimator_from(read_model_file(path), path)
+    for encoder in fitted_of(model).schema.encoders if download else []:
+        encoder.open(download=True)
+    return model
 
 
 def estimator_from(state: State, path: str | os.PathLike[str]) -> AnyLearner:

@@ -19,6 +19,7 @@ from tabgrove.losses.base import LossSettings
 from tabgrove.losses.catalogue import REGRESSION_LOSSES
 from tabgrove.losses.ranking import ndcg
 from tabgrove.model.bags import Model
+from tabgrove.model.budgets import is_budget
 from tabgrove.model.decisions import THRESHOLD
 from tabgrove.model.fitted import Fitted
 from tabgrove.related.given import Given, Related
@@ -71,10 +72,12 @@ class Classifier(ClassifierMixin, Estimator[Model]):
     threshold : float, str, dict or None, default=None
         `predict` gives the positive class, or each label, from this probability on. It is tuned on
         the held-out rows for "f1", "balanced_accuracy", "accuracy", "matthews_corrcoef", or costs
-        such as {"false_positive": 1, "false_negative": 5}. None predicts the likeliest class.
-        A number can be changed after the fit. See `threshold_`.
+        such as {"false_positive": 1, "false_negative": 5}. A budget is {"alert_rate": 0.03},
+        {"precision": 0.8} or {"recall": 0.9}. None predicts the likeliest class. A number or a
+        budget can be changed after the fit. See `threshold_`.
     positive_class : label or None, default=None
-        The class that `threshold` is about. Of two, None means the second in `classes_`.
+        The class that `threshold` is about. Of two, None means the second in `classes_`; for a
+        budget it means "yes" or 1, or else the rarer.
     """
 
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = setting(
@@ -106,12 +109,14 @@ class Classifier(ClassifierMixin, Estimator[Model]):
     def _deciding(self) -> Classification:
         task = self._learned.task
         assert isinstance(task, Classification)
-        if (found := picked(ClassificationGoal, self).redecided(task)) is None:
-            raise InputError(
-                f"threshold={self.threshold!r} is tuned on held-out rows, and it or positive_class "
-                "was set after the fit. Fit again, or give the threshold as a number."
-            )
-        return found
+        return picked(ClassificationGoal, self).redecided(task)
+
+    def _notes(self) -> list[str]:
+        try:
+            self._deciding()
+        except InputError as error:
+            warn(f"{error} Until then, predict refuses.")
+        return super()._notes()
 
     def _as_set(self) -> Fitted[Model]:
         return replace(self._learned, task=self._deciding())
@@ -122,9 +127,9 @@ class Classifier(ClassifierMixin, Estimator[Model]):
     def _attributes(self, fitted: Fitted[Model]) -> State:
         task = fitted.task
         assert isinstance(task, Classification)
+        thresholds = None if is_budget(self.threshold) else task.thresholds
         with suppress(InputError):  # `predict` says what is wrong with a later setting
-            task = picked(ClassificationGoal, self).redecided(task) or task
-        thresholds = task.thresholds
+            thresholds = picked(ClassificationGoal, self).redecided(task).thresholds
         return super()._attributes(fitted) | {
             "classes": task.classes_for_scorers,
             "temperature": fitted.temperature,

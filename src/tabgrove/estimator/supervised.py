@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -37,11 +37,15 @@ from tabgrove.runtime.messages import tell
 from tabgrove.runtime.threads import using_cores
 from tabgrove.settings import check_settings, picked, setting
 from tabgrove.storage.state import State
+from tabgrove.table.encoders import Encoder
 from tabgrove.table.frames import Frame
+from tabgrove.table.reservoir import Reservoir
 from tabgrove.table.table import Table
 from tabgrove.targets import splits
 from tabgrove.targets.scorers import may_read_rows
 from tabgrove.targets.scoring import warn_of_no_skill
+
+_FEW_TEXTS = 5000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -75,6 +79,10 @@ class Estimator(SavableLearner[Fitted[Model]]):
         Columns that the prediction may only rise with (1) or fall with (-1), whatever the other
         cells are. Of two classes it is about `positive_class`, or the second. The blend, NODE and
         the linear model can keep to it, and the others refuse.
+    text_model : str, path or None, default=None
+        A pretrained encoder that also reads free text by its meaning: a name on the Hugging Face
+        hub, such as "sentence-transformers/all-MiniLM-L6-v2", or a folder. It helps most with few
+        rows. After the fit it may be set to a folder that has the same encoder.
     warm_start : bool, default=False
         Continue from the fitted model, keeping its columns, classes, scaling and loss. Set it
         before the first fit, so that each row keeps its fold when others are added.
@@ -95,6 +103,7 @@ class Estimator(SavableLearner[Fitted[Model]]):
         None, TEXT | Rule("a scorer", callable) | NONE
     )
     monotonic_cst: Constraints | None = setting(None, CONSTRAINTS | NONE)
+    text_model: str | os.PathLike[str] | None = setting(None, PATH | NONE)
     warm_start: bool = setting(False, FLAG)
     checkpoint: str | os.PathLike[str] | None = setting(None, PATH | NONE)
     cluster: str | None = setting(None, TEXT | NONE)
@@ -147,8 +156,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
         from the rows of `reference`.
         """
         fitted, frame = self._learned, self._frame(X, related)
-        table = fitted.encode(frame, type(self).__name__)
         with self._predicting():
+            table = fitted.encode(frame, type(self).__name__)
             if reference is not None:
                 fitted = fitted.compared_with(self._table(reference, related))
             return fitted.explain(table, frame)
@@ -196,6 +205,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
         family = self._family()
         options = replace(self._options(), has_validation_rows=given_valid.X is not None)
         warm_up_joining(related, options)
+        if self.text_model is not None:
+            Encoder.named(self.text_model)  # a download is not the fit's time
         deadline, previous = begin(family, options), self._previous_fit(options)
         schema, task = (previous.schema, previous.task) if previous else (None, None)
         with using_cores(self.n_jobs):
@@ -215,14 +226,22 @@ class Estimator(SavableLearner[Fitted[Model]]):
             if forecasts:
                 self.oof_baselines_ = {name: flatten_single(x) for name, x in forecasts.items()}
         warn_of_no_skill(fitted.score, was_timed=self.time_limit is not None)
-        for note in self._notes() if self.verbose else []:
-            tell(f"Note: {note}")
+        for note in self._notes():
+            if self.verbose:
+                tell(f"Note: {note}")
         return self
 
     def _notes(self) -> list[str]:
-        """Return what a fit that is not silent says at its end."""
+        """Give any last warnings, and return what a fit that is not silent says at its end."""
         obstacles = self._learned.export_obstacles
-        return [f"ONNX cannot hold {' or '.join(obstacles)}."] if obstacles else []
+        notes = [f"ONNX cannot hold {' or '.join(obstacles)}."] if obstacles else []
+        has_text = any(column.kind == "text" for column in self._learned.schema.columns)
+        if has_text and self.text_model is None and len(self.oof_predictions_) < _FEW_TEXTS:
+            notes.append(
+                "With so few texts, a pretrained encoder often does better: "
+                "text_model='sentence-transformers/all-MiniLM-L6-v2' (--text-model)."
+            )
+        return notes
 
     def _previous_fit(self, options: FitOptions) -> Fitted[Model] | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
@@ -257,18 +276,25 @@ class Estimator(SavableLearner[Fitted[Model]]):
         return bags[number]
 
     def _frame(self, X: Any, related: Given) -> Frame:
+        for encoder in self._learned.schema.encoders:
+            encoder.open(self.text_model)
         return self._family().as_frame(self.join(X, related), keep_dtypes=False)
 
     def _table(self, X: Any, related: Given = None) -> Table:
-        return self._learned.encode(self._frame(X, related), type(self).__name__)
+        fitted, frame = self._learned, self._frame(X, related)
+        with using_cores(self.n_jobs) if fitted.schema.encoders else nullcontext():
+            return fitted.encode(frame, type(self).__name__)
 
     def _predictions(self, X: Any, related: Given = None) -> Floats:
-        if isinstance(X, FileTable):
-            parts = X.parts(self._learned.schema)
-            return np.concatenate([self._predictions(part, related) for part in parts])
-        fitted, table = self._learned, self._table(X, related)
-        with self._predicting():
-            return fitted.predict(table)
+        fitted, found, batch = self._learned, [], Reservoir() if isinstance(X, FileTable) else None
+        for part in [X] if batch is None else X.parts(fitted.schema):
+            table = self._table(part, related)
+            with self._predicting():
+                found.append(fitted.predict(table))
+            if batch is not None:
+                batch.add(table)
+        fitted.warn_of_drift((batch and batch.table) or table)
+        return np.concatenate(found) if found[1:] else found[0]
 
     def _predicting(self) -> AbstractContextManager[None]:
         return using_cores(self.n_jobs)

@@ -9,12 +9,14 @@ import numpy as np
 
 from tabgrove.arrays import Array, Floats
 from tabgrove.errors import InputError
+from tabgrove.fitting.ladders import as_if_averaged, ladders_of
 from tabgrove.fitting.wandering import Outlook, wandering_of
 from tabgrove.losses.base import LossSettings
 from tabgrove.losses.catalogue import REGRESSION_LOSSES, chosen_loss
 from tabgrove.model.bags import Model
+from tabgrove.model.budgets import is_budget, threshold_within
 from tabgrove.model.calibration import class_rates, shifts_to_rates
-from tabgrove.model.decisions import THRESHOLD, decision_key, tuned_threshold
+from tabgrove.model.decisions import THRESHOLD, costs_in, decision_key, tuned_threshold
 from tabgrove.model.fitted import Fitted
 from tabgrove.model.intervals import Intervals, slots_for_intervals
 from tabgrove.rules import NOT_NEGATIVE
@@ -32,6 +34,7 @@ class Evidence(NamedTuple):
     outputs: Floats  # for those rows, calibrated and shifted
     was_refitted: bool  # so they come from other bags than the model's
     outlook: Outlook | None  # if they are the latest rows
+    is_of_one_bag: bool = False  # each row's output, where the model has several
 
 
 class Goal(ABC):
@@ -122,43 +125,75 @@ class ClassificationGoal(Goal):
                 "A threshold is tuned on held-out rows. Give a number, or a validation."
             )
 
-    def redecided(self, task: Classification) -> Classification | None:
-        """Return a fitted task with today's threshold, or None if that would have to be tuned."""
-        if task.asked == (asked := decision_key(self.threshold, self.positive_class)):
-            return task
-        if isinstance(self.threshold, str | Mapping):  # the oldest files do not say what was asked
-            return task if task.asked is None and task.thresholds else None
-        if not THRESHOLD.accepts(self.threshold):
-            raise InputError(f"threshold must be {THRESHOLD.wanted}; got {self.threshold!r}.")
-        count = len(task.classes) if task.multilabel else 1
-        thresholds = None if self.threshold is None else [float(self.threshold)] * count
-        return replace(task, positive=self._positive(task), thresholds=thresholds, asked=asked)
+    def redecided(self, task: Classification) -> Classification:
+        """Return a fitted task with today's threshold, or say why that cannot be had."""
+        threshold, asked = self.threshold, decision_key(self.threshold, self.positive_class)
+        if not THRESHOLD.accepts(threshold):
+            raise InputError(f"threshold must be {THRESHOLD.wanted}; got {threshold!r}.")
+        is_tuned = isinstance(threshold, str | Mapping) and not is_budget(threshold)
+        # The oldest files do not say what was asked.
+        if task.asked == asked or (is_tuned and task.asked is None and task.thresholds):
+            return task if task.costs or not is_tuned else replace(task, costs=costs_in(threshold))
+        task = replace(
+            task, positive=self._positive(task), thresholds=None, asked=asked, costs=None
+        )
+        outputs = range(task.n_outputs) if task.multilabel else [task.event]
+        if isinstance(threshold, str | Mapping):
+            if not (is_budget(threshold) and set(outputs) <= task.ladders.keys()):
+                raise InputError(
+                    f"threshold={threshold!r} is tuned on held-out rows, and it or positive_class "
+                    "was set after the fit. Fit again, or give the threshold as a number."
+                )
+            found = [
+                threshold_within(
+                    threshold, task.ladders[i], task.n_held_out, repr(task.output_names[i])
+                )
+                for i in outputs
+            ]
+            return replace(task, thresholds=found)
+        return (
+            task
+            if threshold is None
+            else replace(task, thresholds=[float(threshold)] * len(outputs))
+        )
 
     def sign(self, task: Task) -> int:
-        return -1 if self._positive(task) == 0 else 1
+        return -1 if self.positive_class is not None and self._positive(task) == 0 else 1
 
     def finish(self, fitted: Fitted[Model], evidence: Evidence) -> Fitted[Model]:
-        """Set the thresholds."""
-        task, positive, thresholds = fitted.task, self._positive(fitted.task), None
+        """Note what each threshold would flag, and set the one that was asked for."""
+        task, held_out, logits = fitted.task, evidence.held_out, evidence.outputs
         assert isinstance(task, Classification)
-        held_out, logits = evidence.held_out, evidence.outputs
-        if self.threshold is not None:
-            if evidence.was_refitted and self.calibrate and len(held_out):
-                # Only a threshold on true probabilities means the same for other bags.
-                rates = class_rates(task, held_out)
-                logits = logits + shifts_to_rates(task, logits, held_out.weight, rates)
-            chances = task.unshifted().respond(logits)
-            truth = held_out.y == 1 if task.multilabel else held_out.y[:, None] == positive
-            chances = chances if task.multilabel else chances[:, positive, None]
+        if evidence.was_refitted and self.calibrate and len(held_out):
+            # Only a threshold on true probabilities means the same for other bags.
+            rates = class_rates(task, held_out)
+            logits = logits + shifts_to_rates(task, logits, held_out.weight, rates)
+        task, chances = (
+            replace(task, positive=self._positive(task)),
+            task.unshifted().respond(logits),
+        )
+        weight = held_out.weight / self.class_weights(task, held_out.y)  # a budget counts real rows
+        usual = (
+            as_if_averaged(replace(fitted, task=task), chances, held_out)
+            if evidence.is_of_one_bag
+            else chances
+        )
+        ladders = ladders_of(task, usual, held_out, weight, is_needed=is_budget(self.threshold))
+        task = replace(task, thresholds=None, asked=None, costs=None)
+        task = replace(task, ladders=ladders, n_held_out=len(held_out))
+        if isinstance(self.threshold, str | Mapping) and not is_budget(self.threshold):
             thresholds = [
-                tuned_threshold(self.threshold, own, is_positive, held_out.weight)
-                if isinstance(self.threshold, str | Mapping)
-                else float(self.threshold)
-                for own, is_positive in zip(chances.T, truth.T, strict=True)
+                tuned_threshold(
+                    self.threshold, chances[:, i], task.is_of(i, held_out.y), held_out.weight
+                )
+                for i in (range(task.n_outputs) if task.multilabel else [task.event])
             ]
-        asked = decision_key(self.threshold, self.positive_class)
-        task = replace(task, positive=positive, thresholds=thresholds, asked=asked)
-        return replace(fitted, task=task)
+            asked = decision_key(self.threshold, self.positive_class)
+            task = replace(task, thresholds=thresholds, asked=asked)
+        try:
+            return replace(fitted, task=self.redecided(task))
+        except InputError:  # the fit is worth keeping, and `predict` says this again
+            return replace(fitted, task=task)
 
     def _positive(self, task: Task) -> int | None:
         assert isinstance(task, Classification)
@@ -168,7 +203,7 @@ class ClassificationGoal(Goal):
         if task.multilabel or (self.threshold is None and self.positive_class is None):
             return None
         if self.positive_class is None and len(labels) == 2:
-            return 1
+            return replace(task, positive=None).event if is_budget(self.threshold) else 1
         if self.positive_class is None or to_level(self.positive_class) not in labels:
             raise InputError(
                 f"positive_class must be one of {listing(labels)}; got {self.positive_class!r}."

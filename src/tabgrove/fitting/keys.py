@@ -155,7 +155,7 @@ def possible_keys(
         if column.kind == "number" and not is_named:
             is_wanted = n_numbers <= _MOST_NUMBERS and outcomes.values.size > 0
         else:
-            is_wanted = column.kind != "date"
+            is_wanted = column.kind not in ("date", "vector")
         if is_wanted and position not in settled and positions[position] >= 0:
             raw = _cells_or_none(frame, positions[position])
             keys += [] if raw is None else [Key(position, column, raw, outcomes, n_rows / len(raw))]

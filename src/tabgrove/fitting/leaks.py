@@ -34,7 +34,7 @@ def warn_of_leaks(rows: TrainingRows) -> None:
         suspects.discard(rows.timeline.columns[0])
     for position in sorted(suspects):
         kind, slot = schema.columns[position].kind, schema.slots[position]
-        if kind == "text" or by_chance < 20 * has_classes or not by_chance:
+        if kind in ("text", "vector") or by_chance < 20 * has_classes or not by_chance:
             continue
         cells = table.codes[:, slot] if kind == "category" else table.numbers[:, slot]
         order = np.lexsort((cells, _level_means(cells, ranks) if kind == "category" else cells))

@@ -20,6 +20,7 @@ class FitOptions:
     name: str = "the model"  # for messages
     goal: Goal = field(default_factory=RegressionGoal)
     column_kinds: Mapping[str | int, str] | None = None
+    text_model: str | os.PathLike[str] | None = None
     monotonic_cst: Constraints | None = None
     has_own_scorer: bool = False  # which may read the rows
     has_validation_rows: bool = False  # the user's own

@@ -11,6 +11,7 @@ from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.fitting.copies import find_copies
 from tabgrove.fitting.keys import key_numbers
+from tabgrove.fitting.meanings import with_encoder
 from tabgrove.fitting.options import FitOptions
 from tabgrove.inputs.texts import with_text_scores
 from tabgrove.model.relations import Relations
@@ -137,11 +138,11 @@ def read_rows(
     return TrainingRows(schema, task, sample, timeline, exposures, key_column=options.key_column)
 
 
-def refuse_other_order(given: RowArguments) -> None:
+def refuse_other_order(given: RowArguments, groups_name: str = "groups") -> None:
     """scikit-learn matches rows by position and pandas by the index, so either may be meant."""
     if not isinstance(given.X, pd.DataFrame):
         return
-    vectors = {"y": given.y, "sample_weight": given.weight, "groups": given.groups}
+    vectors = {"y": given.y, "sample_weight": given.weight, groups_name: given.groups}
     for name, vector in (vectors | {"qid": given.query}).items():
         if not isinstance(vector, pd.Series | pd.DataFrame) or vector.index.equals(given.X.index):
             continue
@@ -201,7 +202,9 @@ def read_inputs(
     file, named = (given.X, _named_columns(given)) if isinstance(given.X, FileTable) else (None, {})
     others = [name for names in named.values() for name in names]
     frame = reader.as_frame(given.X if file is None else file.survey.inputs(without=others))
-    schema = schema or reader.learn_schema(frame, options.column_kinds)
+    schema = schema or with_encoder(
+        reader.learn_schema(frame, options.column_kinds), frame, options
+    )
     if exposure is not None:
         schema = with_plain_exposure(schema, find_column(exposure, schema.names, "exposure_column"))
     timed = _timed_columns(options, schema)

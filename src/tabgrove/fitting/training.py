@@ -14,6 +14,7 @@ from tabgrove.fitting.baselines import forecaster_of, held_out_forecasts
 from tabgrove.fitting.calibrated import Calibrated, FitRequest, fit_calibrated
 from tabgrove.fitting.constraints import has_any
 from tabgrove.fitting.continuing import has_lasting_folds, refuse_learned_rows
+from tabgrove.fitting.describing import distributions_of, profile_of
 from tabgrove.fitting.family import Family
 from tabgrove.fitting.goals import Evidence
 from tabgrove.fitting.jobs import BagJob, Resources
@@ -23,7 +24,6 @@ from tabgrove.fitting.rows import RowArguments, TrainingRows, read_rows, with_co
 from tabgrove.fitting.totals import seconds_to_balance
 from tabgrove.fitting.wandering import Outlook
 from tabgrove.model.bags import Model
-from tabgrove.model.drift import Profile, rows_checksum
 from tabgrove.model.explanation import choose_background
 from tabgrove.model.fitted import Fitted
 from tabgrove.runtime import cluster
@@ -108,7 +108,7 @@ def train(
             if nested is not None:
                 calibrated = Calibrated(calibrated.fitted, nested, nested)
         forecasts = held_out_forecasts(rows, options.goal.season, _splits(rows, jobs))
-        fitted = _finished(calibrated, rows, options, jobs, forecasts)
+        fitted = _finished(calibrated, rows, options, jobs, forecasts, is_nested=nested is not None)
         is_lasting, outputs = has_lasting_folds(rows, options, previous), calibrated.outputs
         fitted = replace(fitted, history=monitor.history(), has_lasting_folds=is_lasting)
     if not deadline.cancelled:
@@ -174,28 +174,22 @@ def _splits(rows: TrainingRows, jobs: list[BagJob[Model]]) -> list[Split]:
     return [(job.train.rows, job.valid.rows) for job in jobs if job.valid and rows.valid is None]
 
 
-def _profile_of(rows: TrainingRows) -> Profile | None:
-    table, position = rows.everything.table, rows.task.exposure
-    if (profile := Profile.of(table)) is None:
-        return None
-    profile = replace(profile, checksum=rows_checksum(rows.schema, table, position))
-    if position is None or rows.exposures is None:
-        return profile
-    return profile.with_range(rows.schema.slots[position], rows.exposures)
-
-
 def _finished(
     calibrated: Calibrated[Model],
     rows: TrainingRows,
     options: FitOptions,
     jobs: list[BagJob[Model]],
     forecasts: Forecasts,
+    *,
+    is_nested: bool,
 ) -> Fitted[Model]:
     """Add what the goal learns from held-out rows, their score, and what describes the rows."""
     fitted, outputs, widest = calibrated
     held_out, was_refitted = rows.held_out(widest), will_refit(rows, options, jobs)
+    n_held_out = sum(len(valid) for _, valid in _splits(rows, jobs))
+    is_once = 0 < n_held_out < 2 * len(held_out) and not is_nested and len(fitted.bags) > 1
     evidence = Evidence(
-        held_out, widest[held_out.rows], was_refitted, _outlook(rows, options, jobs)
+        held_out, widest[held_out.rows], was_refitted, _outlook(rows, options, jobs), is_once
     )
     fitted, scored = options.goal.finish(fitted, evidence), rows.held_out(outputs)
     rng = np.random.default_rng(fitted.seed)
@@ -203,7 +197,8 @@ def _finished(
         fitted,
         score=held_out_score(fitted.task.unshifted(), outputs[scored.rows], scored, forecasts),
         background=choose_background(fitted.predict, rows.everything.weighted_rows(), rng),
-        profile=_profile_of(rows),
+        profile=profile_of(rows),
+        distributions=distributions_of(fitted, rows, outputs[scored.rows]),
         naive=forecaster_of(rows, options.goal.season, anonymous=True),
         group_column=None if rows.key_column is None else rows.schema.names[rows.key_column],
         time_column=rows.time_name,

@@ -8,9 +8,11 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.inputs.sparse_regression import FOLDS, FoldedRegression
@@ -37,6 +39,7 @@ _MOST_SCORES, _MOST_NGRAMS, _MOST_WEIGHTS = 16, 150_000, 600_000
 _WORD_EMPHASIS = 2.5  # or the far more numerous character n-grams would drown them
 _MOST_ENTRIES, _SECONDS_FOR_MOST = 16e6, 32  # of all text columns' vectors together
 _ENTRIES_PER_CHARACTER = {True: 3.5, False: 0.35}  # with character n-grams, and without
+_SHARES_OF_MEANING = (0.1, 0.4, 0.8)
 _WORTH_PAIRS = 1.01  # the error that single words may have, as they leave time for more rows
 _MOST_CHECKED, _DEVIATIONS = 20_000, 1  # rows, and by how much a score must beat chance on them
 _WITHOUT_WORDS = re.compile(r"[\u0e00-\u109f\u1780-\u17ff]")  # scripts such as Thai have no spaces
@@ -67,7 +70,7 @@ def with_text_scores(
         if not is_new and (known is None or len(sample) < known.n_rows / 2):
             continue
         entries = _MOST_ENTRIES * time_share / len(found)
-        scorer, scores = _cross_fitted([texts[i] for i in index], task, sample, known, entries)
+        scorer, scores = _cross_fitted([texts[i] for i in index], task, sample, column, entries)
         first = schema.slots[at] + column.axes.shape[1]
         if known is None:
             is_useful = _add_to(
@@ -84,14 +87,11 @@ def with_text_scores(
 
 
 def _cross_fitted(
-    texts: list[str | None],
-    task: Task,
-    everything: Sample,
-    like: TextScorer | None,
-    most_entries: float,
+    texts: list[str | None], task: Task, everything: Sample, column: TextColumn, most_entries: float
 ) -> tuple[TextScorer, Floats]:
     """Return the model for new rows, and the scores of all the table's rows."""
     sample, rng = everything.weighted_rows(), np.random.default_rng(0)
+    like, meaning = column.scorer, column.meaning
     chosen = like.targets if like else main_targets(sample, _MOST_SCORES)
     size = sum(min(len(texts[row] or ""), FOR_SCORES.most_characters) for row in sample.rows) or 1
     most_entries /= max(1, len(chosen) / 4)
@@ -118,17 +118,41 @@ def _cross_fitted(
         tried = sample.thinned(int(n_rows * (2 if best.ngrams.with_pairs else 4)))
         best = trial(tried, best.ngrams)
     sample, (_, penalty, _, vocabulary, model) = tried, best
+    scales = np.ones((model.x.shape[1], 1), np.float32)
+    if meaning is not None:
+        embeddings = meaning.vectors([texts[row] for row in sample.rows])
+        penalty, scales, model = _with_embeddings(model, embeddings)
     weights, by_fold = model.fit(penalty, folds)
 
-    scorer = TextScorer(vocabulary, in_half_precision(weights), chosen, len(everything))
+    scorer = TextScorer(vocabulary, in_half_precision(weights * scales), chosen, len(everything))
     scores = np.empty((len(texts), len(chosen)), np.float32)
     for fold, own in by_fold.items():
         is_learned = folds.folds[sample.rows] == fold
         scores[sample.rows[is_learned]] = model.x[is_learned] @ own
         others = np.setdiff1d(np.flatnonzero(folds.folds == fold), sample.rows)
-        scores[others] = numbers_of([texts[i] for i in others], replace(scorer, weights=own).score)
+        scores[others] = numbers_of(
+            [texts[i] for i in others],
+            partial(replace(scorer, weights=own * scales).score, meaning=meaning),
+        )
     scores[[text is None for text in texts]] = np.nan
     return scorer, scores
+
+
+def _with_embeddings(
+    model: FoldedRegression, embeddings: Floats
+) -> tuple[float, Floats, FoldedRegression]:
+    """Put them beside the n-grams, with the best share of the rows' squared length.
+
+    Return the penalty, the factor of each input, and the model.
+    """
+    found, spread = [], np.sqrt((embeddings**2).sum(axis=1).mean()) or 1
+    for share in _SHARES_OF_MEANING:
+        factors = np.float32(math.sqrt(1 - share)), np.float32(math.sqrt(share) / spread)
+        x = sparse.hstack([model.x * factors[0], sparse.csr_array(embeddings * factors[1])], "csr")
+        scales = np.repeat(factors, [model.x.shape[1], embeddings.shape[1]])[:, None]
+        found.append((*(own := replace(model, x=x)).best_penalty(), scales, own))
+        found = [min(found, key=lambda each: each[0])]
+    return found[0][1:]
 
 
 def _add_to(axes: Floats, scores: Floats, sample: Sample, targets: Ints) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tabgrove.arrays import Array, Floats
+from tabgrove.model.budgets import BUDGET
 from tabgrove.rules import FRACTION, NONE, POSITIVE, Rule, one_of
 from tabgrove.table.cells import to_level
 
@@ -25,7 +26,7 @@ _COSTS = Rule(
         and all(map(POSITIVE.accepts, x.values()))
     ),
 )
-THRESHOLD = FRACTION | one_of(*_METRICS) | _COSTS | NONE
+THRESHOLD = FRACTION | one_of(*_METRICS) | _COSTS | BUDGET | NONE
 
 
 def tuned_threshold(
@@ -47,6 +48,12 @@ def tuned_threshold(
             scores = np.nan_to_num(_METRICS[goal](tp, fp, fn, tn))
     cuts = np.r_[0, (values[:-1] + values[1:]) / 2, np.nextafter(1, 2)]
     return float(cuts[np.argmax(scores)])
+
+
+def costs_in(threshold: object) -> list[float] | None:
+    if not (isinstance(threshold, Mapping) and _COSTS.accepts(threshold)):
+        return None
+    return [float(threshold["false_positive"]), float(threshold["false_negative"])]
 
 
 def decision_key(threshold: object, positive_class: object) -> str:

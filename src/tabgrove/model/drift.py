@@ -60,13 +60,16 @@ class Profile:
         lows, highs = (each.reduce(table.numbers, initial=np.nan) for each in (np.fmin, np.fmax))
         return replace(self, lows=lows, highs=highs)
 
-    def warn_of_changes(self, schema: Schema, table: Table) -> None:
+    def oddities(
+        self, schema: Schema, table: Table, time_column: str | None
+    ) -> list[tuple[str, str]]:
+        """List the columns with cells that the training rows hardly had, each with a warning."""
         layout, numbers, n_rows = table.layout, table.numbers, len(table)
         reach = (self.highs - self.lows) * _MARGIN
         outside = (numbers < self.lows - reach) | (numbers > self.highs + reach)
         gaps, is_coded = np.isnan(numbers), table.codes < FIRST_LEVEL_CODE
         if not (outside.any() or gaps.any() or is_coded.any()):
-            return
+            return []
         n_numbers, found = numbers.shape[1], []
         for what, odd, usual, sources in (
             ("missing", gaps, self.gaps[:n_numbers], layout.number_sources),
@@ -79,19 +82,18 @@ class Profile:
             for slot in np.flatnonzero(counts > n_rows * np.minimum(2 * usual + 0.05, usual + 0.2)):
                 column = schema.columns[sources[slot]]
                 # Later dates are the rule, and the parts of dates and texts are not the user's.
-                counts_too = column.kind == "number" or what != "out of range"
+                is_plain = column.kind == "number" and column.name != time_column
+                counts_too = is_plain or what != "out of range"
                 is_first = schema.slots[sources[slot]] == slot
                 is_unlikely = bdtrc(counts[slot] - 1, n_rows, rates[slot]) < _CHANCE
                 if counts_too and is_first and is_unlikely:
-                    found.append(
+                    message = (
                         f"Column {column.name!r} is {what} in {counts[slot] / n_rows:.0%} of these "
                         f"rows, against {usual[slot]:.0%} in training. Check that it is written "
                         "and measured as it was then."
                     )
-        if len(found) > _MOST_WARNINGS:
-            found[_MOST_WARNINGS:] = [f"{len(found) - _MOST_WARNINGS} more columns have changed."]
-        for message in found:
-            warn(message, DriftWarning)
+                    found.append((column.name, message))
+        return found
 
     def to_state(self) -> State:
         return asdict(self)
@@ -107,6 +109,13 @@ class Profile:
             checked(state["novelty"], np.float64, n_codes),
             state.get("checksum"),
         )
+
+
+def warn_of(messages: list[str]) -> None:
+    for message in messages[:_MOST_WARNINGS]:
+        warn(message, DriftWarning)
+    if len(messages) > _MOST_WARNINGS:
+        warn(f"{len(messages) - _MOST_WARNINGS} more columns have changed.", DriftWarning)
 
 
 def _n_barely_known(counts: Ints) -> int:

@@ -1,6 +1,6 @@
 """Explanations with one meaning for every family: sampled Shapley values of the predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,14 @@ import pandas as pd
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.model.shapley import Predict
+from tabgrove.model.words import WordEffects
 from tabgrove.table.showing import show_cell, show_change
 from tabgrove.table.table import Table
 from tabgrove.targets.made_up import made_up_spanning_rows
 from tabgrove.targets.samples import Sample
 
 BACKGROUND_ROWS, MOST_REFERENCE_ROWS = 24, 50
-_CELLS_AT_ONCE = 5_000_000
+_CELLS_AT_ONCE, _WORDS_IN_REASON = 5_000_000, 3
 _SHUFFLED_CELLS = 4000  # predictions that one bag spends on importances
 
 
@@ -61,6 +62,7 @@ class Explanation:
     output_names: list[Any]
     scale: str = "prediction"
     positive: int | None = None
+    _words: dict[int, WordEffects] = field(default_factory=dict)  # by column
 
     def to_frame(self, output: Any = None) -> pd.DataFrame:
         """Return one value per row and column, for a class or target.
@@ -96,8 +98,41 @@ class Explanation:
             }
         )
         parts = zip(found["column"], self.data[rows, columns], found["contribution"], strict=True)
-        return found.assign(
-            reason=[f"{name} = {show_cell(cell)}, {show_change(by)}" for name, cell, by in parts]
+        reasons = [f"{name} = {show_cell(cell)}, {show_change(by)}" for name, cell, by in parts]
+        words = self.top_words(_WORDS_IN_REASON, output, adverse=adverse) if self._words else None
+        if words is not None and len(words):
+            words["said"] = (
+                words["word"].map(partial(show_cell, most=30))
+                + " "
+                + words["effect"].map(show_change)
+            )
+            said = words.groupby(["row", "column"])["said"].agg(", ".join).to_dict()
+            keys = zip(found["row"], found["column"], reasons, strict=True)
+            reasons = [
+                f"{reason} (words: {said[row, name]})" if (row, name) in said else reason
+                for row, name, reason in keys
+            ]
+        return found.assign(reason=reasons)
+
+    def top_words(self, n: int = 3, output: Any = None, *, adverse: bool = False) -> pd.DataFrame:
+        """List the `n` words of each row's texts that moved its prediction most.
+
+        A word's "effect" is the prediction less that without the word. The rest is as in `top`.
+        """
+        outputs, lines = of_output(self, output)[1], list[tuple[int, str, str, float]]()
+        for position, (rows, words, effects) in self._words.items():
+            own = effects[np.arange(len(rows)), outputs[rows]]
+            name, order = self.feature_names[position], np.lexsort((-np.abs(own), rows))
+            lines += [
+                (rows[i], name, words[i], own[i])
+                for i in order
+                if own[i] > 0 or (own[i] and not adverse)
+            ]
+        found = pd.DataFrame(lines, columns=["row", "column", "word", "effect"])
+        return (
+            found.groupby(["row", "column"])
+            .head(n)
+            .sort_values("row", kind="stable", ignore_index=True)
         )
 
     def to_shap(self, output: Any = None) -> Any:

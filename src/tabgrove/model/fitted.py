@@ -5,19 +5,22 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from tabgrove.arrays import Floats
+from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.model.bags import BagModel, in_chunks, predict_raw
-from tabgrove.model.drift import Profile
+from tabgrove.model.distributions import Distributions
+from tabgrove.model.drift import Profile, warn_of
 from tabgrove.model.explanation import MOST_REFERENCE_ROWS, Explanation, spanning_rows
 from tabgrove.model.intervals import Intervals
 from tabgrove.model.relations import Relations
 from tabgrove.model.shapley import WIDE, shapley_values, shapley_values_of_wide
+from tabgrove.model.words import WordEffects, word_effects
 from tabgrove.rules import FRACTION
 from tabgrove.runtime.progress import History
 from tabgrove.storage.state import State, checked, checked_number, require
@@ -25,13 +28,22 @@ from tabgrove.table.frames import Frame
 from tabgrove.table.restoring import cells_of
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, SparseTable, Table
+from tabgrove.table.text import TextColumn
 from tabgrove.targets.exposure import exposures_in, hide_exposure
 from tabgrove.targets.naive import NaiveForecaster
-from tabgrove.targets.tasks import Regression, Task
+from tabgrove.targets.tasks import Classification, Regression, Task
 
 Bag = TypeVar("Bag", bound=BagModel, covariant=True)
 
 _MOST_COMPARED = 20_000
+_LARGE_BATCH, _MOST_WATCHED_ROWS = 200, 2000
+_ALWAYS_WATCHED, _MATTERING_SHARE = 5, 0.02  # columns, and the importance from which others are too
+_CHANGES = {
+    "frozen": "has frozen at one value",
+    "missing": "is missing more often than in training",
+    "rescaled": "has another size than in training, as if its unit had changed,",
+    "shifted": "has shifted from the training rows' values",
+}
 
 
 class Findings(Protocol):
@@ -77,6 +89,7 @@ class Fitted(Generic[Bag]):
     time_column: str | None = None  # given or found
     has_lasting_folds: bool = False  # each row's own cells decided its fold
     relations: Relations | None = None  # how the last columns come from related tables
+    distributions: Distributions | None = None
 
     is_shared: ClassVar[bool] = True  # a cluster gets it once
 
@@ -84,8 +97,57 @@ class Fitted(Generic[Bag]):
         """Encode new rows, and warn of each column that is unlike the training rows."""
         table = self.schema.encode(frame, owner)
         if self.profile is not None:
-            self.profile.warn_of_changes(self.schema, table)
+            warn_of(
+                [
+                    message
+                    for _, message in self.profile.oddities(self.schema, table, self.time_column)
+                ]
+            )
         return table
+
+    def warn_of_drift(self, table: Table) -> None:
+        """Warn of columns that matter and have changed within their range, in a whole batch."""
+        if self.distributions is None or len(table) < _LARGE_BATCH or not len(self.watched_lines):
+            return
+        rng = np.random.default_rng(0)
+        some = table.take(
+            rng.choice(len(table), min(len(table), _MOST_WATCHED_ROWS), replace=False)
+        )
+        changes = self.distributions.changes(self.schema, some, self.watched_lines)
+        names = [self.schema.names[at] for at in self.distributions.positions[self.watched_lines]]
+        if changed := {
+            name: each.kind for name, each in zip(names, changes, strict=True) if each.kind
+        }:
+            told = (
+                dict(self.profile.oddities(self.schema, table, self.time_column))
+                if self.profile
+                else {}
+            )
+            warn_of(
+                [
+                    f"Column {name!r} {_CHANGES[kind]} in these rows. Check its source; "
+                    "tabgrove's drift check says how far that moves the predictions."
+                    for name, kind in changed.items()
+                    if name not in told
+                ]
+            )
+
+    @cached_property
+    def watched_lines(self) -> Ints:
+        """Where the columns that matter are among the `distributions`."""
+        shares = self.importances[self.distributions.positions if self.distributions else []]
+        matters = (shares >= _MATTERING_SHARE) | (np.arange(len(shares)) < _ALWAYS_WATCHED)
+        return np.flatnonzero(matters & (shares > 0))
+
+    @property
+    def watched_output(self) -> int:
+        return self.task.event if isinstance(self.task, Classification) else 0
+
+    def predict_per_unit(self, table: Table) -> Floats:
+        """Predict as if any exposure were 1."""
+        return self.task.respond(
+            predict_raw(self.bags, self._per_unit(table)[0]) / self.temperature
+        )
 
     def predict(self, table: Table) -> Floats:
         """Return probabilities or values, [rows, outputs]."""
@@ -135,7 +197,23 @@ class Fitted(Generic[Bag]):
         cells = cells_of(self.schema, table) if frame is None else self.schema.cells(frame)
         bases, outputs = np.tile(base, (len(table), 1)), self.task.output_names
         positive = getattr(self.task, "positive", None)
-        return Explanation(values, bases, cells, self.schema.names, outputs, scale, positive)
+        words = {} if frame is None else self.words_in(table, frame)
+        return Explanation(values, bases, cells, self.schema.names, outputs, scale, positive, words)
+
+    def words_in(self, table: Table, frame: Frame) -> dict[int, WordEffects]:
+        """Return what the words of each text column do, by its position."""
+        schema = self.schema
+        return {
+            at: word_effects(
+                self.predict,
+                table,
+                column,
+                schema.slots[at],
+                frame.column(schema.locate(frame)[at]),
+            )
+            for at, column in enumerate(schema.columns)
+            if isinstance(column, TextColumn)
+        }
 
     def _per_unit(self, table: Table) -> tuple[Table, Floats | None]:
         """Return the rows as the bags are to see them, and their exposures if there are any."""
@@ -149,8 +227,8 @@ class Fitted(Generic[Bag]):
     @property
     def export_obstacles(self) -> list[str]:
         """The parts of this model that ONNX cannot hold."""
-        texts = [each.name for each in self.schema.columns if each.kind == "text"]
-        found = [f"the text column {name!r}" for name in texts]
+        wide = [each for each in self.schema.columns if each.kind in ("text", "vector")]
+        found = [f"the {each.kind} column {each.name!r}" for each in wide]
         found += ["sparse input"] if self.schema.sparse else []
         return found + list(dict.fromkeys(x for bag in self.bags for x in bag.export_obstacles))
 
@@ -172,6 +250,7 @@ class Fitted(Generic[Bag]):
             "held_out_by": {"group": self.group_column, "time": self.time_column},
             "has_lasting_folds": self.has_lasting_folds,
             "relations": self.relations and self.relations.to_state(),
+            "distributions": self.distributions and self.distributions.to_state(),
             "members": [bag.to_state() for bag in self.bags],
         }
 
@@ -184,6 +263,7 @@ class Fitted(Generic[Bag]):
         require(len(state["members"]) > 0, "it holds no model")
         require(task.exposure in (None, *layout.number_sources), "the exposure is no number")
         naive, held_out_by = state.get("naive"), state.get("held_out_by", {})
+        stored = state.get("distributions")
         require(set(held_out_by.values()) <= {None, *schema.names}, "a column is unknown")
         return cls(
             schema=schema,
@@ -205,6 +285,7 @@ class Fitted(Generic[Bag]):
             time_column=held_out_by.get("time"),
             has_lasting_folds=bool(state.get("has_lasting_folds")),
             relations=Relations.from_state(state["relations"]) if state.get("relations") else None,
+            distributions=stored and Distributions.from_state(stored, schema),
         )
 
 

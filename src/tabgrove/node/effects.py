@@ -194,7 +194,7 @@ class _Reader:
             since = f"days since {pd.Timestamp(column.centre, unit='s')}".removesuffix(" 00:00:00")
             name = f"{column.name} ({DateColumn.parts[part] if part else since})"
         else:
-            name = f"{column.name} (text feature {part})"
+            name = f"{column.name} ({column.kind} feature {part})"
         return name, [*as_intervals(edges), MISSING]
 
 

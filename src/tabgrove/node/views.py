@@ -107,7 +107,11 @@ def _above(position: int, cut: float, encoder: InputEncoder, schema: Schema) -> 
             return (
                 f"{column.name} after {pd.Timestamp(column.centre + cut * 86_400, unit='s').date()}"
             )
-        name = DateColumn.parts[part] if isinstance(column, DateColumn) else f"text feature {part}"
+        name = (
+            DateColumn.parts[part]
+            if isinstance(column, DateColumn)
+            else f"{column.kind} feature {part}"
+        )
         return f"{column.name} ({name}) > {cut:.3g}"
     if inputs is encoder.numbers or not isinstance(column, CategoryColumn) or not inputs.width:
         return f"{column.name} is missing"

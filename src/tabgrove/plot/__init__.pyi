@@ -13,4 +13,6 @@ from .general import learning_curves as learning_curves
 from .general import partial_dependence as partial_dependence
 from .quality import calibration as calibration
 from .quality import confusion as confusion
+from .quality import drift as drift
+from .quality import precision_recall as precision_recall
 from .quality import residuals as residuals

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabgrove.drawing import BLUE, GREY, Axes, axes, heat, label, largest
+from tabgrove.drawing import BLUE, GREY, ORANGE, Axes, axes, heat, label, largest
 from tabgrove.errors import InputError
 
 _MOST_CLASSES = 12
@@ -71,6 +71,48 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
             column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", color=colour, size=size
         )
     ax.set(xlabel="predicted", ylabel="true")
+    return ax
+
+
+def precision_recall(curve: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The `curve` of a scorecard. The dotted line is what flagging by chance would give.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, evaluate, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> y = X.pop("outcome")
+    >>> card = evaluate(LinearClassifier().fit(X, y), X, y, out_of_fold=True)
+    >>> plot.precision_recall(card.curve).has_data()
+    True
+    """
+    if curve.empty:
+        raise InputError("There is no curve. It needs a classifier, and some rows of its class.")
+    ax = axes(ax)
+    ax.plot(curve["recall"], curve["precision"], color=BLUE)
+    ax.axhline(curve["precision"].iloc[-1], linestyle=":", color=GREY)
+    ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    return ax
+
+
+def drift(columns: pd.DataFrame, n: int = 12, *, ax: Axes | None = None) -> Axes:
+    """The `columns` of a drift check, by how far their change moves a prediction.
+
+    Examples
+    --------
+    >>> from tabgrove import LinearClassifier, drift, plot
+    >>> from tabgrove.datasets import make_loans
+    >>> X = make_loans(1000, random_state=0)
+    >>> model = LinearClassifier().fit(X.drop(columns="outcome"), X["outcome"])
+    >>> plot.drift(drift(model, X.assign(income=40_000)).columns).has_data()
+    True
+    """
+    ax, shown = axes(ax), columns[:n][::-1]
+    colours = [ORANGE if change else GREY for change in shown["change"]]
+    ax.barh(range(len(shown)), shown["effect"], color=colours)
+    ax.set_yticks(range(len(shown)), [label(name) for name in shown.index])
+    ax.set(xlabel="mean move of a prediction")
     return ax
 
 

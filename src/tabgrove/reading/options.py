@@ -76,7 +76,7 @@ class ReadOptions:
             elif isinstance(column, DateColumn) and "%" not in (column.text_format or ""):
                 first_year = column.first_year or POSIX_FIRST_YEAR
                 learned[column.name] = Notation(order=column.text_format, first_year=first_year)
-            else:  # the model reads these cells itself
+            elif column.kind != "vector":  # the model reads these cells itself
                 words.append(column.name)
         missing = [*self.missing, *schema.missing]
         return replace(self, as_text=words, learned=learned, missing=missing, expected=schema.names)

@@ -1,5 +1,6 @@
 """Describing how each column of a table was read."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from tabgrove.table.columns import Column, NumberColumn
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import Schema
 from tabgrove.table.showing import show_cell
+from tabgrove.table.text import TextColumn
+from tabgrove.table.vectors import VectorColumn
 
 _MOST_LEVELS_SHOWN = 4
 
@@ -24,6 +27,10 @@ def describe_columns(schema: Schema, profile: Profile | None) -> list[dict[str, 
             line["kind"] = "identifier"
         if isinstance(column, CategoryColumn):
             line["levels"] = column.levels
+        if isinstance(column, VectorColumn):
+            line["written"] = f"lists of {column.width}"
+        if isinstance(column, TextColumn) and column.meaning is not None:
+            line["encoder"] = asdict(column.meaning.encoder)
         if written := getattr(column, "decimal", None) or getattr(column, "text_format", None):
             line["written"] = written
         if profile is not None and slot is not None:
@@ -61,6 +68,9 @@ def _values(line: dict[str, Any]) -> str:
     written = notations.get(line.get("written", "."), line.get("written"))
     words = {"identifier": "left out", "ignore": "left out", "text": "words and character n-grams"}
     words["category"] = "no level that three rows share"
+    words["vector"] = "numbers"
+    if "encoder" in line:
+        written = f"and {line['encoder']['name']}"
     found = " to ".join(map(show_cell, line.get("range", []))) or words.get(line["kind"], "")
     return f"{found} ({written})" if written else found
 

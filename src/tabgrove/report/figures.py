@@ -17,7 +17,7 @@ from tabgrove.arrays import Array, Floats
 from tabgrove.drawing import BLUE, Axes, Figure, axes, label, largest
 from tabgrove.estimator.internals import family_of, fitted_of, table_of
 from tabgrove.estimator.supervised import AnyEstimator
-from tabgrove.report.results import Comparison
+from tabgrove.report.results import Comparison, DriftCheck, Evaluation
 from tabgrove.runtime.threads import using_cores
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
@@ -66,6 +66,24 @@ def of_quality(task: Task, predictions: Floats, y: Array, weight: Floats) -> Ite
             yield drawn(f"Errors in {name}", words, draw)
 
 
+def of_curve(found: Evaluation) -> Iterator[Drawing]:
+    if found.curve:
+        words = "Each threshold is a point. Finding more takes more false alarms."
+        yield drawn(
+            "Precision against recall",
+            words,
+            partial(plot.precision_recall, pd.DataFrame(found.curve)),
+        )
+
+
+def of_drift(found: DriftCheck) -> Drawing:
+    draw = partial(plot.drift, pd.DataFrame(found.columns).set_index("column"))
+    words = "Orange columns changed beyond chance."
+    return drawn(
+        "What moves the predictions", words, draw, 0.9 + 0.21 * min(12, len(found.columns))
+    )
+
+
 def of_reasons(model: AnyEstimator, X: pd.DataFrame) -> Iterator[Drawing]:
     n_columns = len(shares := model.feature_importances_)
     words = "The longer the bar, the more the predictions depend on the column."
@@ -80,7 +98,8 @@ def of_reasons(model: AnyEstimator, X: pd.DataFrame) -> Iterator[Drawing]:
         "Why a made-up row gets its prediction", words, draw, 1.2 + 0.24 * min(9, n_columns)
     )
     used = [fitted_of(model).schema.columns[i] for i in largest(shares, n_columns) if shares[i] > 0]
-    names = [each.name for each in used if each.kind != "text" and X[each.name].notna().any()]
+    has_value = dict(zip(fitted_of(model).schema.names, X.notna().any(), strict=True))
+    names = [x.name for x in used if x.kind not in ("text", "vector") and has_value[x.name]]
     words = "What the model predicts as this column alone changes. It need not be a cause."
     for name in names[:4]:
         draw = partial(plot.partial_dependence, model, X, name)

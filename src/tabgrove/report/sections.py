@@ -1,7 +1,9 @@
 """What a report says about a fit or a comparison."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,19 +11,22 @@ import numpy as np
 import pandas as pd
 
 from tabgrove.errors import ignoring
-from tabgrove.estimator.internals import fitted_of
+from tabgrove.estimator.internals import fitted_of, table_of
 from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.losses.catalogue import SCORE_MEANINGS
 from tabgrove.model.drift import Profile
 from tabgrove.node.estimators import NODEEstimator
 from tabgrove.node.plots import draw_effect
-from tabgrove.report import figures, tables
+from tabgrove.report import figures, summaries, tables
 from tabgrove.report.columns import columns_table, describe_columns
 from tabgrove.report.page import Section, write_page
-from tabgrove.report.results import Comparison, Evaluation, Subject
+from tabgrove.report.results import PLOTTED_ROWS, Comparison, DriftCheck, Evaluation, Subject
+from tabgrove.runtime.threads import using_cores
+from tabgrove.table.anonymity import FEWEST_ROWS
 from tabgrove.table.frames import as_frame
 from tabgrove.table.schema import Schema
-from tabgrove.table.showing import show_cell, show_number
+from tabgrove.table.showing import show_cell, show_change, show_number
+from tabgrove.table.text import TextColumn
 from tabgrove.targets.tasks import Task
 
 _MEANINGS = SCORE_MEANINGS | {
@@ -29,12 +34,16 @@ _MEANINGS = SCORE_MEANINGS | {
     "roc_auc": "1 orders the rows perfectly, 0.5 by chance",
     "precision": "Share of the alarms that are right",
     "recall": "Share of the positive rows that are found",
+    "average_precision": "Mean precision over all thresholds; by chance, the class's share",
+    "alert_rate": "Share of the rows that are flagged",
+    "cost": "Mean cost of a row's wrong decisions",
     "r2": "Share of the variation that is explained",
     "gini": "1 orders the rows perfectly, 0 by chance",
     "coverage": "Share of the targets between the lowest and the highest quantile",
     "ndcg@10": "1 is the best order of each query's top ten",
 }
-_PLOTTED_ROWS, _MOST_SEARCHED = 5000, 15
+_MOST_SEARCHED, _MOST_WORDS, _ROWS_FOR_WORDS = 15, 20, 200
+_RARE = 0.1  # of a class, whose accuracy then says little
 _MOST_EFFECTS, _MOST_EFFECT_LINES = 40, 30
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)""")
 _WORDS_OF_SETTINGS = (
@@ -44,23 +53,31 @@ _WORDS_OF_SETTINGS = (
 
 
 def write_fit(
-    path: Path,
+    path: str | os.PathLike[str],
     subject: Subject,
     notes: list[str],
     model: AnyEstimator,
     held_out: Evaluation,
-    seconds: float,
+    seconds: float | None = None,
 ) -> None:
+    """`seconds` are those of a fit that has just ended."""
     fitted, X, sections = fitted_of(model), subject.X, []
-    X = X.sample(min(_PLOTTED_ROWS, len(X)), random_state=0)
+    X = X.sample(min(PLOTTED_ROWS, len(X)), random_state=0)
     if held_out.scored is not None:
         words = (
             f"Measured on {_scored_rows(held_out)} ({held_out.source}, n = {held_out.rows:,}). "
             f"The baseline needs no model, and predicts {held_out.baseline}."
         )
+        words += "" if held_out.about is None else f" {summaries.about(held_out)}"
         drawings = list(figures.of_quality(fitted.task, *held_out.scored[:3]))
+        drawings += figures.of_curve(held_out)
         scores, meanings = tables.scores(held_out), _meanings(held_out.scores)
         sections.append(Section("How good it is", words, scores, meanings, drawings))
+    if held_out.classes:
+        sections.append(Section("By class", "With 95% intervals.", tables.classes(held_out)))
+    if held_out.by is not None:
+        words, common = "The baseline is in brackets.", _without_rare_segments(held_out)
+        sections.append(Section(f"By {held_out.by}", words, tables.segments(common)))
     if len(held_out.baselines) > 1:
         words = "The baseline above is the best of these."
         sections.append(Section("Forecasts without a model", words, tables.baselines(held_out)))
@@ -71,7 +88,7 @@ def write_fit(
         reasons = list(figures.of_reasons(model, X))
         inside = list(figures.of_inner_workings(model, X))
     sections.append(Section("Why it predicts what it does", drawings=reasons))
-    sections += _effects(model)
+    sections += [*_words(model, X), *_effects(model)]
     if held_out.lift:
         words = (
             "The rows in tenths, likeliest first. Lift says how much commoner the class is there "
@@ -96,10 +113,12 @@ def write_fit(
         sections.append(Section("Columns that the search found", words, found))
     sections.append(Section("Inside the model", drawings=inside))
     sections.append(_reading(subject, fitted.schema, fitted.profile))
-    summary = (
-        f"{type(model).__name__} learned from {subject.n_rows:,} rows and {X.shape[1]:,} columns "
-        f"in {seconds:.0f} seconds. {_verdict(held_out)}"
-    )
+    summary = f"{type(model).__name__} learned from "
+    if seconds is None:
+        summary += f"{X.shape[1]:,} columns. "
+    else:
+        summary += f"{subject.n_rows:,} rows and {X.shape[1]:,} columns in {seconds:.0f} seconds. "
+    summary += _verdict(held_out)
     checks = _to_check(notes, subject, fitted.schema, fitted.task)
     write_page(path, f"Predicting {subject.name}", summary, checks + sections)
 
@@ -126,6 +145,49 @@ def write_comparison(
     )
     checks = _to_check(notes, subject, schema, task)
     write_page(path, f"Models for {subject.name}", summary, checks + sections)
+
+
+def write_drift(path: str | os.PathLike[str], found: DriftCheck) -> None:
+    words = "Those that changed beyond chance come first, by how far that moves the predictions."
+    sections = [Section("Predictions", " ".join(summaries.outputs(found)))]
+    if found.columns:
+        sections.append(
+            Section("Columns", words, tables.drift(found), (), [figures.of_drift(found)])
+        )
+    write_page(path, "Drift", summaries.verdict(found), sections)
+
+
+def _without_rare_segments(found: Evaluation) -> Evaluation:
+    """A report is handed on, and such a segment would show what happened to one person."""
+    return replace(found, segments=[each for each in found.segments if each.rows >= FEWEST_ROWS])
+
+
+def _words(model: AnyEstimator, X: pd.DataFrame) -> Iterator[Section]:
+    """A report shows no row, so it has only words that the model and several of these rows know."""
+    fitted, X = fitted_of(model), X[:_ROWS_FOR_WORDS]
+    if not any(column.kind == "text" for column in fitted.schema.columns):
+        return
+    with ignoring(UserWarning), using_cores(model.n_jobs):
+        found = fitted.words_in(table_of(model, X), as_frame(X))
+    output = fitted.watched_output
+    for position, (_, words, effects) in found.items():
+        column = fitted.schema.columns[position]
+        assert isinstance(column, TextColumn)
+        means = pd.Series(effects[:, output]).groupby(words).agg(["mean", "size"])
+        means = means[means["size"] >= FEWEST_ROWS]
+        if column.scorer is None or not len(
+            means := means[column.scorer.vocabulary.has(list(means.index))]
+        ):
+            continue
+        top = means.loc[means["mean"].abs().nlargest(_MOST_WORDS).index]
+        table = pd.DataFrame(
+            {"word": top.index, "rows": top["size"], "effect": top["mean"].map(show_change)}
+        )
+        about = (
+            f"How far each word moved {show_cell(fitted.task.output_names[output])} on average, in "
+            f"{len(X)} rows. `tabgrove explain` gives each row's own words."
+        )
+        yield Section(f"Words that matter in {column.name}", about, table)
 
 
 def _effects(model: AnyEstimator) -> Iterator[Section]:
@@ -180,6 +242,13 @@ def _scored_rows(evaluation: Evaluation) -> str:
 
 def _verdict(held_out: Evaluation) -> str:
     rows = _scored_rows(held_out)
+    found = held_out.scores
+    if "average_precision" in found and found["average_precision"].baseline < _RARE:
+        return (
+            f"On {rows}, it flagged {found['alert_rate'].value:.1%} as "
+            f"{show_cell(held_out.about)}. {found['precision'].value:.1%} of those were right, "
+            f"and they held {found['recall'].value:.1%} of all such rows."
+        )
     if (score := held_out.scores.get("accuracy")) is not None:
         return (
             f"On {rows}, it was right {score.value:.1%} of the time. "

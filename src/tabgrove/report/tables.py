@@ -5,9 +5,11 @@ from typing import Any
 import pandas as pd
 
 from tabgrove.node.effects import show_label
-from tabgrove.report.results import Comparison, Evaluation
+from tabgrove.report.results import Comparison, DriftCheck, Evaluation
 from tabgrove.table.showing import show_cell, show_number
 from tabgrove.tune.backtesting import Backtest
+
+_FEWEST_DRIFT_LINES = 10
 
 
 def scores(evaluation: Evaluation) -> pd.DataFrame:
@@ -43,10 +45,10 @@ def tenths(evaluation: Evaluation) -> pd.DataFrame:
     )
 
 
-def segments(evaluation: Evaluation, by: str) -> pd.DataFrame:
+def segments(evaluation: Evaluation) -> pd.DataFrame:
     """Show each segment's scores, with their baselines in brackets, and its totals."""
     return pd.DataFrame(
-        {f"{by} ": show_cell(part.source), "rows": f"{part.rows:,}"}
+        {f"{evaluation.by} ": show_cell(part.source), "rows": f"{part.rows:,}"}
         | {
             name: f"{show_number(each.value)} ({show_number(each.baseline)})"
             for name, each in part.scores.items()
@@ -54,6 +56,32 @@ def segments(evaluation: Evaluation, by: str) -> pd.DataFrame:
         | (_actual_and_predicted(part.totals) if part.totals else {})
         for part in evaluation.segments
     ).fillna("")
+
+
+def classes(evaluation: Evaluation) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"class": show_cell(part.source), "rows": f"{part.rows:,}"}
+        | {
+            name: f"{each.value:.3f} ({each.low:.2f} to {each.high:.2f})"
+            for name, each in part.scores.items()
+            if name != "alert_rate"
+        }
+        for part in evaluation.classes
+    ).fillna("")
+
+
+def drift(found: DriftCheck) -> pd.DataFrame:
+    n_shown = max(_FEWEST_DRIFT_LINES, sum(bool(each.change) for each in found.columns))
+    return pd.DataFrame(
+        {
+            "column": show_cell(each.column),
+            "change": each.change,
+            "rows that differ": f"{each.distance:.0%}",
+            "moves a prediction by": show_number(each.effect, 2),
+            "importance": f"{each.importance:.0%}",
+        }
+        for each in found.columns[:n_shown]
+    )
 
 
 def _actual_and_predicted(figures: dict[str, float]) -> dict[str, str]:

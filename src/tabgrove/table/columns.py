@@ -16,6 +16,7 @@ from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import Cells, RawColumn, as_cells
 from tabgrove.table.notation import without_unit
 from tabgrove.table.text import TextColumn
+from tabgrove.table.vectors import VectorColumn
 
 LIMIT = 1e30  # infinities are clipped here, where float32 differences still cannot overflow
 _SAMPLE = 20_000
@@ -90,11 +91,14 @@ class IgnoredColumn:
     kind: ClassVar[str] = "ignore"
 
 
-Numeric: TypeAlias = NumberColumn | DateColumn | TextColumn
+Numeric: TypeAlias = NumberColumn | DateColumn | TextColumn | VectorColumn
 Column: TypeAlias = Numeric | CategoryColumn | IgnoredColumn
 KINDS: dict[str, Callable[..., Column]] = {
     TextColumn.kind: TextColumn.from_state,
-    **{kind.kind: kind for kind in (NumberColumn, DateColumn, CategoryColumn, IgnoredColumn)},
+    **{
+        kind.kind: kind
+        for kind in (NumberColumn, DateColumn, CategoryColumn, VectorColumn, IgnoredColumn)
+    },
 }
 
 

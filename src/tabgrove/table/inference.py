@@ -26,6 +26,7 @@ from tabgrove.table.hints import names_date, names_phone
 from tabgrove.table.notation import DATE_ORDERS
 from tabgrove.table.strays import dates_among, few_numbers_among, numbers_among
 from tabgrove.table.text import TextColumn
+from tabgrove.table.vectors import VectorColumn
 
 _MANY_DISTINCT, _MOST_STAND_INS = 20, 1000
 _FEWEST_IDENTIFIERS = 30
@@ -45,6 +46,8 @@ def learn_column(
     name = frame.name(position)
     if kind == "ignore":
         return IgnoredColumn(name)
+    if kind is None and (vectors := VectorColumn.among(name, frame.values(position))):
+        return vectors
     raw, written = frame.column(position), frame.notations.get(name, {})
     known = _known_cells(raw)
     if kind is None:

@@ -29,7 +29,7 @@ def with_gaps_filled(X: Any, schema: Schema, table: Table, filled: Table) -> pd.
     positions = schema.locate(frame)
     for number, slot in schema.slots.items():
         column, cells = schema.columns[number], result.iloc[:, positions[number]]
-        if column.kind == "text":
+        if column.kind in ("text", "vector"):
             continue
         if isinstance(column, CategoryColumn):
             gaps = table.codes[:, slot] != filled.codes[:, slot]
@@ -62,7 +62,7 @@ def cells_of(schema: Schema, table: Table) -> Array:
         elif isinstance(column, NumberColumn):
             cells[:, position] = numbers * column.scale + column.centre
         else:
-            cells[~np.isnan(numbers), position] = "(a text)"
+            cells[~np.isnan(numbers), position] = f"(a {column.kind})"
     return cells
 
 

@@ -25,6 +25,7 @@ from tabgrove.table.columns import (
     Numeric,
     to_float32_range,
 )
+from tabgrove.table.encoders import Encoder
 from tabgrove.table.frames import Frame
 from tabgrove.table.inference import learn_column
 from tabgrove.table.table import FIRST_LEVEL_CODE, Layout, SparseTable, Table
@@ -107,6 +108,11 @@ class Schema:
         return [column.name for column in self.columns]
 
     @cached_property
+    def encoders(self) -> list[Encoder]:
+        texts = (each for each in self.columns if isinstance(each, TextColumn))
+        return list(dict.fromkeys(each.meaning.encoder for each in texts if each.meaning))
+
+    @cached_property
     def layout(self) -> Layout:
         number_sources, code_sources, n_codes = [], [], []
         for position, column in enumerate(self.columns):
@@ -147,7 +153,8 @@ class Schema:
                 )
             remaining = plain.others
         for number, slot in remaining.items():
-            column, raw = self.columns[number], frame.column(int(positions[number]))
+            column, position = self.columns[number], int(positions[number])
+            raw = (frame.values if column.kind == "vector" else frame.column)(position)
             if isinstance(column, Numeric):
                 numbers[:, slot : slot + column.width] = column.encode(raw)
             elif isinstance(column, CategoryColumn):

@@ -25,6 +25,8 @@ def show_change(value: float) -> str:
 
 
 def show_cell(cell: Any, most: int = _MOST_CHARACTERS) -> str:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return f"({np.size(cell)} numbers)"
     if is_missing(cell):
         return "(missing)"
     if isinstance(cell, datetime | np.datetime64):

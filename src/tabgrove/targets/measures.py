@@ -24,9 +24,16 @@ def terms_of(task: Task, predictions: Floats, y: Array, query: Ints | None) -> S
             "log_loss": task.loss.values(predictions, y),
             "accuracy": (decided == y).reshape(len(y), -1).mean(axis=1),
         }
-        if task.positive is not None:
-            said, truth = decided == task.positive, y == task.positive
-            found |= {"_said": said, "_true": truth, "_hit": said & truth}
+        if task.positive is not None or task.n_outputs == 1:
+            found |= terms_of_class(task, task.event, decided, y)
+        if task.costs is not None:
+            outputs = range(task.n_outputs) if task.multilabel else [task.event]
+            sides = [(task.is_of(each, decided), task.is_of(each, y)) for each in outputs]
+            false_positive, false_negative = task.costs
+            found["cost"] = sum(
+                false_positive * (said & ~truth) + false_negative * (truth & ~said)
+                for said, truth in sides
+            )
         if task.n_outputs == 1:
             about = 1 if task.positive is None else task.positive
             found |= {"_actual": y == about, "_predicted": predictions[:, about]}
@@ -56,12 +63,18 @@ def terms_of(task: Task, predictions: Floats, y: Array, query: Ints | None) -> S
     )
 
 
+def terms_of_class(task: Classification, output: int, decided: Array, y: Array) -> Sums:
+    said, truth = task.is_of(output, decided), task.is_of(output, y)
+    return {"_said": said, "_true": truth, "_hit": said & truth}
+
+
 def scores_from(task: Task, sums: Sums) -> Sums:
     means = {name: each / sums["weight"] for name, each in sums.items() if name != "weight"}
     found = {name: each for name, each in means.items() if not name.startswith("_")}
     if "_hit" in means:
         found["precision"] = np.nan_to_num(means["_hit"] / means["_said"])
         found["recall"] = means["_hit"] / means["_true"]
+        found["alert_rate"] = means["_said"]
     if "_ndcg" in means:
         found["ndcg@10"] = means["_ndcg"] / means["_queries"]
     if "rmse" in means:

@@ -6,19 +6,28 @@ for any number of rows. A group or query lies in one bucket, as its rows are not
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.targets.measures import Sums, gini_of, has_total, scores_from, terms_of
+from tabgrove.targets.measures import (
+    Sums,
+    gini_of,
+    has_total,
+    scores_from,
+    terms_of,
+    terms_of_class,
+)
 from tabgrove.targets.naive import Forecasts
+from tabgrove.targets.ordering import Order
 from tabgrove.targets.tasks import Classification, Ranking, Regression, Task
 
 _BUCKETS = 4096
 _RESAMPLES = 400
-_RESAMPLED_CELLS = 20_000_000  # the Gini index of many rows gets fewer resamples, down to 100
+_RESAMPLED_CELLS = 20_000_000  # scores of many rows' order get fewer resamples, down to 100
 _LIFT_PARTS = 10
 
 
@@ -102,22 +111,75 @@ class Tally:
         """Return each score beside that of the best baseline."""
         if self.kept is None:
             return {}
-        used = np.flatnonzero(self._sums["weight"])
-        times = np.ones((1 + _RESAMPLES, _BUCKETS))  # the first line is the rows as they are
-        times[1:, used] = np.random.default_rng(0).multinomial(
-            len(used), np.full(len(used), 1 / len(used)), _RESAMPLES
-        )
-        trivial = self.baselines()[best := self.best_baseline()]
+        times, trivial = self._draws(), self.baselines()[best := self.best_baseline()]
+        if "_true" in self._sums:
+            trivial["average_precision"] = float(
+                self._sums["_true"].sum() / self._sums["weight"].sum()
+            )
         if best == _describe_constant(self.task):  # the others' order of the rows is not kept
             trivial |= {"roc_auc": 0.5, "gini": 0.0}
         with np.errstate(invalid="ignore", divide="ignore"):
             drawn = scores_from(self.task, {k: times @ each for k, each in self._sums.items()})
             drawn |= self._scores_of_order(self.kept, times)
-        return {
-            name: _score(each, trivial[name])
-            for name, each in drawn.items()
-            if np.isfinite(each[0]) and np.isfinite(trivial.get(name, np.nan))
-        }
+        return _finite_scores(drawn, trivial)
+
+    def by_class(self) -> Iterator[tuple[str, int, dict[str, Score]]]:
+        """Yield the name, rows and scores of each label, or of each of over two classes."""
+        task, kept = self.task, self.kept
+        if kept is None or not isinstance(task, Classification) or task.n_outputs == 1:
+            return
+        decided, times = task.decide_encoded(kept.predictions), self._draws(kept.predictions.size)
+        constant = task.decide_encoded(np.tile(task.baseline, (len(decided), 1)))
+
+        def scores_of(output: int, decided: Array, times: Floats) -> Sums:
+            terms = {"weight": 1.0} | terms_of_class(task, output, decided, kept.y)
+            sums = {
+                k: np.bincount(kept.buckets, kept.weight * v, _BUCKETS) for k, v in terms.items()
+            }
+            return scores_from(task, {name: times @ each for name, each in sums.items()})
+
+        for output, name in enumerate(task.output_names):
+            is_hit = task.is_of(output, kept.y)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                drawn, trivial = (
+                    scores_of(output, decided, times),
+                    scores_of(output, constant, times[0]),
+                )
+                drawn |= self._order(kept, output).scores(kept.weight, kept.buckets, times)
+            trivial |= {
+                "average_precision": np.average(is_hit, weights=kept.weight),
+                "roc_auc": 0.5,
+            }
+            yield str(name), round(is_hit.sum() / self._chance), _finite_scores(drawn, trivial)
+
+    def curve(self) -> list[dict[str, float]]:
+        """Return what each threshold flags, from the highest on, of the class looked for."""
+        task, kept = self.task, self.kept
+        if kept is None or not isinstance(task, Classification):
+            return []
+        cuts, flagged, hits = self._order(kept, task.event).ladder(kept.weight).tolist()
+        return [
+            {
+                "threshold": cut,
+                "alert_rate": rate,
+                "precision": hit / rate,
+                "recall": hit / hits[-1],
+            }
+            for cut, rate, hit in zip(cuts, flagged, hits, strict=True)
+            if hits[-1]
+        ]
+
+    def _order(self, kept: ScoredRows, output: int) -> Order:
+        assert isinstance(self.task, Classification)
+        return Order.of(kept.predictions[:, output], self.task.is_of(output, kept.y))
+
+    def _draws(self, n_cells: int = 1) -> Floats:
+        """Return how often each resample has each bucket. The first is the rows as they are."""
+        used, times = np.flatnonzero(self._sums["weight"]), np.ones((1 + _RESAMPLES, _BUCKETS))
+        times[1:, used] = np.random.default_rng(0).multinomial(
+            len(used), np.full(len(used), 1 / len(used)), _RESAMPLES
+        )
+        return _affordable(times, n_cells)
 
     def totals(self) -> dict[str, float]:
         """Return the weighted sums of the targets and the predictions, if those are of a mean."""
@@ -157,22 +219,21 @@ class Tally:
             }
 
     def _scores_of_order(self, kept: ScoredRows, times: Floats) -> Sums:
-        is_binary = isinstance(self.task, Classification)
-        if self.task.n_outputs > 1 or not (is_binary or self.task.has_log_link):
+        task, draws = self.task, _affordable(times, len(kept.y))
+        if isinstance(task, Classification) and "_true" in self._sums:
+            found = self._order(kept, task.event).scores(kept.weight, kept.buckets, draws)
+            return found | {"gini": 2 * found["roc_auc"] - 1}
+        if task.n_outputs > 1 or not task.has_log_link:
             return {}
-        gini = gini_of(kept.predictions[:, -1], kept.y.ravel())
-        draws = times[: 1 + max(100, _RESAMPLED_CELLS // len(kept.y))]
-        found = np.array([gini(kept.weight * each[kept.buckets]) for each in draws])
-        return ({"roc_auc": (1 + found) / 2} if is_binary else {}) | {"gini": found}
+        gini = gini_of(kept.predictions[:, 0], kept.y.ravel())
+        return {"gini": np.array([gini(kept.weight * each[kept.buckets]) for each in draws])}
 
     def lift(self) -> list[dict[str, Any]]:
         """Describe each tenth of the rows, likeliest first, for the positive or rarest class."""
         task, kept = self.task, self.kept
         if not isinstance(task, Classification) or kept is None:
             return []
-        usual = 1 if task.n_outputs == 1 else int(np.argmin(task.baseline))
-        about = usual if task.positive is None else task.positive
-        is_hit = kept.y[:, about] == 1 if task.multilabel else kept.y == about
+        is_hit = task.is_of(about := task.event, kept.y)
         order = np.argsort(-kept.predictions[:, about], kind="stable")
         parts = np.array_split(order, min(_LIFT_PARTS, len(order)))
         weights = np.array([kept.weight[part].sum() for part in parts])
@@ -188,6 +249,18 @@ class Tally:
             {"class": str(task.output_names[about]), **dict(zip(names, line, strict=True))}
             for line in lines.tolist()
         ]
+
+
+def _affordable(times: Floats, n_cells: int) -> Floats:
+    return times[: 1 + max(100, _RESAMPLED_CELLS // n_cells)]
+
+
+def _finite_scores(drawn: Sums, trivial: Sums) -> dict[str, Score]:
+    return {
+        name: _score(each, float(trivial[name]))
+        for name, each in drawn.items()
+        if np.isfinite(each[0]) and np.isfinite(trivial.get(name, np.nan))
+    }
 
 
 def _score(drawn: Floats, baseline: float) -> Score:

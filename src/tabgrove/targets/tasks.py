@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -22,7 +22,7 @@ from tabgrove.losses.ranking import Listwise
 from tabgrove.losses.squared import SquaredError
 from tabgrove.runtime.memory import require_memory
 from tabgrove.storage.state import State, checked, checked_number, checked_numbers, require
-from tabgrove.table.cells import to_level
+from tabgrove.table.cells import ANSWERS, to_level
 from tabgrove.table.schema import listing
 from tabgrove.targets.given import Targets
 from tabgrove.targets.samples import Sample
@@ -116,6 +116,9 @@ class Classification(Task):
     thresholds: list[float] | None = None  # one, or one per label
     asked: str | None = None  # the settings that those two came from
     shifts: list[float] | None = None
+    costs: list[float] | None = None  # of a false positive and a false negative, if they were given
+    ladders: dict[int, Floats] = field(default_factory=dict)  # by class; see `Order.ladder`
+    n_held_out: int = 0  # the rows that those came from
     kind: ClassVar[str] = "classification"
 
     @classmethod
@@ -156,6 +159,20 @@ class Classification(Task):
         """Two labels get a row each, or scikit-learn would take 0 and 1 for two classes."""
         is_pair = self.multilabel and len(self.classes) == 2
         return np.tile(self.classes, (2, 1)) if is_pair else self.classes
+
+    @property
+    def event(self) -> int:
+        """The class that is looked for: the positive one, "yes" or 1 of two, or else the rarest."""
+        if self.positive is not None:
+            return self.positive
+        answers = [ANSWERS.get(str(to_level(x)).lower()) for x in self.classes[:2].tolist()]
+        if self._is_binary and set(answers) == {0, 1}:
+            return answers.index(1)
+        return len(self.baseline) - 1 - int(np.argmin(self.baseline[::-1]))
+
+    def is_of(self, output: int, y: Array) -> Array:
+        """Mark the encoded targets or decisions that have this class or label."""
+        return np.asarray(y[:, output] == 1 if self.multilabel else y == output)
 
     @property
     def _is_binary(self) -> bool:
@@ -208,6 +225,12 @@ class Classification(Task):
         is_class = type(self.positive) is int and 0 <= self.positive < n_classes
         require(self.positive is None or is_class, "the positive class is unknown")
         require(isinstance(self.asked, str | None), "the threshold's setting is no text")
+        require(type(self.n_held_out) is int, "the held-out rows are no number")
+        for output, ladder in self.ladders.items():
+            require(type(output) is int and 0 <= output < n_classes, "a ladder has no class")
+            require(checked(ladder, np.float64, 3, None).size, "a ladder is empty")
+        if self.costs is not None:
+            checked_numbers(self.costs, 2)
         if self.shifts is not None:
             checked_numbers(self.shifts, self.n_outputs)
         if self.thresholds is not None:

@@ -1,35 +1,44 @@
-"""Scoring a file's rows and their predictions, as a whole and by segment."""
+"""Scoring rows and their predictions, as a whole and by segment."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.commands.data import Roles, column_named
 from tabgrove.errors import InputError
 from tabgrove.inputs.bands import as_intervals, band_edges, show_band
-from tabgrove.model.bags import BagModel
-from tabgrove.model.fitted import Fitted
 from tabgrove.report.results import Evaluation
 from tabgrove.table.cells import to_level
-from tabgrove.table.columns import NumberColumn, read_numbers
-from tabgrove.table.frames import as_cells, raw_column
+from tabgrove.table.columns import read_numbers
+from tabgrove.table.frames import as_cells, raw_column, to_pandas
 from tabgrove.targets.exposure import per_unit
 from tabgrove.targets.given import Targets
 from tabgrove.targets.naive import Forecasts, hashed_levels
 from tabgrove.targets.samples import read_groups, read_weights
 from tabgrove.targets.tally import Tally
+from tabgrove.targets.tasks import Classification, Task
 
 _MOST_SEGMENTS, _MOST_NUMBERS, _BANDS = 200, 20, 10
 _MISSING = "(missing)"
 
 
+class Truth(NamedTuple):
+    """What some rows are judged by, as the user gave it."""
+
+    y: Any
+    weight: Any = None
+    groups: Any = None
+    qid: Any = None
+    segments: Any = None
+
+
 class Predicted(NamedTuple):
-    frame: pd.DataFrame
     predictions: Floats  # NaN for a row that is not to be scored
+    truth: Truth
+    exposures: Floats | None
     forecasts: Forecasts
 
 
@@ -54,53 +63,43 @@ class _Scored(NamedTuple):
             )
 
 
-def tallied(
-    fitted: Fitted[BagModel],
-    parts: Iterable[Predicted],
-    roles: Roles,
-    source: str,
-    by: str | None = None,
-) -> Evaluation:
-    whole, segments, bands = Tally(fitted.task), dict[str, Tally](), None
-    if roles.qid is not None:  # a query's rows may lie anywhere
-        needed = list({*roles.names(), *filter(None, [by])})
-        frames, found = zip(
-            *((part.frame[needed], part.predictions) for part in parts), strict=True
-        )
-        parts = [Predicted(pd.concat(frames), np.concatenate(found), {})]
+def tallied(task: Task, parts: Iterable[Predicted], source: str) -> Evaluation:
+    whole, segments, bands, by = Tally(task), dict[str, Tally](), None, None
+    if task.kind == "ranking" and len(parts := list(parts)) > 1:  # a query may lie in several
+        vectors = zip(*(part.truth for part in parts), strict=True)
+        truth = Truth(*(None if each[0] is None else pd.concat(each) for each in vectors))
+        parts = [Predicted(np.concatenate([x.predictions for x in parts]), truth, None, {})]
     for part in parts:
-        scored = _scored(fitted, part, roles)
+        scored = _scored(task, part)
         is_scored = ~np.isnan(scored.predictions[:, 0]) & (scored.weight > 0)
         scored.add_to(whole, is_scored)
-        if by is None:
+        if part.truth.segments is None:
             continue
-        names = (bands := bands or _Bands.of(part.frame[by])).names_for(part.frame[by])
+        cells = _series(part.truth.segments, "by", len(is_scored))
+        names, by = (bands := bands or _Bands.of(cells)).names_for(cells), str(cells.name)
         for name in pd.unique(names):
             if name not in segments and len(segments) == _MOST_SEGMENTS:
                 raise InputError(
                     f"--by {by} has over {_MOST_SEGMENTS} values. Choose a column with fewer."
                 )
-            tally = segments.setdefault(name, Tally(fitted.task, 20_000))
-            scored.add_to(tally, is_scored & (names == name))
+            scored.add_to(
+                segments.setdefault(name, Tally(task, 20_000)), is_scored & (names == name)
+            )
     order = bands.names if bands else []
     order = order or sorted(segments, key=lambda name: (-segments[name].n_rows, name))
+    found = _evaluation(source, whole)
+    if isinstance(task, Classification) and "precision" in found.scores:
+        found = replace(found, about=str(task.output_names[task.event]))
     return replace(
-        _evaluation(source, whole),
+        found,
         lift=whole.lift(),
+        curve=whole.curve(),
+        classes=[Evaluation(*each, found.baseline) for each in whole.by_class()],
+        by=by,
         segments=[_evaluation(name, segments[name]) for name in order if name in segments],
         tenths=whole.tenths(),
         scored=whole.kept,
     )
-
-
-def exposures_of(fitted: Fitted[BagModel], frame: pd.DataFrame) -> Floats:
-    """Return ones for a model that has no exposure."""
-    if (position := fitted.task.exposure) is None:
-        return np.ones(len(frame))
-    column = fitted.schema.columns[position]
-    name = column_named(frame, column.name if fitted.schema.named else str(position), "The model")
-    assert isinstance(column, NumberColumn)
-    return column.numbers(raw_column(frame[name], name))
 
 
 def _evaluation(source: str, tally: Tally) -> Evaluation:
@@ -108,29 +107,38 @@ def _evaluation(source: str, tally: Tally) -> Evaluation:
     return replace(found, totals=tally.totals(), baselines=tally.baselines())
 
 
-def _scored(fitted: Fitted[BagModel], part: Predicted, roles: Roles) -> _Scored:
+def _scored(task: Task, part: Predicted) -> _Scored:
     """With an exposure, rates are scored, and weighted by it."""
-    frame, n_rows, units = part.frame, len(part.frame), None
+    truth, n_rows, units, query = part.truth, len(part.predictions), None, None
+    targets = Targets.read(truth.y, n_rows, "evaluate")
     weight: Floats = np.ones(n_rows)
-    targets, exposures = (
-        Targets.read(roles.y(frame), n_rows, "evaluate"),
-        exposures_of(fitted, frame),
-    )
-    if roles.weight is not None:
-        cells = frame[roles.weight]  # in one part of a file, all may be zero
-        weight *= read_weights(cells, f"Column {roles.weight!r}", n_rows) if cells.any() else 0
-    if fitted.task.exposure is not None:
+    if truth.weight is not None:
+        cells = _series(truth.weight, "sample_weight", n_rows)  # in one part, all may be zero
+        weight *= read_weights(cells, f"Column {cells.name!r}", n_rows) if cells.any() else 0
+    exposures = np.ones(n_rows) if part.exposures is None else part.exposures
+    if task.exposure is not None:
         targets, weight = per_unit(targets, exposures, weight)
-    if name := roles.group or roles.qid:
-        units = hashed_levels(raw_column(frame[name], f"Column {name!r}"))
-    query = read_groups(frame[roles.qid], f"Column {roles.qid!r}", n_rows) if roles.qid else None
+    if truth.qid is not None:
+        query = read_groups(
+            cells := _series(truth.qid, "qid", n_rows), f"Column {cells.name!r}", n_rows
+        )
+    if (groups := truth.qid if truth.groups is None else truth.groups) is not None:
+        cells = _series(groups, "groups", n_rows)
+        units = hashed_levels(raw_column(cells, f"Column {cells.name!r}"))
 
     def as_rates(totals: Floats) -> Floats:
         return totals.reshape(n_rows, -1) / np.where(exposures > 0, exposures, 1)[:, None]
 
     forecasts = {name: as_rates(each) for name, each in part.forecasts.items()}
-    y = fitted.task.encode(targets)
-    return _Scored(as_rates(part.predictions), y, weight, units, query, forecasts)
+    return _Scored(
+        as_rates(part.predictions), task.encode(targets), weight, units, query, forecasts
+    )
+
+
+def _series(values: Any, name: str, n_rows: int) -> pd.Series:
+    if np.shape(values := to_pandas(values)) != (n_rows,):
+        raise InputError(f"{name} must have one value for each of the {n_rows:,} rows.")
+    return pd.Series(values, name=getattr(values, "name", None) or name)
 
 
 class _Bands(NamedTuple):

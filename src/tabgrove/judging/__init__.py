@@ -1,0 +1,1 @@
+"""Scoring a fitted model on labelled rows, and watching new rows for drift."""
