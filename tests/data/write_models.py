@@ -115,6 +115,9 @@ MODELS = {
     "auto-repeats": lambda: AutoRegressor(
         members=["linear"], n_bags=1, nested=False, random_state=0
     ).fit(pd.concat([mixed_table(12, seed=1)[0], X[:30]] * 4), np.tile(SIGNAL[:42], 4)),
+    "trees-budget": lambda: BoostedTreesClassifier(
+        n_trees=6, n_bags=2, threshold={"alert_rate": 0.2}, random_state=0
+    ).fit(X, SIGNAL > 1),
     "trees-classifier": lambda: BoostedTreesClassifier(n_trees=6, n_bags=1, random_state=0).fit(
         X, CLASSES
     ),

@@ -85,7 +85,6 @@ def test_a_sorted_file_in_parts_is_judged_whole(stored, new_payments, run, small
     assert "No column that matters" in run(f"drift {stored} rows.parquet --stream").out
 
 
-@pytest.mark.filterwarnings("always::tabgrove.DriftWarning")
 def test_the_command_exits_with_3_and_shows_the_lost_alerts(stored, new_payments, run):
     new_payments[0][:2000].assign(distance=7, amount=30).to_csv("rows.csv", index=False)
     found = json.loads(run(f"drift {stored} rows.csv --json --report page.html", 3).out)
@@ -93,7 +92,8 @@ def test_the_command_exits_with_3_and_shows_the_lost_alerts(stored, new_payments
     assert found["alert_rate"] < found["usual_alert_rate"] / 3
     assert found["usual_alert_rate"] == pytest.approx(0.03, abs=0.002)
     assert "<svg" in Path("page.html").read_text("utf-8")
-    assert "'distance' has frozen" in run(f"predict {stored} rows.csv").err
+    with warnings.catch_warnings(action="always"):
+        assert "'distance' has frozen" in run(f"predict {stored} rows.csv").err
 
 
 @pytest.mark.parametrize("n_rows", [1, 300])

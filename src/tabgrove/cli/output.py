@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
@@ -77,8 +78,9 @@ class Destination:
             place.check(results.columns, inputs, overwrite=self.overwrite)
             tell(f"Wrote {place.write(self._shown(results)):,} {what} to {place}.")
         elif format_of(self.out, may_be_new=True):
+            what = "exists and is not a file of rows, but" if os.path.exists(self.out) else "is"
             raise InputError(
-                f"--out {shown(self.out)} is a database. Name a table with --out-table."
+                f"--out {shown(self.out)} {what} a database. Name a table with --out-table."
             )
         else:
             path, files = Path(self.out), [] if data is None else data.paths

@@ -50,7 +50,9 @@ def distributions_of(
         outputs = fitted.predict(
             sample.take(slice(None, None, 1 + n_rows // _ROWS_WITHOUT_VALIDATION))
         )
-    return Distributions.of(schema, sample, positions, outputs[:, fitted.watched_output])
+    return Distributions.of(
+        schema, sample, positions, fitted.importances, outputs[:, fitted.watched_output]
+    )
 
 
 def _follow_time(cells: Floats, times: Floats) -> Array:

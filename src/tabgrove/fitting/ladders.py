@@ -22,9 +22,9 @@ def as_if_averaged(fitted: Fitted[BagModel], chances: Floats, held_out: Sample) 
     The mean is less noisy, so a threshold that was set on single bags would flag too few. How far
     each quantile moves is measured on some rows, for which every bag is asked.
     """
-    task, n_rows = fitted.task, _NANOSECONDS / sum(bag.nanoseconds_per_row for bag in fitted.bags)
+    task, per_row = fitted.task, 1 + sum(bag.nanoseconds_per_row for bag in fitted.bags)
     assert isinstance(task, Classification)
-    some = held_out.thinned(int(np.clip(n_rows, *_ASKED_ROWS))).own_table()
+    some = held_out.thinned(int(np.clip(_NANOSECONDS / per_row, *_ASKED_ROWS))).own_table()
     raw = np.array([predict_raw([bag], some) for bag in fitted.bags]) / fitted.temperature
     single, mean = task.respond(np.concatenate(raw)), task.respond(raw.mean(axis=0))
     found = chances.copy()

@@ -135,7 +135,7 @@ def _columns(
 ) -> list[ColumnDrift]:
     """A column's effect is how far predictions move once its usual distribution is restored."""
     lines, importances = np.arange(len(usual.positions)), fitted.importances[usual.positions]
-    changes = usual.changes(fitted.schema, table, lines)
+    changes = usual.changes(fitted.schema, table, len(lines))
     promise = [
         (not each.kind, -each.distance * share)
         for each, share in zip(changes, importances, strict=True)
@@ -147,7 +147,7 @@ def _columns(
             restored = _restored(fitted, usual, table, line, distance)
             moves = np.abs(fitted.predict_per_unit(restored) - predictions)
             effect = float(moves.max(axis=1).mean())
-        name, matters = fitted.schema.names[usual.positions[line]], line in fitted.watched_lines
+        name, matters = fitted.schema.names[usual.positions[line]], line < usual.n_mattering
         found.append(ColumnDrift(name, kind, matters, distance, effect, float(importances[line])))
     return sorted(found, key=lambda each: (not each.change, -each.effect))
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from tabgrove.arrays import Array, Floats, Ints
-from tabgrove.storage.state import State, checked, require
+from tabgrove.storage.state import State, checked, checked_number, require
 from tabgrove.table.anonymity import pooled_values
 from tabgrove.table.columns import NumberColumn
 from tabgrove.table.schema import Schema
@@ -25,6 +25,14 @@ _CHANCE = 0.005  # of any false alarm in a batch, at most
 _LEAST_GAP = 0.1  # between two shares of the rows
 _LEAST_ODDS, _LEAST_RARE_GAP = 4, 0.01  # for shares near 0 or 1, which cannot move that far
 _FROZEN_SHARE, _UNIT_FACTOR, _FEWEST_ODD_ROWS = 0.95, 2, 5
+_ALWAYS_MATTERING, _MATTERING_SHARE = 5, 0.02  # columns, and the importance from which others do
+_LARGE_BATCH, _MOST_CHECKED_ROWS = 200, 2000
+_WORDS = {
+    "frozen": "has frozen at one value in these rows",
+    "missing": "is missing more often than in training",
+    "rescaled": "has another size than in training, as if its unit had changed",
+    "shifted": "has shifted from the values that it had in training",
+}
 
 
 class Change(NamedTuple):
@@ -115,6 +123,7 @@ class Distributions:
     """Those of the columns that should stay alike, the most important first, and of the output."""
 
     positions: Ints
+    n_mattering: int  # the first so many
     columns: Histograms
     output: Histograms
     mean_output: float
@@ -124,14 +133,36 @@ class Distributions:
         return int(np.clip(_MOST_CELLS // max(1, len(schema.slots)), _FEWEST_ROWS, _MOST_ROWS))
 
     @classmethod
-    def of(cls, schema: Schema, sample: Table, positions: Ints, outputs: Floats) -> Self:
+    def of(
+        cls, schema: Schema, sample: Table, positions: Ints, importances: Floats, outputs: Floats
+    ) -> Self:
         positions = positions[:_MOST_COLUMNS].astype(np.int64)
         kinds = [schema.columns[position].kind for position in positions]
         columns = Histograms.of(watched_cells(schema, sample, positions), kinds)
         output = Histograms.of(outputs[None].astype(np.float32), ["number"])
-        return cls(positions, columns, output, float(outputs.mean()))
+        shares = importances[positions]
+        matters = (shares >= _MATTERING_SHARE) | (np.arange(len(shares)) < _ALWAYS_MATTERING)
+        n_mattering = int(np.count_nonzero(matters & (shares > 0)))
+        return cls(positions, n_mattering, columns, output, float(outputs.mean()))
 
-    def changes(self, schema: Schema, table: Table, lines: Ints) -> list[Change]:
+    def warnings(self, schema: Schema, batch: Table) -> dict[str, str]:
+        """Describe each column that matters and has changed, from a sample of a large batch."""
+        if len(batch) < _LARGE_BATCH or not self.n_mattering:
+            return {}
+        n_rows = min(len(batch), _MOST_CHECKED_ROWS)
+        some = batch.take(np.random.default_rng(0).choice(len(batch), n_rows, replace=False))
+        names = (schema.names[position] for position in self.positions)
+        return {
+            name: f"Column {name!r} {_WORDS[change.kind]}. Check its source. `drift` says how far "
+            "that moves the predictions."
+            for change, name in zip(
+                self.changes(schema, some, self.n_mattering), names, strict=False
+            )
+            if change.kind
+        }
+
+    def changes(self, schema: Schema, table: Table, n_columns: int) -> list[Change]:
+        lines = np.arange(n_columns)
         usual, cells = self.columns.take(lines), watched_cells(schema, table, self.positions[lines])
         is_changed, shares, commonest = usual.compare(cells)
         gaps, found = shares - usual.shares, []
@@ -171,7 +202,8 @@ class Distributions:
             is_outside = n_codes and ((typical < 0) | (typical >= n_codes)).any()
             require(not is_outside and not np.isinf(typical).any(), "a typical value is wrong")
         require(len(output.marks) == 1, "the output's distribution is wrong")
-        return cls(positions, columns, output, float(state["mean_output"]))
+        n_mattering = int(checked_number(state["n_mattering"], 0, len(positions)))
+        return cls(positions, n_mattering, columns, output, float(state["mean_output"]))
 
 
 def watched_cells(schema: Schema, table: Table, positions: Ints) -> Floats:
@@ -198,8 +230,8 @@ def _cuts(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _common_codes(values: Floats) -> tuple[Floats, Floats]:
-    """All other levels share a bin, for which the next commonest stands."""
-    codes, counts = np.unique(values, return_counts=True)
+    """All other levels share a bin. Unseen ones belong there, as new rows bring more of them."""
+    codes, counts = np.unique(values[values != UNKNOWN_CODE], return_counts=True)
     codes = codes[np.argsort(-counts, kind="stable")][: _N_BINS - 1]
     inside = np.pad(codes, (0, _N_BINS - 1 - len(codes)), constant_values=UNKNOWN_CODE)
     return codes[: _N_BINS - 2], inside

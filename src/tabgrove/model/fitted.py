@@ -5,13 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from tabgrove.arrays import Floats, Ints
+from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.model.bags import BagModel, in_chunks, predict_raw
 from tabgrove.model.distributions import Distributions
@@ -36,14 +35,6 @@ from tabgrove.targets.tasks import Classification, Regression, Task
 Bag = TypeVar("Bag", bound=BagModel, covariant=True)
 
 _MOST_COMPARED = 20_000
-_LARGE_BATCH, _MOST_WATCHED_ROWS = 200, 2000
-_ALWAYS_WATCHED, _MATTERING_SHARE = 5, 0.02  # columns, and the importance from which others are too
-_CHANGES = {
-    "frozen": "has frozen at one value",
-    "missing": "is missing more often than in training",
-    "rescaled": "has another size than in training, as if its unit had changed,",
-    "shifted": "has shifted from the training rows' values",
-}
 
 
 class Findings(Protocol):
@@ -96,48 +87,17 @@ class Fitted(Generic[Bag]):
     def encode(self, frame: Frame, owner: str) -> Table:
         """Encode new rows, and warn of each column that is unlike the training rows."""
         table = self.schema.encode(frame, owner)
-        if self.profile is not None:
-            warn_of(
-                [
-                    message
-                    for _, message in self.profile.oddities(self.schema, table, self.time_column)
-                ]
-            )
+        warn_of([message for _, message in self._oddities(table)])
         return table
 
-    def warn_of_drift(self, table: Table) -> None:
-        """Warn of columns that matter and have changed within their range, in a whole batch."""
-        if self.distributions is None or len(table) < _LARGE_BATCH or not len(self.watched_lines):
-            return
-        rng = np.random.default_rng(0)
-        some = table.take(
-            rng.choice(len(table), min(len(table), _MOST_WATCHED_ROWS), replace=False)
-        )
-        changes = self.distributions.changes(self.schema, some, self.watched_lines)
-        names = [self.schema.names[at] for at in self.distributions.positions[self.watched_lines]]
-        if changed := {
-            name: each.kind for name, each in zip(names, changes, strict=True) if each.kind
-        }:
-            told = (
-                dict(self.profile.oddities(self.schema, table, self.time_column))
-                if self.profile
-                else {}
-            )
-            warn_of(
-                [
-                    f"Column {name!r} {_CHANGES[kind]} in these rows. Check its source; "
-                    "tabgrove's drift check says how far that moves the predictions."
-                    for name, kind in changed.items()
-                    if name not in told
-                ]
-            )
+    def warn_of_drift(self, batch: Table) -> None:
+        """Warn of columns that have changed within their range. `encode` has told of the others."""
+        if self.distributions and (found := self.distributions.warnings(self.schema, batch)):
+            told = dict(self._oddities(batch))
+            warn_of([message for name, message in found.items() if name not in told])
 
-    @cached_property
-    def watched_lines(self) -> Ints:
-        """Where the columns that matter are among the `distributions`."""
-        shares = self.importances[self.distributions.positions if self.distributions else []]
-        matters = (shares >= _MATTERING_SHARE) | (np.arange(len(shares)) < _ALWAYS_WATCHED)
-        return np.flatnonzero(matters & (shares > 0))
+    def _oddities(self, table: Table) -> list[tuple[str, str]]:
+        return self.profile.oddities(self.schema, table, self.time_column) if self.profile else []
 
     @property
     def watched_output(self) -> int:
