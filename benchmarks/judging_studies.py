@@ -22,7 +22,8 @@ _RARE_EVENTS = (
     "higgs",
 )
 _WATCHED = ("adult", "california", "wide/give-me-some-credit", "diamonds")
-_TEXTS = ("wide/airline-tweets", "papers/imdb", "wide/videogame-sales", "wide/used-cars-india")
+_TEXTS = ("wide/airline-tweets", "papers/imdb", "wide/videogame-sales")
+_TOO_LONG = ("imdb",)  # to encode 20,000 of them in minutes
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -84,11 +85,11 @@ def _rescaled(cells: pd.Series) -> pd.Series:
 
 
 def encoders(options: Options) -> Iterator[Row]:
-    """The loss with the encoder over that without, on up to 2,000 test rows."""
+    """The loss with the encoder over that without, on 1,000 test rows."""
     for problem in options.problems(_TEXTS):
-        X_test = problem.X_test[:2000]
-        tested = replace(problem, X_test=X_test, y_test=problem.y_test[:2000])
-        for n_rows in (300, 20_000):
+        X_test = problem.X_test[:1000]
+        tested = replace(problem, X_test=X_test, y_test=problem.y_test[:1000])
+        for n_rows in (300, 20_000)[: 1 + (problem.name not in _TOO_LONG)]:
             rows = np.random.default_rng(options.seed).permutation(len(problem.X_train))[:n_rows]
             X, y = problem.X_train.iloc[rows], problem.y_train.iloc[rows]
             row: Row = {"table": problem.name, "rows": len(rows)}

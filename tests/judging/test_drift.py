@@ -32,6 +32,7 @@ DATA = Path(__file__).parents[1] / "data"
         ("channel", lambda x: "shop", "frozen"),
         ("distance", lambda x: x / 10, "rescaled"),
         ("recent_payments", lambda x: x + 1, "shifted"),
+        ("recent_payments", lambda x: x - 0.2, "shifted"),
     ],
 )
 def test_a_change_within_the_range_is_named(stored, new_payments, column, change, kind):

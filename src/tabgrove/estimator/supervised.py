@@ -192,7 +192,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
         metrics = identity.get("metrics") or ()
         scorers = [self.scoring, *(metrics.values() if isinstance(metrics, Mapping) else metrics)]
         own: State = {"goal": self._goal(), "has_own_scorer": any(map(may_read_rows, scorers))}
-        own |= {"has_validation_rows": False, "key_column": None}  # these come with the rows
+        # These come with the rows.
+        own |= {"has_validation_rows": False, "key_column": None, "join_keys": ()}
         return picked(FitOptions, self, name=name, refit=refit, identity=identity, **own)
 
     def _fit(self, given: RowArguments, given_valid: RowArguments, related: Given) -> Self:

@@ -1,5 +1,6 @@
 """Reading a fit's rows with care for how they hang together: by a key, or over time."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -74,7 +75,7 @@ def read_training_rows(
             with gathered():  # told already
                 rows = read_rows(given, reader, found.applied_to(options), found.schema, task)
             rows = with_copies(rows)
-    _tell(before, found)
+    _tell(before, found, options.join_keys)
     return rows
 
 
@@ -135,7 +136,7 @@ def _outcomes(sample: Sample, task: Task) -> Outcomes:
     return Outcomes(values if are_classes else rankdata(values, axis=0), are_classes)
 
 
-def _tell(before: Schema, found: _Found) -> None:
+def _tell(before: Schema, found: _Found, join_keys: Sequence[str] = ()) -> None:
     """Say in one line each what was decided, and which setting decides otherwise."""
     pairs = zip(before.columns, found.schema.columns, strict=True)
     left_out = [old.name for old, new in pairs if old.kind != new.kind]
@@ -160,7 +161,7 @@ def _tell(before: Schema, found: _Found) -> None:
             f"time_column={name!r} (--time) to confirm that, or validation='random' if new rows "
             "will not be later ones."
         )
-    if left_out:
+    if left_out := [name for name in left_out if name not in join_keys]:  # which is no surprise
         messages.append(
             f"Left out {listing(left_out)}: a key that only says who a row is about. To use one, "
             f"set column_kinds={{{left_out[0]!r}: 'category'}}."

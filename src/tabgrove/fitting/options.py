@@ -1,7 +1,7 @@
 """The settings of a fit that belong to no family."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -26,6 +26,7 @@ class FitOptions:
     has_validation_rows: bool = False  # the user's own
     time_column: str | int | None = None
     key_column: int | None = None  # whose equal cells make groups; a fit may find one in the rows
+    join_keys: Sequence[str] = ()  # by which related tables were reached
     n_bags: int | Literal["auto"] = "auto"
     validation: Literal["auto", "random"] | float | Splitter | None = "auto"
     refit: bool | Literal["auto"] = False  # "auto" refits if rows are held out by their time

@@ -21,6 +21,7 @@ from tabgrove.table.table import MISSING_CODE, UNKNOWN_CODE, Table
 _LEVELS = np.r_[0.01, 0.03, np.arange(1, 10) / 10, 0.97, 0.99]  # the quantiles between bins
 _N_BINS = len(_LEVELS) + 2  # the last is for missing cells
 _MOST_COLUMNS, _MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS = 500, 400_000, 1000, 20_000
+_FREQUENT, _CLOSE = 0.25, 1 / 64  # a share of the rows, and of the way to the next value
 _CHANCE = 0.005  # of any false alarm in a batch, at most
 _LEAST_GAP = 0.1  # between two shares of the rows
 _LEAST_ODDS, _LEAST_RARE_GAP = 4, 0.01  # for shares near 0 or 1, which cannot move that far
@@ -219,13 +220,21 @@ def watched_cells(schema: Schema, table: Table, positions: Ints) -> Floats:
 
 
 def _cuts(values: Floats) -> tuple[Floats, Floats]:
+    """Cut midway between points, and closely around a frequent one, so that any shift leaves it."""
     points, counts = pooled_values(values)
-    reached = np.cumsum(counts) / len(values)
+    reached, is_frequent = np.cumsum(counts) / len(values), counts > _FREQUENT * len(values)
     places = np.unique(np.searchsorted(reached, _LEVELS))
-    middles = (np.r_[0, reached[places]] + np.r_[reached[places], 1]) / 2
-    inside = points[np.searchsorted(reached, middles).clip(max=len(points) - 1)]
-    # Midway between two points, a cut is safe from rounding.
-    cuts = points[places] / 2 + points[(places + 1).clip(max=len(points) - 1)] / 2
+    gaps = np.diff(points := points.astype(float), prepend=points[0] - 1, append=points[-1] + 1)
+    above = points + gaps[1:] * np.where(is_frequent, _CLOSE, 0.5)
+    below = points - gaps[:-1] * _CLOSE
+    spare = below[places[counts[places] >= _LEAST_RARE_GAP * len(values)]]  # if there is room
+    cuts = np.sort(
+        list(dict.fromkeys([*above[places], *below[is_frequent], *spare]))[: _N_BINS - 2]
+    )
+    edges = np.r_[0, np.r_[0, reached][np.searchsorted(points, cuts, "right")], 1]
+    inside = points[
+        np.searchsorted(reached, (edges[:-1] + edges[1:]) / 2).clip(max=len(points) - 1)
+    ]
     return cuts, np.pad(inside, (0, _N_BINS - 1 - len(inside)), "edge")
 
 

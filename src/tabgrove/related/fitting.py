@@ -45,7 +45,10 @@ class Join:
         kinds: dict[str | int, str] = {
             each.name: "number" for each in self.relations.aggregates if each.is_number
         }
-        return replace(options, column_kinds={**kinds, **(options.column_kinds or {})})
+        keys = [key.own for link in self.relations.links for key in link.keys if not link.via]
+        return replace(
+            options, column_kinds={**kinds, **(options.column_kinds or {})}, join_keys=keys
+        )
 
     def noted_in(self, rows: TrainingRows) -> TrainingRows:
         if self.relations is not None and not {*self.relations.names} <= {*rows.schema.names}:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _FILES = ["*.json", "*.model", "*.safetensors", "*.txt"]  # none of which holds code
 _OTHER_FORMATS = ["onnx/*", "openvino/*", ".*"]
 _MOST_CACHED_NUMBERS, _MANY_TEXTS = 2**27, 2000
-_FLOPS_PER_CORE, _CHARACTERS_PER_TOKEN = 6e10, 4
+_FLOPS_PER_CORE, _CHARACTERS_PER_TOKEN = 4e10, 4
 
 _networks: dict[str, "SentenceTransformer"] = {}  # by checksum
 _embeddings: dict[bytes, Floats] = {}  # so that folds, trials and later fits need not encode again
