@@ -125,7 +125,8 @@ def _arguments_for(
     if not {"pip_requirements", "conda_env"} & options.keys():
         extras = arguments.pop("extra_pip_requirements", None) or []
         extras = [f"-r {extras}"] if isinstance(extras, str) else extras
-        arguments["pip_requirements"] = [f"tabgrove=={__version__}", *extras]
+        package = "tabgrove[text]" if fitted_of(model).schema.encoders else "tabgrove"
+        arguments["pip_requirements"] = [f"{package}=={__version__}", *extras]
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder) / _FILE)
         yield arguments | {"data_path": str(path)}

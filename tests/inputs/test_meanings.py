@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tabgrove import InputError, InputWarning, LinearClassifier, evaluate, load
+from tabgrove import InputError, InputWarning, LinearClassifier, evaluate, load, scan_table
+from tabgrove.fitting.rows import RowArguments
 from tabgrove.table import encoders
+from tabgrove.tune.folds import Folds
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 FILLERS = ["yesterday", "today", "again", "outside", "nearby", "there", "twice", "once", "early"]
@@ -98,6 +100,14 @@ def test_each_text_is_encoded_once_and_only_if_there_is_time(stored, monkeypatch
     assert encoded == []
     fit(text_model=NAME)
     assert sorted(encoded) == sorted(set(TRAIN[0]["note"]))
+
+
+def test_a_file_in_parts_and_a_search_use_the_encoder_too(stored, tmp_path):
+    TRAIN[0].assign(kind=TRAIN[1]).to_csv(path := tmp_path / "rows.csv", index=False)
+    model = LinearClassifier(n_bags=2, random_state=0, text_model=NAME)
+    assert model.fit(scan_table(path), "kind").score(*UNSEEN) > 0.9
+    folds = Folds.of(model, RowArguments(*TRAIN), 2)
+    assert folds.read(model, 0)[0].schema.encoders
 
 
 def test_a_words_effect_is_the_prediction_less_that_without_it(tmp_path):

@@ -78,6 +78,21 @@ def test_a_daily_batch_has_one_time_and_one_weather(tmp_path):
     assert drift(model, today).columns.index.tolist() == ["price"]
 
 
+def test_new_people_differ_more_than_new_rows_and_that_is_no_drift():
+    rng = np.random.default_rng(0)
+
+    def visits(n_people):
+        people = np.arange(n_people).repeat(20)
+        columns = {"age": rng.normal(size=n_people)[people], "pulse": rng.normal(size=len(people))}
+        return pd.DataFrame(columns), people
+
+    X, people = visits(300)
+    model = LinearRegressor(n_bags=1, nested=False).fit(X, X.sum(axis=1), groups=people)
+    assert not any(drift(model, visits(20)[0]).has_drifted for _ in range(20))
+    X = visits(20)[0]
+    assert drift(model, X.assign(age=0, pulse=X["pulse"] + 0.7)).columns["change"].all()
+
+
 def test_a_sorted_file_in_parts_is_judged_whole(stored, new_payments, run, small_parts):
     new_payments[0][:3000].sort_values("distance").to_parquet("rows.parquet")
     load(stored).predict(scan_table("rows.parquet"))

@@ -32,6 +32,8 @@ def test_scores_of_the_order_and_its_ladder_are_scikit_learns(rows):
     for name in ("average_precision", "roc_auc"):
         expected = getattr(metrics, f"{name}_score")(is_hit, chances, sample_weight=weight)
         assert found[name][0] == pytest.approx(expected)
+    steps = np.diff(order.ladder(np.ones(len(weight)), 3)[1], prepend=0) * len(weight)
+    assert steps.min() > min(3, len(weight)) - 0.01
     for cut, flagged, hits in order.ladder(weight).T:
         assert flagged == pytest.approx(np.average(chances >= cut, weights=weight))
         assert hits == pytest.approx(np.average((chances >= cut) & is_hit, weights=weight))

@@ -14,6 +14,7 @@ from tabgrove.fitting.rows import (
     ColumnReader,
     RowArguments,
     TrainingRows,
+    learned_schema,
     read_rows,
     surveyed,
     with_copies,
@@ -60,7 +61,7 @@ def read_training_rows(
     if isinstance(given.X, FileTable):
         sample = surveyed(given)
         frame = reader.as_frame(sample.X)
-        found = _Found(schema or reader.learn_schema(frame, options.column_kinds))
+        found = _Found(schema or learned_schema(reader, frame, options))
         before = found.schema
         # The sample may lack a rare class, and any other fault is met again in the whole file.
         with suppress(InputError), gathered():

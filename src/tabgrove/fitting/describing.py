@@ -7,7 +7,7 @@ import numpy as np
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.fitting.rows import TrainingRows
 from tabgrove.model.bags import BagModel
-from tabgrove.model.distributions import Distributions, watched_cells
+from tabgrove.model.distributions import Distributions, Groups, watched_cells
 from tabgrove.model.drift import Profile, rows_checksum
 from tabgrove.model.fitted import Fitted
 
@@ -50,9 +50,11 @@ def distributions_of(
         outputs = fitted.predict(
             sample.take(slice(None, None, 1 + n_rows // _ROWS_WITHOUT_VALIDATION))
         )
-    return Distributions.of(
-        schema, sample, positions, fitted.importances, outputs[:, fitted.watched_output]
-    )
+    groups = None
+    if (numbers := rows.everything.group) is not None:
+        groups = Groups(numbers[chosen], float(np.bincount(numbers)[numbers].mean()))
+    watched_outputs = outputs[:, fitted.watched_output]
+    return Distributions.of(schema, sample, positions, fitted.importances, watched_outputs, groups)
 
 
 def _follow_time(cells: Floats, times: Floats) -> Array:

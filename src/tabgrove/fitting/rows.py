@@ -94,6 +94,12 @@ class ColumnReader(Protocol):
         return False
 
 
+def learned_schema(reader: ColumnReader, frame: Frame, options: FitOptions) -> Schema:
+    if options.text_model is not None and reader.has_fixed_schema():
+        raise InputError("The pretrainer has settled the columns. Leave out text_model.")
+    return with_encoder(reader.learn_schema(frame, options.column_kinds), frame, options)
+
+
 class Inputs(NamedTuple):
     schema: Schema
     table: Table
@@ -202,9 +208,7 @@ def read_inputs(
     file, named = (given.X, _named_columns(given)) if isinstance(given.X, FileTable) else (None, {})
     others = [name for names in named.values() for name in names]
     frame = reader.as_frame(given.X if file is None else file.survey.inputs(without=others))
-    schema = schema or with_encoder(
-        reader.learn_schema(frame, options.column_kinds), frame, options
-    )
+    schema = schema or learned_schema(reader, frame, options)
     if exposure is not None:
         schema = with_plain_exposure(schema, find_column(exposure, schema.names, "exposure_column"))
     timed = _timed_columns(options, schema)

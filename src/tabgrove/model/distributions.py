@@ -41,6 +41,27 @@ class Change(NamedTuple):
     distance: float  # the share of the rows that would have to move to another bin
 
 
+class Groups(NamedTuple):
+    """Rows that belong together, such as one person's."""
+
+    numbers: Ints  # of the rows in a sample
+    size: float  # of a typical row's group, in the whole table
+
+    def redundancy(self, bins: Ints, is_code: Array) -> Floats:
+        """Return Kish's design effect for each column, from how alike two rows of a group are."""
+        order = np.argsort(self.numbers, kind="stable")
+        is_pair, bins = np.diff(self.numbers[order]) == 0, bins[:, order]
+
+        def unlikeness(steps: Ints) -> Floats:
+            return np.asarray(np.where(is_code[:, None], steps != 0, steps**2).mean(axis=1))
+
+        if not is_pair.any():
+            return np.ones(len(bins))
+        overall = unlikeness(bins - np.random.default_rng(0).permutation(bins, axis=1))
+        likeness = 1 - (unlikeness(np.diff(bins)[:, is_pair]) + 1e-9) / (overall + 1e-9)
+        return np.asarray(1 + (self.size - 1) * likeness.clip(0, 1))
+
+
 @dataclass(frozen=True)
 class Histograms:
     """Each line is a column. A number's marks are cuts, and a category's its commonest codes."""
@@ -51,9 +72,10 @@ class Histograms:
     typical: Floats  # float32 [columns, bins]: a value within each bin
     shares: Floats  # float32 [columns, bins]
     commonest: Floats  # float32: the share of each column's most frequent value
+    redundancy: Floats  # float32: how many rows say as much as one, where those of a group agree
 
     @classmethod
-    def of(cls, cells: Floats, kinds: Sequence[str]) -> Self:
+    def of(cls, cells: Floats, kinds: Sequence[str], groups: Groups | None = None) -> Self:
         """`cells` are [columns, rows], with NaN for missing.
 
         A text has no marks, as its axes fit the training rows more closely than new ones.
@@ -65,10 +87,10 @@ class Histograms:
             if kinds[line] != "text" and len(known := values[~np.isnan(values)]):
                 own, inside = (_common_codes if is_code[line] else _cuts)(known)
                 marks[line, : len(own)], typical[line, :-1] = own, inside
-        shares = _shares(_bins(cells, marks, is_code)).astype(np.float32)
-        return cls(
-            cells.shape[1], is_code, marks, typical, shares, _commonest(cells).astype(np.float32)
-        )
+        bins = _bins(cells, marks, is_code)
+        redundancy = np.ones(len(cells)) if groups is None else groups.redundancy(bins, is_code)
+        figures = (x.astype(np.float32) for x in (_shares(bins), _commonest(cells), redundancy))
+        return cls(cells.shape[1], is_code, marks, typical, *figures)
 
     def take(self, lines: Ints) -> Self:
         arrays = (getattr(self, each.name)[lines] for each in fields(self)[1:])
@@ -82,6 +104,7 @@ class Histograms:
         n, m, gap = cells.shape[1], self.n_rows, np.abs(now - usual)
         pooled = ((n * now + m * usual) / (n + m)).clip(1e-12, 1 - 1e-12)
         surprise = n * _divergence(now, pooled) + m * _divergence(usual, pooled)
+        surprise /= self.redundancy.clip(min=1)[:, None]
         odds = now * (1 - usual), usual * (1 - now)
         is_large = (gap >= _LEAST_RARE_GAP) & (np.maximum(*odds) >= _LEAST_ODDS * np.minimum(*odds))
         is_large = (is_large | (gap >= _LEAST_GAP)) & (n * gap >= _FEWEST_ODD_ROWS)
@@ -116,6 +139,7 @@ class Histograms:
             checked(state["typical"], np.float32, n_columns, _N_BINS, finite=False),
             shares,
             checked(state["commonest"], np.float32, n_columns),
+            checked(state["redundancy"], np.float32, n_columns),
         )
 
 
@@ -135,11 +159,17 @@ class Distributions:
 
     @classmethod
     def of(
-        cls, schema: Schema, sample: Table, positions: Ints, importances: Floats, outputs: Floats
+        cls,
+        schema: Schema,
+        sample: Table,
+        positions: Ints,
+        importances: Floats,
+        outputs: Floats,
+        groups: Groups | None,
     ) -> Self:
         positions = positions[:_MOST_COLUMNS].astype(np.int64)
         kinds = [schema.columns[position].kind for position in positions]
-        columns = Histograms.of(watched_cells(schema, sample, positions), kinds)
+        columns = Histograms.of(watched_cells(schema, sample, positions), kinds, groups)
         output = Histograms.of(outputs[None].astype(np.float32), ["number"])
         shares = importances[positions]
         matters = (shares >= _MATTERING_SHARE) | (np.arange(len(shares)) < _ALWAYS_MATTERING)
@@ -179,12 +209,9 @@ class Distributions:
                 kind = "rescaled"
             else:
                 kind = "shifted"
-            found.append(
-                Change(
-                    kind,
-                    max(float(distance), float(commonest[at] - usual.commonest[at]) * bool(kind)),
-                )
-            )
+            # A text has no bins, so its commonest value alone shows how much of it has frozen.
+            frozen = commonest[at] - usual.commonest[at] if kind else 0
+            found.append(Change(kind, float(max(distance, frozen))))
         return found
 
     def to_state(self) -> State:

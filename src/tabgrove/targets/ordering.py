@@ -39,16 +39,20 @@ class Order(NamedTuple):
     def ladder(self, weight: Floats, fewest_rows: int = 1) -> Floats:
         """Return [3, rungs]: falling thresholds, and the shares that are flagged, and rightly so.
 
-        The rungs are closest where few rows are flagged. The last one flags them all.
+        The rungs are closest where few rows are flagged. The last one flags them all. Each adds
+        `fewest_rows` or more, so that it need not show one row's class.
         """
         n_rows, shares = len(self.rows), weight[self.rows] / weight.sum(dtype=np.float64)
         fine = np.geomspace(min(fewest_rows, n_rows), n_rows, _FINE_RUNGS)
         counts = np.r_[fine, np.linspace(fine[0], n_rows, _EVEN_RUNGS)].round()
         after = np.searchsorted(self.ends + 1, counts)
         runs = np.union1d(after, np.maximum(after - 1, 0)[self.ends[after] + 1 > counts])
-        runs = runs[self.ends[runs] + 1 >= fine[0]]
+        kept = [runs[-1]]
+        for run in runs[::-1]:
+            if fewest_rows <= self.ends[run] + 1 <= self.ends[kept[-1]] + 1 - fewest_rows:
+                kept.append(run)
         cuts = np.r_[(self.chances[:-1] + self.chances[1:]) / 2, 0]
-        return np.array([cuts, *self._running(shares)])[:, runs]
+        return np.array([cuts, *self._running(shares)])[:, kept[::-1]]
 
     def _running(self, weight: Floats) -> tuple[Floats, Floats]:
         flagged, hits = np.cumsum(weight, -1), np.cumsum(weight * self.is_hit, -1)

@@ -16,6 +16,7 @@ from tabgrove.fitting.leaks import warn_of_leaks
 from tabgrove.fitting.rows import (
     RowArguments,
     TrainingRows,
+    learned_schema,
     read_rows,
     with_copies,
     with_scored_texts,
@@ -102,7 +103,7 @@ class Folds:
         kept, held_out = (self._arguments(frame, index) for index in self.splits[fold])
         with gathered():
             try:
-                schema = family.learn_schema(kept.X, options.column_kinds)
+                schema = learned_schema(family, kept.X, options)
             except InputError:  # these rows lack the cell that shows how to read a column
                 schema = self.whole.schema
             columns = list(map(_read_alike, schema.columns, self.whole.schema.columns))
