@@ -81,8 +81,8 @@ class Estimator(SavableLearner[Fitted[Model]]):
         the linear model can keep to it, and the others refuse.
     text_model : str, path or None, default=None
         A pretrained encoder that also reads free text by its meaning: a name on the Hugging Face
-        hub, such as "sentence-transformers/all-MiniLM-L6-v2", or a folder. It helps most with few
-        rows. After the fit it may be set to a folder that has the same encoder.
+        hub, such as "sentence-transformers/all-MiniLM-L6-v2", or a folder. After the
+        fit it may be set to a folder that has the same encoder.
     warm_start : bool, default=False
         Continue from the fitted model, keeping its columns, classes, scaling and loss. Set it
         before the first fit, so that each row keeps its fold when others are added.
