@@ -153,7 +153,7 @@ def test_tab_pet_predicts_and_explains_large_batches_on_the_gpu(on_gpu, device, 
     monkeypatch.setattr(devices, "resolve_device", lambda _: torch.device(device))
     assert_allclose(model.predict(rows), wanted[0], atol=1e-3)
     assert_allclose(model.explain(rows[:3]).values, wanted[1], atol=1e-3)
-    assert list(model._learned.bags[0]._networks_on_gpus) == [torch.device(device)]
+    assert model._learned.bags[0]._predictors["cuda:99"]._gpu == torch.device(device)
 
 
 def test_the_layer_for_pytorch_tabnet_learns_as_on_the_cpu(device):
