@@ -287,15 +287,21 @@ class Estimator(SavableLearner[Fitted[Model]]):
             return fitted.encode(frame, type(self).__name__)
 
     def _predictions(self, X: Any, related: Given = None) -> Floats:
-        fitted, found, batch = self._learned, [], Reservoir() if isinstance(X, FileTable) else None
-        for part in [X] if batch is None else X.parts(fitted.schema):
-            table = self._table(part, related)
-            with self._predicting():
-                found.append(fitted.predict(table))
-            if batch is not None:
-                batch.add(table)
-        fitted.warn_of_drift((batch and batch.table) or table)
-        return np.concatenate(found) if found[1:] else found[0]
+        if not isinstance(X, FileTable):
+            found = self._predict_table(table := self._table(X, related))
+            self._learned.warn_of_drift(table)
+            return found
+        parts, batch = [], Reservoir()
+        for part in X.parts(self._learned.schema):
+            parts.append(self._predict_table(table := self._table(part, related)))
+            batch.add(table)
+        if batch.table is not None:  # one part of a sorted file is no fair sample
+            self._learned.warn_of_drift(batch.table)
+        return np.concatenate(parts)
+
+    def _predict_table(self, table: Table) -> Floats:
+        with self._predicting():
+            return self._learned.predict(table)
 
     def _predicting(self) -> AbstractContextManager[None]:
         return using_cores(self.n_jobs)

@@ -137,7 +137,7 @@ class ClassificationGoal(Goal):
         task = replace(
             task, positive=self._positive(task), thresholds=None, asked=asked, costs=None
         )
-        outputs = range(task.n_outputs) if task.multilabel else [task.event]
+        outputs = task.decided_outputs
         if isinstance(threshold, str | Mapping):
             if not (is_budget(threshold) and set(outputs) <= task.ladders.keys()):
                 raise InputError(
@@ -186,7 +186,7 @@ class ClassificationGoal(Goal):
                 tuned_threshold(
                     self.threshold, chances[:, i], task.is_of(i, held_out.y), held_out.weight
                 )
-                for i in (range(task.n_outputs) if task.multilabel else [task.event])
+                for i in task.decided_outputs
             ]
             asked = decision_key(self.threshold, self.positive_class)
             task = replace(task, thresholds=thresholds, asked=asked)

@@ -28,7 +28,7 @@ def as_if_averaged(fitted: Fitted[BagModel], chances: Floats, held_out: Sample) 
     raw = np.array([predict_raw([bag], some) for bag in fitted.bags]) / fitted.temperature
     single, mean = task.respond(np.concatenate(raw)), task.respond(raw.mean(axis=0))
     found = chances.copy()
-    for output in range(task.n_outputs) if task.multilabel else [task.event]:
+    for output in task.decided_outputs:
         before, after = (_log_odds(np.quantile(x[:, output], _LEVELS)) for x in (single, mean))
         own = _log_odds(chances[:, output])
         found[:, output] = expit(own + np.interp(own, before, after - before))
@@ -46,7 +46,7 @@ def ladders_of(
     if len(held_out) == 0 or (task.multilabel and task.n_outputs > _MOST_LABELS and not is_needed):
         return {}
     rows, found = slice(None, None, 1 + len(held_out) // _MOST_ROWS), {}
-    for output in range(task.n_outputs) if task.multilabel else [task.event]:
+    for output in task.decided_outputs:
         order = Order.of(chances[rows, output], task.is_of(output, held_out.y[rows]))
         found[output] = order.ladder(weight[rows], FEWEST_ROWS)
         found[output][1:] = found[output][1:].astype(np.float32)

@@ -105,14 +105,15 @@ class Fitted(Generic[Bag]):
 
     def predict_per_unit(self, table: Table) -> Floats:
         """Predict as if any exposure were 1."""
-        return self.task.respond(
-            predict_raw(self.bags, self._per_unit(table)[0]) / self.temperature
-        )
+        return self._responses(self._per_unit(table)[0])
+
+    def _responses(self, table: Table) -> Floats:
+        return self.task.respond(predict_raw(self.bags, table) / self.temperature)
 
     def predict(self, table: Table) -> Floats:
         """Return probabilities or values, [rows, outputs]."""
         table, exposures = self._per_unit(table)
-        found = self.task.respond(predict_raw(self.bags, table) / self.temperature)
+        found = self._responses(table)
         return found if exposures is None else found * exposures[:, None]
 
     def bounds(self, table: Table, coverage: float) -> Floats:

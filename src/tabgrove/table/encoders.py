@@ -45,7 +45,9 @@ class Encoder:
         except InputError:
             folder = _folder_of(name, None, download=True)
         encoder = cls(name, None if os.path.isdir(name) else folder.name, _checksum(folder))
-        encoder.open()
+        with _lock:
+            if encoder.checksum not in _networks:  # `open` would hash the same files again
+                _networks[encoder.checksum] = _loaded(folder)
         return encoder
 
     def open(

@@ -27,7 +27,7 @@ def terms_of(task: Task, predictions: Floats, y: Array, query: Ints | None) -> S
         if task.positive is not None or task.n_outputs == 1:
             found |= terms_of_class(task, task.event, decided, y)
         if task.costs is not None:
-            outputs = range(task.n_outputs) if task.multilabel else [task.event]
+            outputs = task.decided_outputs
             sides = [(task.is_of(each, decided), task.is_of(each, y)) for each in outputs]
             false_positive, false_negative = task.costs
             found["cost"] = sum(

@@ -170,6 +170,11 @@ class Classification(Task):
             return answers.index(1)
         return len(self.baseline) - 1 - int(np.argmin(self.baseline[::-1]))
 
+    @property
+    def decided_outputs(self) -> list[int]:
+        """The outputs that have a threshold each: every label, or the one class."""
+        return list(range(self.n_outputs)) if self.multilabel else [self.event]
+
     def is_of(self, output: int, y: Array) -> Array:
         """Mark the encoded targets or decisions that have this class or label."""
         return np.asarray(y[:, output] == 1 if self.multilabel else y == output)
