@@ -5,9 +5,14 @@ on the same tensors with the same plain numbers. Whatever would wait for the hos
 """
 
 from contextlib import nullcontext
+from functools import partial
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode,
+)
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _NEED_THE_HOST = {"_local_scalar_dense", "nonzero", "_unique2", "masked_select", "lift_fresh"}
@@ -26,6 +31,9 @@ class _Recorder(TorchDispatchMode):
             own = named.get("generator")
             if own is None or own._cdata != self.generator._cdata:
                 raise RuntimeError(f"{function} draws from a generator that is not registered")
+        return self.record(function, given, named)
+
+    def record(self, function, given, named):
         for tensor in tree_leaves((given, named)):
             if isinstance(tensor, torch.Tensor):
                 storage = tensor.untyped_storage()
@@ -34,6 +42,18 @@ class _Recorder(TorchDispatchMode):
         out = function(*given, **named)
         self.calls.append((function, given, named, out))
         return out
+
+
+def recording(run):
+    """Make the method by which Triton's interpreter runs a kernel one operation of a capture."""
+
+    def run_and_record(kernel, *given, **named):
+        if not isinstance(recorder := _get_current_dispatch_mode(), _Recorder):
+            return run(kernel, *given, **named)
+        with _disable_current_modes():
+            return recorder.record(partial(run, kernel), given, named)
+
+    return run_and_record
 
 
 class ImitatedLane:

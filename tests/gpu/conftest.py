@@ -18,7 +18,8 @@ def device():
 @pytest.fixture
 def replays(monkeypatch):
     """Count the steps that are replayed, by CUDA or by its stand-in."""
-    from imitated_graphs import ImitatedLane
+    from imitated_graphs import ImitatedLane, recording
+    from triton.runtime.interpreter import InterpretedFunction
 
     from tabgrove.neural.torch import graphs
 
@@ -30,12 +31,13 @@ def replays(monkeypatch):
             return lambda: counts.append(replay())
 
     monkeypatch.setattr(graphs, "Lane", Counted)
+    monkeypatch.setattr(InterpretedFunction, "run", recording(InterpretedFunction.run))
     return counts
 
 
 @pytest.fixture
 def on_gpu(device, replays, monkeypatch):
-    """The settings of the captured path. An imitated graph sees only torch, so Triton stays out."""
+    """The settings of the captured path. The interpreter is slow, so it stays out."""
     if not HAS_GPU:
         monkeypatch.setattr("tabgrove.neural.torch.backends.find_spec", lambda _: None)
     return {"device": device, "fused": False, "fused_gpu": True}

@@ -1,43 +1,25 @@
 """Captured training, against plain training on the CPU."""
 
-import itertools
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
+from gpu_helpers import ON_CPU, SHORT, SIGNAL, X, assert_trains_alike
 from helpers import AUTO, MLP, QUICK, TABNET, TABPET, labels_of, mixed_table
 from numpy.testing import assert_allclose
 
 from tabgrove import (
     AutoRegressor,
-    InputWarning,
     MLPRegressor,
     NODERanker,
     NODERegressor,
     TabNetPretrainer,
-    TabNetRegressor,
     TabPETRegressor,
     load,
 )
 from tabgrove.compat.pytorch_tabnet.tab_model import TabNetRegressor as TheirTabNet
+from tabgrove.losses.catalogue import REGRESSION_LOSSES
 from tabgrove.neural import resuming
-from tabgrove.neural.torch import devices, graphs, losses
-from tabgrove.node import layers as trees
-from tabgrove.tabnet import norms
-
-X, SIGNAL = mixed_table()
-SHORT = {"n_bags": 1, "max_epochs": 5, "batch_size": 64, "validation": None}
-ON_CPU = {"device": "cpu", "fused": False}
-
-
-def assert_trains_alike(build, on_gpu, y=SIGNAL, **settings):
-    """Rounding grows from step to step, so the fits are short."""
-    plain, captured = (build(**SHORT | settings | own).fit(X, y) for own in (ON_CPU, on_gpu))
-    assert_allclose(*(each.history_["train_loss"] for each in (captured, plain)), rtol=0.02)
-    method = "predict_proba" if hasattr(plain, "predict_proba") else "predict"
-    ours, theirs = (getattr(each, method)(X) for each in (captured, plain))
-    assert np.abs(ours - theirs).mean() < 0.02 * theirs.std()
+from tabgrove.neural.torch import devices
 
 
 def test_a_regressor_takes_the_same_steps(network_regressor, on_gpu, replays):
@@ -50,11 +32,10 @@ def test_a_classifier_takes_the_same_steps(network_classifier, on_gpu, replays):
     assert replays
 
 
-@pytest.mark.parametrize("loss", ["huber", "quantile", "poisson", "tweedie"])
+@pytest.mark.parametrize("loss", [each.name for each in REGRESSION_LOSSES])
 def test_every_loss_can_be_captured(loss, on_gpu, replays):
-    assert_trains_alike(
-        MLPRegressor, on_gpu, SIGNAL.abs(), **MLP | SHORT, loss=loss, averaging=None
-    )
+    y = SIGNAL.abs() + 0.1
+    assert_trains_alike(MLPRegressor, on_gpu, y, **MLP | SHORT, loss=loss, averaging=None)
     assert replays
 
 
@@ -108,19 +89,7 @@ def test_a_killed_fit_goes_on_to_the_same_model(on_gpu, tmp_path, monkeypatch):
         model.fit(X, SIGNAL)
     resumed = model.fit(X, SIGNAL).predict(X)
     assert epochs == [1, 2, 3, 4, 5]
-    assert_allclose(resumed, MLPRegressor(**settings).fit(X, SIGNAL).predict(X), atol=1e-3)
-
-
-def test_a_step_that_waits_for_the_host_is_taken_uncaptured(on_gpu, replays, monkeypatch):
-    per_row = losses.OutputByOutput.per_row
-    monkeypatch.setattr(
-        losses.OutputByOutput,
-        "per_row",
-        lambda *x: per_row(*x) * (x[1].detach().sum().item() < 1e9),
-    )
-    with pytest.warns(InputWarning, match="cannot be captured"):
-        assert_trains_alike(MLPRegressor, on_gpu, **MLP | SHORT)
-    assert not replays
+    assert_allclose(resumed, MLPRegressor(**settings).fit(X, SIGNAL).predict(X), atol=1e-5)
 
 
 def test_the_users_own_python_runs_at_every_step(on_gpu, replays):
@@ -165,43 +134,3 @@ def test_the_layer_for_pytorch_tabnet_learns_as_on_the_cpu(device):
         losses_by_device.append(model.history["loss"])
     assert_allclose(*losses_by_device, rtol=0.05)
     assert losses_by_device[1][-1] < losses_by_device[1][0]
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings", "kernel"),
-    [
-        (NODERegressor, {"n_trees": 2, "depth": 2, "n_layers": 2}, trees.ON_GPU),
-        (TabNetRegressor, {"n_d": 1, "n_a": 1, "n_steps": 1, "n_shared": 0}, norms.ON_GPU),
-    ],
-)
-def test_a_fit_in_tritons_kernels_takes_the_same_steps(
-    kind, settings, kernel, device, replays, monkeypatch
-):
-    if device == "cpu":  # an imitated graph cannot hold what the interpreter does
-        monkeypatch.setattr("tabgrove.neural.torch.captured_learner._STEPS_BEFORE_CAPTURE", -1)
-    monkeypatch.setattr(kernel, "_checked", set())
-    own = {"max_epochs": 2, "batch_size": 200, "random_state": 0, "verbose": 0}
-    in_triton = {"device": device, "fused": False, "fused_gpu": True}
-    assert_trains_alike(kind, in_triton, **settings, **own)
-    assert kernel._checked
-
-
-def test_the_benchmark_runs(device, capsys, monkeypatch):
-    import gpu
-
-    quick = ["node_step", "tabnet_epoch", "transformer_epoch", "paper_epoch"]
-    monkeypatch.setattr("sys.argv", ["", "--device", device, "--scale", "1e-4", "--only", *quick])
-    gpu.main()
-    assert {line.split()[0] for line in capsys.readouterr().out.splitlines()[1:]} == set(quick)
-
-
-def test_no_two_lanes_share_a_stream(monkeypatch):
-    pool = itertools.cycle([SimpleNamespace(cuda_stream=-1 - number) for number in range(3)])
-    monkeypatch.setattr(torch.cuda, "Stream", lambda _: next(pool))
-    monkeypatch.setattr(torch.cuda, "default_stream", lambda _: None)
-    lanes = [graphs.Lane(None) for _ in range(4)]
-    assert len({lane._stream.cuda_stream for lane in lanes[:3]}) == 3
-    with pytest.raises(RuntimeError, match="training at once"):
-        lanes[3].captured(None, None)
-    freed = lanes.pop(1)._stream
-    assert graphs.Lane(None)._stream is freed

@@ -129,11 +129,21 @@ def test_a_kernel_that_is_wrong_gives_way_to_its_twin(kernel, fault):
     assert torch.autograd.grad(doubling(x).sum(), x)[0].tolist() == [2] * 4
 
 
+def lines_outside_the_interpreter(script, cache):
+    environment = child_environment() | {"TRITON_CACHE_DIR": os.fspath(cache)}
+    environment.pop("TRITON_INTERPRET", None)
+    command = [sys.executable, Path(__file__).with_name(script)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
 def test_the_kernels_compile_for_an_h100(tmp_path):
     """The interpreter accepts programs that the compiler refuses. Compiling needs no GPU."""
-    environment = child_environment() | {"TRITON_CACHE_DIR": os.fspath(tmp_path)}
-    environment.pop("TRITON_INTERPRET", None)
-    script = Path(__file__).with_name("compile_kernels.py")
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert len(list(tmp_path.rglob("*.cubin"))) == len(done.stdout.splitlines()) > 0
+    lines = lines_outside_the_interpreter("compile_kernels.py", tmp_path)
+    assert len(list(tmp_path.rglob("*.cubin"))) == len(lines) > 0
+
+
+def test_bags_that_meet_a_kernel_at_once_compile_it_once(tmp_path):
+    compiled = lines_outside_the_interpreter("race_kernels.py", tmp_path)
+    assert len(compiled) == len(set(compiled)) == 7

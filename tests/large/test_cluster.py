@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import AUTO, FOREST, QUICK, SMALL_NODE, child_environment, mixed_table
+from helpers import AUTO, FOREST, QUICK, SMALL_NODE, TABPET, child_environment, mixed_table
 from numpy.testing import assert_array_equal
 
 from tabgrove import (
@@ -19,9 +19,11 @@ from tabgrove import (
     InputWarning,
     NODERegressor,
     OptunaSearch,
+    TabPETRegressor,
     load,
 )
-from tabgrove.runtime import cluster
+from tabgrove.neural.family import NeuralFamily
+from tabgrove.runtime import cluster, gpu_workers
 from tabgrove.runtime.clock import Deadline
 from tabgrove.table.table import Table
 
@@ -54,7 +56,7 @@ def two_nodes(watched, monkeypatch):
     with cluster.without_usage_reporter():
         nodes = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
     try:
-        nodes.add_node(**sizes, num_gpus=1)  # Ray only counts it
+        nodes.add_node(**sizes)
         joined = NODERegressor(**QUICK, cluster=nodes.address).fit(X, SIGNAL)
         assert_array_equal(joined.predict(X), NODERegressor(**QUICK).fit(X, SIGNAL).predict(X))
         assert not ray.is_initialized()
@@ -111,17 +113,77 @@ def test_work_on_a_cluster_equals_local_work(request, tmp_path, monkeypatch, run
     with pytest.raises(InputError, match="cannot score"):
         NODERegressor(**QUICK, scoring="roc_auc").fit(X, SIGNAL)
 
-    def granted():
-        return ray.get_runtime_context().get_assigned_resources()
-
-    assert cluster.Cluster(ray, on_gpu=True).call(granted, None) == {"CPU": 1, "GPU": 0.5}
-
     def deadly_to_workers(driver=os.getpid()):  # noqa: B008
         return "done" if os.getpid() == driver else os._exit(1)
 
     monkeypatch.setattr(cluster, "_RETRIES", 0)
     with pytest.warns(InputWarning, match="WorkerCrashedError.*done here"):
         assert cluster.Cluster(ray).call(deadly_to_workers, None) == "done"
+
+
+@pytest.fixture
+def counted_gpus(watched, monkeypatch):
+    """A Ray with more cores than GPUs. It only counts them, so they need not exist."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    cluster.keep_token_in_memory()
+    import ray
+
+    with cluster.without_usage_reporter(), cluster._on_loopback():
+        ray.init("local", num_cpus=4, num_gpus=3, include_dashboard=False, log_to_driver=False)
+    yield ray
+    ray.shutdown()
+
+
+def test_each_free_gpu_gets_one_lasting_process(counted_gpus, tmp_path, monkeypatch):
+    ray, traces = counted_gpus, tmp_path / "traces"
+    traces.mkdir()
+    monkeypatch.setattr(gpu_workers, "_SECONDS_FOR_THE_REST", 5)
+    held_by_others = ray.util.placement_group([{"GPU": 1}])
+    ray.get(held_by_others.ready())
+
+    def trace():
+        (traces / f"{os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}").touch()
+
+    def traced_score(model, _, y):
+        trace()
+        return -abs(model.predict(None) - y).mean()
+
+    def places_since_last_look():
+        found = {tuple(each.name.split()) for each in traces.iterdir()}
+        for each in traces.iterdir():
+            each.unlink()
+        return found
+
+    def fitted(kind, **settings):
+        return kind(**settings, scoring=traced_score).fit(X, SIGNAL).predict(X)
+
+    jobs = [
+        (NODERegressor, QUICK | {"n_bags": 4}),
+        (NODERegressor, QUICK | {"n_bags": 1}),
+        (TabPETRegressor, TABPET | {"n_bags": 1, "max_epochs": 1, "alpha": "auto"}),
+    ]
+    local = [fitted(kind, **settings) for kind, settings in jobs]
+    places_since_last_look()
+    monkeypatch.setattr(NeuralFamily, "trains_on_gpu", lambda _: True)  # but they take the CPU
+    with cluster.connected("local", 1, on_gpu=True):
+        deadline = Deadline.after(1000)
+        put_off = cluster.warm_up(bool, lambda: trace() or time.sleep(1), deadline)
+        assert put_off.end >= deadline.end + 1
+        processes = places_since_last_look()
+        assert len(processes) == len({gpu for _, gpu in processes}) == 2
+        for (kind, settings), wanted in zip(jobs, local, strict=True):
+            assert_array_equal(fitted(kind, **settings), wanted)
+            places = places_since_last_look()
+            assert places == processes if settings["n_bags"] > 1 else places <= processes
+        cluster.call(trace)  # as a forest of the same blend would be
+        assert [len(place) for place in places_since_last_look()] == [1]
+    assert ray.get(ray.util.placement_group([{"GPU": 2}]).ready(), timeout=60)
+
+
+def test_a_cluster_takes_no_number_for_its_gpu():
+    with pytest.raises(InputError, match="names one GPU.*Use device='cuda'"):
+        NODERegressor(**QUICK, device="cuda:1", cluster="local").fit(X, SIGNAL)
 
 
 def test_a_local_ray_asks_no_other_host_and_leaves_the_home_folder_alone(run, watched):
@@ -154,7 +216,7 @@ def test_a_local_ray_listens_on_loopback_and_compiles_outside_the_limit(watched,
         assert listening
         assert all(ip.endswith(("127.0.0.1", "::1")) for ip in listening)
         deadline = Deadline.after(1000)
-        assert cluster.warm_up(compile_slowly, deadline).end >= deadline.end + 2
+        assert cluster.warm_up(compile_slowly, None, deadline).end >= deadline.end + 2
         next(tmp_path.glob("compiled-*")).unlink()  # as if the worker were new
         sent = Deadline.after(1000)
         assert cluster.call(sent.seconds_left, None, compile_slowly) >= sent.seconds_left() + 1.9

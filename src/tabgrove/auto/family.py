@@ -75,7 +75,7 @@ class AutoFamily(ComposedFamily[Blend]):
             warn(f"{problem}, and the blend goes without.")
         for candidate in self._portfolio(_ANY_LAYOUT, 0).all:
             check_settings(member := self._estimator(candidate.family, candidate.settings))
-            if self.shared["device"] not in ("auto", "cpu"):
+            if getattr(member, "device", "cpu") not in ("auto", "cpu"):
                 family_of(member).prepare(options)
         self.warm_up()  # even without a time limit, as here the members compile side by side
 
@@ -94,10 +94,16 @@ class AutoFamily(ComposedFamily[Blend]):
         return Deadline.after(time_limit, Ledger({}))
 
     def trains_on_gpu(self) -> bool:
+        return bool(self._members_on_gpu())
+
+    def start_device(self) -> None:
+        for family in self._members_on_gpu():
+            family.start_device()
+
+    def _members_on_gpu(self) -> list[Family[Any]]:
         members = self._portfolio(_ANY_LAYOUT, 0).all
-        return any(
-            family_of(self._estimator(x.family, x.settings)).trains_on_gpu() for x in members
-        )
+        families = (family_of(self._estimator(each.family, each.settings)) for each in members)
+        return [family for family in families if family.trains_on_gpu()]
 
     def has_own_loss(self) -> bool:
         return any(each.settings.get("loss_fn") for each in self._portfolio(_ANY_LAYOUT, 0).all)

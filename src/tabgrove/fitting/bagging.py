@@ -34,8 +34,9 @@ def fit_bags(
     fit_bag: FitBag[Model], family: Family[Model], jobs: Sequence[BagJob[Model]], shared: Resources
 ) -> list[BagResult[Model]]:
     """Share the time among the jobs. Those whose turn comes too late are left out."""
-    n_cores = shared.n_cores
-    is_remote = cluster.current() is not None and len(jobs) > 1  # a lone cascade sends its forests
+    n_cores, on_gpu = shared.n_cores, family.trains_on_gpu()
+    # A lone cascade stays here and sends its forests. A lone network may find no GPU here.
+    is_remote = cluster.current() is not None and (len(jobs) > 1 or on_gpu)
 
     def fit_one(index: int) -> BagResult[Model] | None:
         own = shared.part(str(index))
@@ -52,7 +53,7 @@ def fit_bags(
         elif is_remote:
             work = partial(_fit, fit_bag, replace(job, checkpoint=Checkpoint()), share, None)
             prepare = family.warm_up if job.deadline.end < math.inf else None  # for a new worker
-            outcome = cluster.call(work, job.deadline, prepare).replayed(job, tell)
+            outcome = cluster.call(work, job.deadline, prepare, on_gpu=on_gpu).replayed(job, tell)
         else:
             outcome = _fit(fit_bag, job, share, tell)
         if state is None and not job.deadline.cancelled:

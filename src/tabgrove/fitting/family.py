@@ -88,6 +88,10 @@ class Family(ColumnReader, Loader[Model], Protocol[Model]):
     def trains_on_gpu(self) -> bool:
         return False
 
+    def start_device(self) -> None:
+        """In the process that will train, check and start the device that the settings name."""
+        return
+
     def prepare(self, options: FitOptions) -> None:
         """Refuse settings that cannot work, and import what is slow, before the clock starts."""
         return

@@ -81,7 +81,7 @@ def train(
         thread_budget(threads),
         cluster.connected(options.cluster, threads, on_gpu=on_gpu),
     ):
-        deadline = cluster.warm_up(family.warm_up, deadline)
+        deadline = cluster.warm_up(family.warm_up, family.start_device, deadline)
         seed = previous.seed if previous else _draw_seed(options, deadline, checkpoint)
         n_outputs = len(rows.everything) * rows.task.n_outputs
         closing = options.goal.seconds_to_finish + _SECONDS_PER_OUTPUT * n_outputs

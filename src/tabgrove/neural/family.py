@@ -12,6 +12,7 @@ from tabgrove.fitting.options import FitOptions
 from tabgrove.fitting.validation import Validation
 from tabgrove.neural.model import Net
 from tabgrove.neural.settings import TrainingSettings, needing_torch
+from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
 from tabgrove.storage.checkpoints import Checkpoint
 
@@ -38,13 +39,26 @@ class NeuralFamily(Family[Net]):
     def has_own_loss(self) -> bool:
         return self.settings.loss_fn is not None
 
-    def prepare(self, options: FitOptions) -> None:
-        if self.needs_torch():
-            require_torch(f"Training with {needing_torch(self.settings)}")
-        if self.needs_torch() and not (options.cluster and self.trains_on_gpu()):  # others have it
-            from tabgrove.neural.torch.devices import resolve_device
+    def start_device(self) -> None:
+        if not self.needs_torch():
+            return
+        require_torch(f"Training with {needing_torch(self.settings)}")
+        from tabgrove.neural.torch import devices, graphs
 
-            resolve_device(self.settings.device)
+        if self.settings.fused_gpu and self.trains_on_gpu():
+            graphs.require_new_torch()
+        device = devices.resolve_device(self.settings.device)
+        if device.type == "cuda" and not self.settings.data_parallel:  # then a rank picks its own
+            devices.start_cuda(device)
+
+    def prepare(self, options: FitOptions) -> None:
+        if not (self.trains_on_gpu() and (options.cluster or cluster.current())):
+            self.start_device()
+        elif self.settings.device.partition(":")[2] not in ("", "0"):
+            raise InputError(
+                f"device={self.settings.device!r} names one GPU, but a cluster spreads the bags "
+                "over all of its own. Use device='cuda'."
+            )
         is_one = options.n_bags in ("auto", 1) and not (options.checkpoint or options.cluster)
         if self.settings.data_parallel and not is_one:
             raise InputError(

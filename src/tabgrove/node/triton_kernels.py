@@ -12,6 +12,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from tabgrove.neural.torch.launches import launch
+
 _CELLS_PER_PROGRAM, _MOST_ROWS = 4096, 128
 
 
@@ -111,7 +113,7 @@ class TritonTrees(torch.autograd.Function):
         ctx.constants = len(z) // n_trees, rows_at_once, float(alpha)
         ctx.grid = n_trees, triton.cdiv(n_rows, rows_at_once)
         out = z.new_empty(n_trees, n_outputs, n_rows)
-        forward[ctx.grid](z, leaves, out, n_rows, n_outputs, *ctx.constants)
+        launch(forward, ctx.grid, z, leaves, out, n_rows, n_outputs, *ctx.constants)
         return out
 
     @staticmethod
@@ -121,6 +123,6 @@ class TritonTrees(torch.autograd.Function):
         n_trees, n_outputs, n_rows = d_out.shape
         d_z, d_leaves = torch.empty_like(z), torch.empty_like(leaves)
         rest = (n_rows, n_outputs, *d_out.stride(), *ctx.constants)
-        backward_to_gates[ctx.grid](z, leaves, d_out, d_z, *rest)
-        backward_to_leaves[(n_trees, n_outputs)](z, d_out, d_leaves, *rest)
+        launch(backward_to_gates, ctx.grid, z, leaves, d_out, d_z, *rest)
+        launch(backward_to_leaves, (n_trees, n_outputs), z, d_out, d_leaves, *rest)
         return d_z, d_leaves, None

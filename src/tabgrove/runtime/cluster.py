@@ -22,6 +22,7 @@ import numpy as np
 
 from tabgrove.errors import InputError, needing, warn
 from tabgrove.runtime.clock import Deadline, excusing, keeping_signal_handlers, now
+from tabgrove.runtime.gpu_workers import GPUWorkers
 from tabgrove.runtime.pool import Pool, wait_for
 from tabgrove.runtime.threads import map_tasks, thread_budget
 
@@ -30,7 +31,7 @@ Result = TypeVar("Result")
 
 _SHARED_BYTES = 2**18
 _RETRIES = 3
-_PARTS_OF_GPU = 10_000  # Ray counts no finer
+_TASKS_PER_GPU = 8  # at once
 
 
 class Cluster:
@@ -40,25 +41,30 @@ class Cluster:
         self.ray, self._lock = ray, threading.Lock()
         self._doing_it_here = threading.Lock()
         self._stored: dict[int, Any] = {}
-        share = self._share_of_gpu() if on_gpu else 0
-        self._task = ray.remote(num_cpus=1, num_gpus=share, max_retries=_RETRIES)(_run_task)
+        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run_task)
+        self.gpus = self._gpu_workers() if on_gpu else None
 
     @property
     def n_cores(self) -> int:
-        return max(1, int(self.ray.cluster_resources().get("CPU", 1)))
+        """How many tasks run at once."""
+        n_cores = max(1, int(self.ray.cluster_resources().get("CPU", 1)))
+        return min(n_cores, _TASKS_PER_GPU * self.gpus.n_gpus) if self.gpus else n_cores
 
     def call(
         self,
         function: Callable[[], Result],
         deadline: Deadline | None,
         prepare: Callable[[], None] | None = None,
+        on_gpu: bool = False,
     ) -> Result:
         """Run the function as a task. Raise `Abandoned` if the deadline is cancelled first."""
-        task = self._task.remote(*self._packed(function), prepare)
-        while not self.ray.wait([task], timeout=0.1)[0]:
-            if deadline is not None and deadline.cancelled:
-                self.ray.cancel(task, force=True)
-                raise Abandoned
+        given, gpus = (*self._packed(function), prepare), self.gpus if on_gpu else None
+        with gpus.least_busy() if gpus else nullcontext() as worker:
+            task = worker.remote(_run_task, *given) if worker else self._task.remote(*given)
+            while not self.ray.wait([task], timeout=0.1)[0]:
+                if deadline is not None and deadline.cancelled:
+                    self.ray.cancel(task, force=not gpus)  # a GPU's process has other tasks too
+                    raise Abandoned
         try:
             result: Result = pickle.loads(self.ray.get(task))
         except self.ray.exceptions.RayTaskError as error:
@@ -69,11 +75,10 @@ class Cluster:
                 return function()
         return result
 
-    def _share_of_gpu(self) -> float:
-        """Ray spreads tasks over the GPUs, and shows each its own, only if they ask for some."""
-        if not (n_gpus := self.ray.cluster_resources().get("GPU", 0)):
+    def _gpu_workers(self) -> GPUWorkers:
+        if not (n_gpus := int(self.ray.cluster_resources().get("GPU", 0))):
             raise InputError("device is a GPU, but the cluster has none. Use device='cpu'.")
-        return math.floor(_PARTS_OF_GPU / math.ceil(self.n_cores / n_gpus)) / _PARTS_OF_GPU
+        return GPUWorkers(self.ray, n_gpus, _TASKS_PER_GPU, _RETRIES)
 
     def _packed(self, function: Callable[[], Any]) -> tuple[bytes, list[Any]]:
         content, references, reference_to = io.BytesIO(), list[Any](), self._reference_to
@@ -144,6 +149,8 @@ def connected(address: str | None, n_cores: int, *, on_gpu: bool = False) -> Ite
         _cluster.set(Cluster(ray, on_gpu=on_gpu))
         yield
     finally:
+        if (cluster := current()) is not None and cluster.gpus is not None:
+            cluster.gpus.stop()
         _cluster.set(None)
         if is_ours:
             ray.shutdown()
@@ -181,22 +188,31 @@ def call(
     function: Callable[[], Result],
     deadline: Deadline | None = None,
     prepare: Callable[[], None] | None = None,
+    *,
+    on_gpu: bool = False,
 ) -> Result:
     """Run the function on the cluster if there is one, and otherwise here.
 
     A worker first calls `prepare`, whose time does not count against the function's deadlines.
+    `on_gpu` sends it to a GPU's process, if the cluster was joined for its GPUs.
     """
     cluster = current()
-    return function() if cluster is None else cluster.call(function, deadline, prepare)
+    return function() if cluster is None else cluster.call(function, deadline, prepare, on_gpu)
 
 
-def warm_up(prepare: Callable[[], None], deadline: Deadline) -> Deadline:
-    """Let any cluster's workers load their kernels, and put off the deadline for so long."""
-    if (cluster := current()) is None or deadline.end == math.inf:
+def warm_up(
+    prepare: Callable[[], None], start_device: Callable[[], None], deadline: Deadline
+) -> Deadline:
+    """Let any cluster's workers get ready, and put off the deadline for so long."""
+    if (cluster := current()) is None:
         return deadline
-    started = now()
+    started, is_timed = now(), deadline.end < math.inf
     try:
-        side_by_side(lambda _: call(prepare, deadline), range(cluster.n_cores))
+        if cluster.gpus is not None:  # even without a limit, as it may find the GPUs unusable
+            start = partial(call, start_device, deadline, prepare if is_timed else None)
+            side_by_side(lambda _: start(on_gpu=True), range(cluster.gpus.n_gpus))
+        if is_timed:
+            side_by_side(lambda _: call(prepare, deadline), range(cluster.n_cores))
     except Abandoned:
         raise KeyboardInterrupt from None
     return deadline.earlier(started - now())

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from tabgrove.neural.torch.launches import launch
 from tabgrove.tabnet.kernels import NORM_EPSILON
 
 
@@ -75,10 +76,9 @@ class GhostNorm(torch.autograd.Function):
         ctx.save_for_backward(x, scale)
         ctx.mark_non_differentiable(tracked)
         ctx.sizes, ctx.block = (n_rows, n_ghosts), triton.next_power_of_2(-(-n_rows // n_ghosts))
-        forward[(len(x),)](
-            x, scale, shift, mean, variance, out, tracked, *ctx.sizes, float(momentum),
-            float(NORM_EPSILON), ctx.block,
-        )  # fmt: skip
+        tensors = x, scale, shift, mean, variance, out, tracked
+        numbers = *ctx.sizes, float(momentum), float(NORM_EPSILON), ctx.block
+        launch(forward, (len(x),), *tensors, *numbers)
         return out, tracked
 
     @staticmethod
@@ -86,7 +86,6 @@ class GhostNorm(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         x, scale = ctx.saved_tensors
         gradients = torch.empty_like(x), torch.empty_like(scale), torch.empty_like(scale)
-        backward[(len(x),)](
-            x, scale, d_out.contiguous(), *gradients, *ctx.sizes, float(NORM_EPSILON), ctx.block
-        )
+        numbers = *ctx.sizes, float(NORM_EPSILON), ctx.block
+        launch(backward, (len(x),), x, scale, d_out.contiguous(), *gradients, *numbers)
         return *gradients, None, None, None, None

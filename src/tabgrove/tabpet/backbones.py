@@ -11,7 +11,7 @@ from torch.nn import functional
 from tabgrove.arrays import Arrays
 from tabgrove.neural.lookup import BEND
 from tabgrove.neural.torch.backends import Implementations
-from tabgrove.neural.torch.devices import dropped
+from tabgrove.neural.torch.devices import dropped, summed_by
 from tabgrove.neural.torch.embeddings import Embeddings, tensor
 from tabgrove.neural.torch.torch_learner import load_arrays
 from tabgrove.tabpet.blocks import Attention, FeedForward, Linear, Norm, RowAttention
@@ -52,7 +52,7 @@ class Tokens(nn.Module):
         if n_mlps:
             hidden = torch.addcmul(self.first[0], self.first[1], inputs.T[:n_mlps, None]).relu()
             each = torch.cat([self.second @ hidden, each])
-        tokens = each.new_zeros(n_tokens, width, n_rows).index_add_(0, self.places, each)
+        tokens = summed_by(self.places, each, n_tokens)
         positions = functional.pad(self.encodings, (int(self.design.has_cls), 0))
         return torch.cat(
             [tokens.transpose(0, 1) + self.bias, positions[..., None].expand(-1, -1, n_rows)]

@@ -17,6 +17,7 @@ from tabgrove.fitting.training import fit_tiny
 from tabgrove.model.fitted import Fitted
 from tabgrove.neural.family import NeuralFamily
 from tabgrove.neural.watching import Callbacks
+from tabgrove.runtime import cluster
 from tabgrove.storage.state import State
 from tabgrove.table.table import Table
 from tabgrove.tabpet.model import TabPETModel
@@ -76,9 +77,11 @@ class TabPETFamily(NeuralFamily[TabPETModel]):
             epochs = min(recipe.max_epochs, 2.5 * (recipe.patience or recipe.max_epochs))
             unit = int(np.clip(n_bags * epochs // 24, 1, 8))
             unwatched = partial(replace(recipe, metrics=None, callbacks=Callbacks(())).fit, *shared)
-            settled["alpha"], scores = choose_alpha(
-                unwatched, plan.pilot, unit if settings.alpha_search == "halving" else None
-            )
+            halving_unit = unit if settings.alpha_search == "halving" else None
+            search = partial(choose_alpha, unwatched, plan.pilot, halving_unit)
+            # A cluster's GPUs may all be elsewhere, but a ledger cannot travel back from there.
+            is_sent = self.trains_on_gpu() and plan.pilot.deadline.ledger is None
+            settled["alpha"], scores = cluster.call(search, on_gpu=True) if is_sent else search()
             positions = replace(positions, alpha_scores=scores)
         fit = partial(recipe.fit, *shared, settled["alpha"])
         return Fitter(fit, recipe.resolved | settled, positions)

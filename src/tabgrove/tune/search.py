@@ -109,9 +109,9 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         """Sets `best_params_`, `best_score_`, `best_estimator_`, `trials_` and `study_`."""
         check_settings(self)
         check_settings(self.estimator)
-        space = self._space()
+        space, family = self._space(), family_of(self.estimator)
         if self.time_limit is not None:
-            family_of(self.estimator).warm_up()
+            family.warm_up()
         deadline = Deadline.after(self.time_limit)
         with gathered() as told:
             given = RowArguments(X, y, sample_weight, qid, groups)
@@ -122,12 +122,9 @@ class OptunaSearch(MetaEstimatorMixin, BaseEstimator):
         described = [_ADDRESS.sub("", each) for each in described]  # or no search would resume
         name = joblib.hash([described, folds.whole.everything.arrays(), folds.splits])
         study = Study(self.study, name, space, check_random_state(self.random_state).randint(2**31))
-        n_cores, on_gpu = (
-            count_threads(self.estimator.n_jobs),
-            family_of(self.estimator).trains_on_gpu(),
-        )
+        n_cores, on_gpu = count_threads(self.estimator.n_jobs), family.trains_on_gpu()
         with cluster.connected(self.cluster, n_cores, on_gpu=on_gpu):
-            deadline = cluster.warm_up(family_of(self.estimator).warm_up, deadline)
+            deadline = cluster.warm_up(family.warm_up, family.start_device, deadline)
             searching = deadline.share(1 - _REFIT_SHARE * self.refit)
             score = partial(_score_fold, self.estimator, self._judge(space), folds)
             self.study_ = study.run(score, len(folds.splits), self.n_trials, searching, self._tell)

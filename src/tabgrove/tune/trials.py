@@ -58,7 +58,7 @@ class Study:
                 while len(scores) < n_folds and state is states.COMPLETE:
                     share = 1 if done or number else 1 / (n_folds - len(scores))
                     work = partial(score_fold, settings, len(scores), deadline.share(share))
-                    scores.append(cluster.call(work, deadline))
+                    scores.append(cluster.call(work, deadline, on_gpu=True))
                     trial.report(float(np.mean(scores)), len(scores))
                     if math.isnan(scores[-1]) or (number and deadline.passed):
                         state = states.FAIL  # a trial that was cut short is tried anew on resuming

@@ -37,6 +37,12 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
+def start_cuda(device: torch.device) -> None:
+    """Do what takes seconds the first time: make the context, and load the matrix products."""
+    ones = torch.ones(8, 8, device=device)
+    (ones @ ones).sum().item()
+
+
 def present_gpu(name: str) -> torch.device | None:
     """A model that was fitted on a GPU may be loaded on a machine that lacks it."""
     try:
@@ -64,6 +70,12 @@ class Constants:
 
     def __reduce__(self) -> tuple[type[Self], tuple[ArrayLike, ...]]:
         return type(self), self._arrays
+
+
+def summed_by(groups: torch.Tensor, values: torch.Tensor, n_groups: int) -> torch.Tensor:
+    """Add up the values' rows by group, in a fixed order, which `index_add` lacks on CUDA."""
+    totals = values.new_zeros(n_groups, *values.shape[1:])
+    return totals.index_put_((groups,), values, accumulate=True)
 
 
 def dropped(x: torch.Tensor, rate: float, generator: torch.Generator) -> torch.Tensor:

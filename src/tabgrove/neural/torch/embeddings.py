@@ -8,9 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from tabgrove.neural.lookup import BEND, Lookups
+from tabgrove.neural.lookup import BEND, KNOTS, Lookups
 from tabgrove.neural.torch.backends import Implementations
 from tabgrove.neural.torch.devices import Constants
+
+# A product with this gives running sums, less their mean. `cumsum` does not repeat on CUDA.
+_RUNNING = np.triu(np.ones((KNOTS, KNOTS), np.float32))
+_RISES = Constants(_RUNNING - _RUNNING.mean(axis=1, keepdims=True))
 
 
 class Embeddings(nn.Module):
@@ -47,8 +51,8 @@ class Embeddings(nn.Module):
             return self.levels
         curves = torch.addcmul(self.start, self.slopes, self.knots)
         if self.bend:
-            rises = self.steps.cumsum(1)
-            curves = torch.add(curves, rises - rises.mean(1, keepdim=True), alpha=self.bend)
+            with torch.autocast(curves.device.type, enabled=False):
+                curves = torch.addmm(curves, self.steps, *_RISES.like(curves), alpha=self.bend)
         return torch.cat([curves.view(-1), self.levels])
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -66,8 +70,8 @@ class Embeddings(nn.Module):
         places = torch.minimum(values * gains + shifts, lasts).clamp(min=0)
         below = offsets.clamp(min=0) + places.long()
         above = (below + 1).clamp(max=len(table) - 1)
-        # The gradient of plain indexing sorts its indices on a GPU; this one only adds.
-        low, high = (table.index_select(0, at.flatten()).view_as(at) for at in (below, above))
+        # On CUDA, the gradient of plain indexing adds in a fixed order; `index_select`'s does not.
+        low, high = table[torch.stack([below, above])]
         return torch.where(offsets < 0, values, low.lerp(high, places.frac()))
 
     @cached_property

@@ -8,6 +8,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from tabgrove.neural.torch.launches import launch
+
 _CELLS_PER_PROGRAM = 4096
 
 
@@ -66,7 +68,7 @@ def backward(
 class Entmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, alpha: float) -> Tensor:
-        p = _launch(forward, alpha, logits)
+        p = _by_columns(forward, alpha, logits)
         ctx.save_for_backward(p)
         ctx.alpha = alpha
         return p
@@ -74,15 +76,14 @@ class Entmax(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_p: Tensor) -> tuple[Tensor, None]:
-        return _launch(backward, ctx.alpha, *ctx.saved_tensors, d_p), None
+        return _by_columns(backward, ctx.alpha, *ctx.saved_tensors, d_p), None
 
 
-def _launch(kernel: Any, alpha: float, *inputs: Tensor) -> Tensor:
+def _by_columns(kernel: Any, alpha: float, *inputs: Tensor) -> Tensor:
     n, n_columns = inputs[0].shape
     out, height = inputs[0].new_empty(n, n_columns), triton.next_power_of_2(n)
     width = min(64, max(1, _CELLS_PER_PROGRAM // height))
     tensors = [each.contiguous() for each in inputs]
-    kernel[(triton.cdiv(n_columns, width),)](
-        *tensors, out, n, n_columns, height, width, alpha == 1.5
-    )
+    grid = (triton.cdiv(n_columns, width),)
+    launch(kernel, grid, *tensors, out, n, n_columns, height, width, alpha == 1.5)
     return out

@@ -11,7 +11,7 @@ from tabgrove.losses.base import Loss, NumberLoss
 from tabgrove.losses.classes import Softmax
 from tabgrove.losses.ranking import Listwise
 from tabgrove.neural.torch.batches import Batch
-from tabgrove.neural.torch.devices import Constants
+from tabgrove.neural.torch.devices import Constants, summed_by
 
 
 class TorchLoss(ABC):
@@ -56,16 +56,19 @@ class QueryEntropy(TorchLoss):
         assert batch.query is not None
         present, query = batch.query.unique(return_inverse=True)
 
-        def over_query(values: Tensor, how: str) -> Tensor:
-            empty = values.new_zeros(len(present))
-            return empty.scatter_reduce(0, query, values, how, include_self=False)[query]
+        def sum_of_query(values: Tensor) -> Tensor:
+            return summed_by(query, values, len(present))[query]
 
-        shifted = scores - over_query(scores.detach(), "amax")
-        log_p = shifted - over_query(shifted.exp(), "sum").log()
-        highest = over_query(batch.y[:, 0], "amax")
+        def highest_of_query(values: Tensor) -> Tensor:
+            empty = values.new_zeros(len(present))
+            return empty.scatter_reduce(0, query, values, "amax", include_self=False)[query]
+
+        shifted = scores - highest_of_query(scores.detach())
+        log_p = shifted - sum_of_query(shifted.exp()).log()
+        highest = highest_of_query(batch.y[:, 0])
         gain = (batch.y[:, 0] - highest).exp2() - (-highest).exp2()
-        total = over_query(gain, "sum")
-        size = over_query(torch.ones_like(gain), "sum") * (total > 0)
+        total = sum_of_query(gain)
+        size = sum_of_query(torch.ones_like(gain)) * (total > 0)
         return log_p, gain / total.clamp(min=1e-30), size
 
 
