@@ -19,7 +19,8 @@ test: $(VENV)/.installed-dev
 
 # On a GPU if there is one, and otherwise in Triton's interpreter.
 test-gpu: $(VENV)/.installed-interpreter
-	$(BIN)/python -m pytest --numprocesses 2 tests/gpu
+	$(BIN)/python -m pytest --numprocesses 2 tests/gpu --ignore tests/gpu/test_failed_capture.py
+	$(BIN)/python -m pytest tests/gpu/test_failed_capture.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

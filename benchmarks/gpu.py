@@ -1,15 +1,18 @@
-"""Check and time the whole GPU path in one run, on generated rows: python benchmarks/gpu.py
+"""Check and time the whole GPU path, on generated rows: python benchmarks/gpu.py --out gpu.jsonl
 
-Each peer runs on the same card. Lines are printed as they come, so a run that is cut short keeps
-what it had. It needs pytest, hypothesis, pytorch-tabnet and rtdl_revisiting_models.
+Each peer runs on the same card. Each part has a process of its own and under ten minutes, and its
+results are written as they come, so one that fails or hangs costs no other. It needs pytest,
+hypothesis, pytorch-tabnet and rtdl_revisiting_models.
 """
 
 import argparse
-import subprocess
+import json
+import multiprocessing
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -21,9 +24,12 @@ from torch.nn import functional
 
 from tabgrove import MLPRegressor, NODERegressor, TabNetRegressor, TabPETRegressor
 from tabgrove.arrays import Floats
+from tabgrove.estimator.supervised import AnyEstimator
 from tabgrove.node.layers import ObliviousTrees
 
 N_COLUMNS, N_EPOCHS, NODE_BATCH = 28, 5, 512
+SECONDS_PER_PART, SECONDS_OF_FITS = 570, 480
+TESTS = Path(__file__).parents[1] / "tests"
 Row = dict[str, Any]
 
 
@@ -57,7 +63,7 @@ class Bench:
     def peak_mb(self) -> float:
         """Return the peak on the GPU since the last call."""
         if self.device == "cpu":
-            return np.nan
+            return 0.0
         peak = torch.cuda.max_memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         return peak / 1e6
@@ -147,17 +153,15 @@ def eight_bags(bench: Bench) -> Iterator[Row]:
         yield {"model": kind.__name__, "one s": one, "eight s": eight}
 
 
-def default_fits(bench: Bench) -> Iterator[Row]:
+def default_fits(kind: type[AnyEstimator], sizes: Sequence[int], bench: Bench) -> Iterator[Row]:
     """From which size on the GPU pays, which is what device="auto" needs to know."""
-    for n_rows in (1000, 30_000, 1_000_000):
-        x, y = bench.rows(n_rows)
-        for kind in (MLPRegressor, NODERegressor, TabNetRegressor):
-            row: Row = {"model": kind.__name__, "rows": len(x)}
-            for name, device in (("CPU", "cpu"), ("GPU", bench.device)):
-                model = kind(**bench.settings | {"device": device}, time_limit=120 * bench.scale)
-                row[f"{name} s"] = bench.seconds(lambda model=model, x=x, y=y: model.fit(x, y))
-                row[f"{name} score"] = float(model.history_["val_score"].max())
-            yield row
+    limit = bench.scale * SECONDS_OF_FITS / (2 * len(sizes))
+    for x, y in map(bench.rows, sizes):
+        for device in (bench.device, "cpu"):
+            model = kind(**bench.settings | {"device": device}, time_limit=limit)
+            took = bench.seconds(partial(model.fit, x, y))
+            score = float(model.history_["val_score"].max())
+            yield {"rows": len(x), "device": device, "s": took, "limit": limit, "score": score}
 
 
 def paper_epoch(bench: Bench) -> Iterator[Row]:
@@ -166,24 +170,78 @@ def paper_epoch(bench: Bench) -> Iterator[Row]:
     yield {"s": float(model.history_["seconds"].diff().iloc[-1])}
 
 
-STUDIES = [node_step, tabnet_epoch, transformer_epoch, eight_bags, paper_epoch, default_fits]
+def checks(path: str, _: Bench) -> Iterator[Row]:
+    import pytest
+
+    if (status := pytest.main(["-q", str(TESTS / path)])) != 0:
+        sys.exit(status)
+    yield {"passed": True}
+
+
+Part = Callable[[Bench], Iterator[Row]]
+NETWORKS = {"mlp": MLPRegressor, "node": NODERegressor, "tabnet": TabNetRegressor}
+PARTS: dict[str, Part] = {
+    **{
+        path.stem: partial(checks, f"gpu/{path.name}")
+        for path in sorted(TESTS.glob("gpu/test_*.py"))
+    },
+    "test_devices": partial(checks, "large/test_devices.py"),
+    **{
+        study.__name__: study
+        for study in (node_step, tabnet_epoch, transformer_epoch, eight_bags, paper_epoch)
+    },
+    **{
+        f"{name}_{size}": partial(default_fits, kind, n_rows)
+        for size, n_rows in (("small", [1000, 30_000]), ("million", [1_000_000]))
+        for name, kind in NETWORKS.items()
+    },
+}
+
+
+def write(row: Row, out: Path | None) -> None:
+    print(line := json.dumps(row), flush=True)
+    if out is not None:
+        with out.open("a", encoding="utf-8") as file:
+            print(line, file=file)
+
+
+def measure(name: str, part: Part, bench: Bench, out: Path | None) -> None:
+    card = "no GPU" if bench.device == "cpu" else torch.cuda.get_device_name()
+    for row in part(bench):
+        write({"part": name, **row, "card": card, "torch": torch.__version__}, out)
+
+
+def run(
+    parts: Mapping[str, Part], bench: Bench, out: Path | None, seconds: float = SECONDS_PER_PART
+) -> list[str]:
+    """Give each part a new process, and return the names of those that failed."""
+    failed, spawning = [], multiprocessing.get_context("spawn")
+    for name, part in parts.items():
+        process = spawning.Process(target=measure, args=(name, part, bench, out))
+        process.start()
+        process.join(seconds)
+        status = process.exitcode
+        process.kill()
+        process.join()
+        if status != 0:
+            cause = f"over {seconds} s" if status is None else f"exit status {status}"
+            write({"part": name, "failed": cause}, out)
+            failed.append(name)
+    return failed
 
 
 def main() -> None:
-    names = {study.__name__: study for study in STUDIES}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["checks", *names], default=["checks", *names])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--out", type=Path, help="a file to which each result is added as a line")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the real sizes")
     given = parser.parse_args()
-    card = "no GPU" if given.device == "cpu" else torch.cuda.get_device_name()
-    print(f"{card}, torch {torch.__version__}", flush=True)
-    if "checks" in given.only:
-        tests = [sys.executable, "-m", "pytest", "-q", "tests/gpu", "tests/large/test_devices.py"]
-        subprocess.run(tests, cwd=Path(__file__).parents[1], check=True)
-    for name in (name for name in names if name in given.only):
-        for row in names[name](Bench(given.device, given.scale)):
-            print(name, row, flush=True)
+    if given.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("torch finds no GPU. For a trial of this script: --device cpu --scale 1e-4")
+    parts = {name: PARTS[name] for name in given.only}
+    if failed := run(parts, Bench(given.device, given.scale), given.out):
+        sys.exit(f"These parts failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""Comparing a fit on the GPU path with the same fit in plain torch on the CPU."""
+"""What the tests of the GPU path share."""
+
+import os
 
 import numpy as np
 from helpers import mixed_table
@@ -10,7 +12,7 @@ ON_CPU = {"device": "cpu", "fused": False}
 
 
 def assert_trains_alike(build, on_gpu, y=SIGNAL, X=X, fitting=None, **settings):
-    """Rounding grows from step to step, so the fits are short."""
+    """Compare with plain torch on the CPU. Rounding grows with each step, so the fits are short."""
     fitting = fitting or {}
     plain, captured = (
         build(**SHORT | settings | own).fit(X, y, **fitting) for own in (ON_CPU, on_gpu)
@@ -20,3 +22,9 @@ def assert_trains_alike(build, on_gpu, y=SIGNAL, X=X, fitting=None, **settings):
     given = {"related": fitting["related"]} if "related" in fitting else {}
     ours, theirs = (getattr(each, method)(X, **given) for each in (captured, plain))
     assert np.abs(ours - theirs).mean() < 0.02 * theirs.std()
+
+
+def one_result_and_then(action, _):
+    """A part of the GPU benchmark, which a new process can import from here."""
+    yield {"process": os.getpid()}
+    action()

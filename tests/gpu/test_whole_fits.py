@@ -83,7 +83,8 @@ def test_tabnet_takes_the_same_steps(in_triton, replays):
 
 
 def test_searched_columns_reach_a_network_on_the_gpu(in_triton, replays, monkeypatch):
-    node = Candidate("node", {"n_trees": 2, "depth": 2, "max_epochs": 1, "fused": False})
+    sizes = {"n_trees": 2, "depth": 2, "batch_size": 150}
+    node = Candidate("node", sizes | {"max_epochs": 1, "fused": False})
     members = [replace(node, name=SCOUT), replace(node, name=SEARCHING, searched="needs them")]
     monkeypatch.setattr(Portfolio, "automatic", lambda *_, **__: Portfolio(members, []))
     debt, income = np.exp(np.random.default_rng(0).normal(size=(2, 1500)))

@@ -182,7 +182,7 @@ def test_each_free_gpu_gets_one_lasting_process(counted_gpus, tmp_path, monkeypa
 
 
 def test_a_cluster_takes_no_number_for_its_gpu():
-    with pytest.raises(InputError, match="names one GPU.*Use device='cuda'"):
+    with pytest.raises(InputError, match=r"names one GPU.*Use device='cuda'"):
         NODERegressor(**QUICK, device="cuda:1", cluster="local").fit(X, SIGNAL)
 
 

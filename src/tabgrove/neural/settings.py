@@ -64,7 +64,7 @@ class TrainingSettings:
         Train in the compiled kernels on a CPU. False trains in plain torch.
     fused_gpu : bool, default=False
         On a CUDA device, replay each step as one graph, with Triton's kernels if it is installed.
-        This has been tested only without a GPU, so it is off by default.
+        It needs torch 2.13. It has been tested only without a GPU, so it is off by default.
     mixed_precision : bool, default=False
         Multiply matrices in bfloat16 in training, which pays on a GPU. NODE's cuts stay float32.
     data_parallel : bool, default=False
