@@ -23,7 +23,7 @@ from tabgrove import (
     load,
 )
 from tabgrove.neural.family import NeuralFamily
-from tabgrove.runtime import cluster, gpu_workers
+from tabgrove.runtime import cluster
 from tabgrove.runtime.clock import Deadline
 from tabgrove.table.table import Table
 
@@ -138,7 +138,6 @@ def counted_gpus(watched, monkeypatch):
 def test_each_free_gpu_gets_one_lasting_process(counted_gpus, tmp_path, monkeypatch):
     ray, traces = counted_gpus, tmp_path / "traces"
     traces.mkdir()
-    monkeypatch.setattr(gpu_workers, "_SECONDS_FOR_THE_REST", 5)
     held_by_others = ray.util.placement_group([{"GPU": 1}])
     ray.get(held_by_others.ready())
 
