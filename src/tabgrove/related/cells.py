@@ -11,13 +11,13 @@ from tabgrove.databases.base import quoted
 from tabgrove.errors import InputError, gathered, warn
 from tabgrove.model.relations import KeyType, TimeKind
 from tabgrove.reading.columnar import from_arrow
-from tabgrove.related.workspace import Workspace
+from tabgrove.related.workspace import Workspace, position_in
 from tabgrove.table.cells import is_missing_word
 from tabgrove.table.columns import Column, NumberColumn
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import EXACT_INTEGERS, Frame, as_frame, raw_column
 from tabgrove.table.inference import learn_column
-from tabgrove.table.schema import find_column, listing
+from tabgrove.table.schema import listing
 
 SAMPLE_ROWS = 20_000
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
@@ -39,7 +39,7 @@ class Source:
 
     def find(self, column: str) -> str:
         names = list(self.space.types(self.view))
-        return names[find_column(column, names, f"For {self.label}, the model or a flag")]
+        return names[position_in(self.label, column, names)]
 
     def with_names(self, columns: Sequence[str]) -> "Source":
         """Return it with these columns spelled as given, and the others as they are."""

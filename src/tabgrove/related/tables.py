@@ -41,7 +41,7 @@ class Tables:
     ) -> Self:
         """Open the columns that the recipe needs, or all. Their cells are as they were given."""
         own = _columns_used(relations, None)
-        cells = as_arrow(frame, "Joining the related tables", own)
+        cells = as_arrow(frame, "the main table", own)
         cells = cells.append_column(POSITION, pa.array(np.arange(frame.n_rows)))
         rows, related = Source(space, space.add_arrow(cells), "the main table"), {}
         for link in relations.links:

@@ -3,7 +3,7 @@
 import glob
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -39,7 +39,7 @@ class Workspace:
 
     def add(self, related: Related, name: str, wanted: Collection[str] | None = None) -> str:
         """Return the view of a table. With `wanted`, it may lack the other columns."""
-        source, label = related.source, f"The related table {name!r}"
+        source, label = related.source, f"the related table {name!r}"
         if format_of(source) is not None:
             with opened(source) as database:
                 query = query_of(
@@ -47,7 +47,7 @@ class Workspace:
                 )
                 if wanted is not None and not related.query:
                     names = database.first_rows(query, 0).column_names
-                    columns = ", ".join(quoted(names[find_column(x, names, label)]) for x in wanted)
+                    columns = ", ".join(quoted(names[position_in(label, x, names)]) for x in wanted)
                     query = query.replace("*", columns, 1)
                 return self._spooled(database.batches(query))
         if not isinstance(source, str | os.PathLike):
@@ -122,17 +122,21 @@ def new_workspace(n_threads: int) -> Iterator[Workspace]:
                 raise InputError(f"A related table cannot be read: {error}") from error
 
 
+def position_in(label: str, column: str, names: Sequence[str]) -> int:
+    return find_column(column, names, f"For {label}, the model or a flag")
+
+
 def as_arrow(frame: Frame, label: str, wanted: Collection[str] | None) -> pa.Table:
     if frame.names is None:
-        raise InputError(f"{label} needs names for its columns. Give it as a frame or a dict.")
+        raise InputError(f"The columns of {label} need names. Give it as a frame or a dict.")
     found = (
         range(frame.n_columns)
         if wanted is None
-        else [find_column(x, frame.names, label) for x in wanted]
+        else [position_in(label, x, frame.names) for x in wanted]
     )
     positions = {frame.names[at]: at for at in found}
     if len({name.casefold() for name in positions}) < len(positions):
-        raise InputError(f"{label} has columns whose names differ only in case. Rename them.")
+        raise InputError(f"Names of columns in {label} differ only in case. Rename them.")
     return pa.table({name: _column(frame.values(at)) for name, at in positions.items()})
 
 
