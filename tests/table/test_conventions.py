@@ -198,7 +198,7 @@ def test_onnx_takes_no_rows_and_missing_dates_but_no_impossible_one():
 @pytest.mark.parametrize(("name", "form"), [("month", "%Y%m"), ("day", "%Y%m%d"), ("week", "%G%V")])
 def test_dates_in_digits_have_a_season_and_stay_numbers_in_onnx(tmp_path, name, form):
     days = pd.date_range("2016-01-04", periods=400, freq="7D")
-    X, y = pd.DataFrame({name: days.strftime(form).astype(int)}), np.sin(days.dayofyear / 58)
+    X, y = pd.DataFrame({name: days.strftime(form).astype(int)}), np.sin(days.day_of_year / 58)
     model = LinearRegressor(**LINEAR, time_column=name, nested=False).fit(X[:300], y[:300])
     assert model.score(X[300:], y[300:]) > 0.8
     assert_exports(model, tmp_path, X.mask(X % 7 == 0))
