@@ -57,6 +57,7 @@ MLP = {
     "random_state": 0,
     "verbose": 0,
 }
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MEMBERS = [
     {"family": "node", "n_trees": 4, "depth": 3},
     {"family": "deep-forest", **FOREST},
@@ -99,6 +100,18 @@ def write_related(folder):
     for name in ("customers", "orders", "products", "next"):
         shop[name].to_csv(folder / f"{name}.csv", index=False)
     (folder / "model.json").write_text(json.dumps(model.predict_proba(rows).tolist()) + "\n")
+
+
+def write_encoded(folder):
+    """This model has a column of vectors, and texts that a pretrained encoder reads."""
+    notes = np.where(SIGNAL > 0, "it came early and works in ", "it came late and broke in ")
+    vectors = X[["size", "noise"]].fillna(0).to_numpy().tolist()
+    rows = pd.DataFrame({"note": notes + X["town"].astype(str).fillna("town"), "vector": vectors})
+    model = LinearRegressor(n_bags=1, text_model=ENCODER, column_kinds={"note": "text"})
+    folder.mkdir()
+    model.fit(rows, SIGNAL).save(folder / "model.tabgrove")
+    kept = {"rows": rows[:8].to_dict("list"), "predictions": model.predict(rows[:8]).tolist()}
+    (folder / "model.json").write_text(json.dumps(kept) + "\n")
 
 
 MODELS = {
@@ -174,8 +187,9 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     if not (folder / "rows.csv").exists():
         mixed_table(12, seed=1)[0].to_csv(folder / "rows.csv", index=False)
-    if not (folder / "related").exists():
-        write_related(folder / "related")
+    for name, write in (("related", write_related), ("encoded", write_encoded)):
+        if not (folder / name).exists():
+            write(folder / name)
     for name, fit in MODELS.items():
         if not (path := folder / f"{name}.tabgrove").exists():
             model = fit()

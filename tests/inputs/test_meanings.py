@@ -67,6 +67,14 @@ def test_words_that_the_fit_never_saw_are_understood_without_a_connection(
     assert model.predict_proba(UNSEEN[0][:0]).shape == (0, 2)
 
 
+def test_a_kept_file_with_an_encoder_and_vectors_predicts_as_it_did(stored):
+    """The fit of `stored` has fetched the encoder."""
+    folder = Path(__file__).parents[1] / "data" / "format-4" / "encoded"
+    kept = json.loads((folder / "model.json").read_text())
+    predictions = load(folder / "model.tabgrove").predict(pd.DataFrame(kept["rows"]))
+    assert_allclose(predictions, kept["predictions"], atol=1e-3)
+
+
 def test_a_missing_or_different_encoder_is_refused_and_a_moved_one_serves(
     stored, new_machine, tmp_path, monkeypatch, run
 ):
