@@ -1,4 +1,4 @@
-"""The sizes beyond which input is refused at once. `docs/limits.md` lists them."""
+"""The sizes beyond which input is refused at once, or clipped."""
 
 MOST_COLUMNS = 200_000
 MOST_CLASSES = 2_000
@@ -8,3 +8,4 @@ MOST_SHEET_CELLS = 100_000_000
 MOST_SHEET_EMPTINESS, ALWAYS_READ_CELLS = 50, 5_000_000
 # A compressed file may unpack to this many times its size, or to the second figure in any case.
 MOST_SWELLING, ALWAYS_UNPACKED_BYTES = 300, 2**28
+LARGEST_NUMBER = 1e30  # infinities are clipped here, where float32 differences cannot overflow

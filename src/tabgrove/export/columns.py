@@ -9,9 +9,10 @@ import numpy as np
 from tabgrove.arrays import Floats
 from tabgrove.export.dates import date_parts
 from tabgrove.export.graph import ML, Graph, Value
+from tabgrove.limits import LARGEST_NUMBER
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import code_number
-from tabgrove.table.columns import LIMIT, NumberColumn
+from tabgrove.table.columns import NumberColumn
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.frames import raw_column
 from tabgrove.table.schema import Schema
@@ -38,7 +39,9 @@ class RowValues:
             if isinstance(column, NumberColumn):
                 scaled = (_numbers(graph, name, schema) - column.centre) / column.scale
                 scaled = scaled * np.nan if column.was_empty else scaled
-                clipped = scaled.clip(-LIMIT, LIMIT).unless(scaled.is_nan(), np.nan)
+                clipped = scaled.clip(-LARGEST_NUMBER, LARGEST_NUMBER).unless(
+                    scaled.is_nan(), np.nan
+                )
                 numbers.append(clipped.to(np.float32).reshape(1))
             elif isinstance(column, DateColumn):
                 is_text = not column.is_number

@@ -11,9 +11,9 @@ from tabgrove.export.columns import RowValues
 from tabgrove.export.graph import Value
 from tabgrove.inputs.derived import once_per_fold
 from tabgrove.inputs.numbers import NumberInputs, learn_numbers
+from tabgrove.limits import LARGEST_NUMBER
 from tabgrove.runtime.kernels import bare_kernel
 from tabgrove.storage.state import State, checked, require_indices
-from tabgrove.table.columns import LIMIT
 from tabgrove.table.schema import Schema
 from tabgrove.table.table import Layout, Table
 from tabgrove.targets.samples import Sample
@@ -93,7 +93,7 @@ class FormulaInputs:
             for i in range(3)
         )
         found = _as_nodes(_as_nodes(a, self.formulas[:, 1], b), self.formulas[:, 3], c)
-        is_known = found("Abs") <= LIMIT  # which is false for NaN
+        is_known = found("Abs") <= LARGEST_NUMBER  # which is false for NaN
         results = found.unless(is_known("Not"), np.nan).to(np.float32)
         return self.results.to_onnx(replace(rows, numbers=results))
 
@@ -157,4 +157,4 @@ def _compute(numbers: Floats, formulas: Ints, offsets: Floats, results: Floats) 
                     value *= other
                 elif operation == OVER:
                     value /= other
-            results[row, i] = value if abs(value) <= LIMIT else np.nan
+            results[row, i] = value if abs(value) <= LARGEST_NUMBER else np.nan

@@ -14,10 +14,10 @@ import numpy as np
 from tabgrove.arrays import Array, Floats, Ints
 from tabgrove.inputs.crosses import Cross
 from tabgrove.inputs.quantiles import even_marks
+from tabgrove.limits import LARGEST_NUMBER
 from tabgrove.runtime.kernels import bare_kernel, kernel
 from tabgrove.storage.state import State, checked, require, require_indices
 from tabgrove.table.anonymity import pooled_values, shared_ranges
-from tabgrove.table.columns import LIMIT
 from tabgrove.table.table import Layout, Table
 
 KNOTS = 24
@@ -155,7 +155,7 @@ def _limits(lows: Floats, highs: Floats, spans: Floats | float) -> Floats:
     """Go so many spans beyond the ends, and on to a coarse grid that does not give those away."""
     reach, grid = (highs - lows) * spans, 2.0 ** np.floor(np.log2((highs - lows) / 4))
     ends = np.array([np.floor((lows - reach) / grid), np.ceil((highs + reach) / grid)]) * grid
-    return ends.clip(-LIMIT, LIMIT).astype(np.float32)
+    return ends.clip(-LARGEST_NUMBER, LARGEST_NUMBER).astype(np.float32)
 
 
 def _ranges(numbers: Floats, rows: Ints, slots: Ints, limits: Floats) -> Floats:

@@ -10,12 +10,13 @@ import pandas as pd
 from tabgrove.arrays import Floats, Ints
 from tabgrove.errors import InputError
 from tabgrove.inputs.bands import as_intervals, show_band
+from tabgrove.limits import LARGEST_NUMBER
 from tabgrove.model.bags import predict_raw
 from tabgrove.model.fitted import Fitted
 from tabgrove.node.sparse import SparseNODE
 from tabgrove.node.terms import Terms
 from tabgrove.table.categories import CategoryColumn
-from tabgrove.table.columns import LIMIT, NumberColumn
+from tabgrove.table.columns import NumberColumn
 from tabgrove.table.dates import DateColumn
 from tabgrove.table.schema import listing
 from tabgrove.table.table import Table
@@ -92,7 +93,7 @@ class _Axis(NamedTuple):
         """One value of each cell."""
         if self.edges is None:
             return np.arange(len(self.shares), dtype=np.float32)
-        return np.r_[self.edges, LIMIT, np.nan]
+        return np.r_[self.edges, LARGEST_NUMBER, np.nan]
 
     def places_in(self, edges: Floats | None) -> Ints:
         """Return where each cell is among those that some of the edges make."""

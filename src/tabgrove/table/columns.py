@@ -9,6 +9,7 @@ import numpy as np
 
 from tabgrove.arrays import Floats
 from tabgrove.errors import InputError, warn
+from tabgrove.limits import LARGEST_NUMBER
 from tabgrove.table.anonymity import rounded_median
 from tabgrove.table.categories import CategoryColumn
 from tabgrove.table.cells import is_missing_word, to_written_number
@@ -18,7 +19,6 @@ from tabgrove.table.notation import without_unit
 from tabgrove.table.text import TextColumn
 from tabgrove.table.vectors import VectorColumn
 
-LIMIT = 1e30  # infinities are clipped here, where float32 differences still cannot overflow
 _SAMPLE = 20_000
 
 
@@ -80,7 +80,7 @@ def to_float32_range(values: Floats, centre: Floats | float, scale: Floats | flo
     with np.errstate(over="ignore"):
         values = values - centre
         values /= scale
-    return np.minimum(np.maximum(values, -LIMIT, out=values), LIMIT, out=values)
+    return np.minimum(np.maximum(values, -LARGEST_NUMBER, out=values), LARGEST_NUMBER, out=values)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,6 @@ from tabgrove.arrays import Floats
 from tabgrove.errors import InputError
 from tabgrove.table.cells import is_missing
 
-_LIMIT = 1e30  # as for any number
-
 
 @dataclass(frozen=True)
 class VectorColumn:
@@ -52,7 +50,7 @@ class VectorColumn:
                     "(counting from 0) does not. Correct or empty that cell, or drop the column. "
                     "A single row that is a dict goes in a list."
                 ) from None
-        return found.clip(-_LIMIT, _LIMIT)
+        return found.clip(-limits.LARGEST_NUMBER, limits.LARGEST_NUMBER)
 
 
 def _is_list(cell: object) -> bool:

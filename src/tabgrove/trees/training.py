@@ -12,11 +12,11 @@ from tabgrove.fitting.family import FitPlan
 from tabgrove.fitting.jobs import BagJob
 from tabgrove.inputs.bins import Binner, Binning
 from tabgrove.inputs.encoder import InputEncoder
+from tabgrove.limits import LARGEST_NUMBER
 from tabgrove.losses.objective import best_constant
 from tabgrove.runtime.clock import Deadline
 from tabgrove.settings import picked, resolved_by
 from tabgrove.storage.state import State
-from tabgrove.table.columns import LIMIT
 from tabgrove.trees.model import TreesModel, add_to
 from tabgrove.trees.rounds import TREES_PER_ROUND, Grower, Sizes
 from tabgrove.trees.routing import MOST_LEAVES, Trees
@@ -98,7 +98,7 @@ class Recipe:
         )
         if not len((numbers := encoder.numbers).flagged):
             return encoder
-        below_all = np.full(len(numbers.slots), -2 * LIMIT, np.float32)
+        below_all = np.full(len(numbers.slots), -2 * LARGEST_NUMBER, np.float32)
         return replace(encoder, numbers=replace(numbers, fills=below_all))
 
     def _sizes(self, n_features: int, n_rows: int) -> Sizes:
