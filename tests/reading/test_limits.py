@@ -62,6 +62,17 @@ def test_input_past_the_limits_is_refused_under_caps(tmp_path):
         assert message in line
 
 
+def test_a_process_that_has_read_very_long_cells_still_ends(tmp_path):
+    """Arrow's reader on threads can deadlock at such a cell, up to its version 22."""
+    (tmp_path / "long.csv").write_text("n,text\n" + "1,a\n" * 5000 + "2," + "x" * 2**22 + "\n3,b\n")
+    script = "import tabgrove; print({len(tabgrove.read_table('long.csv')) for _ in range(20)})"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path, env=child_environment(), capture_output=True, text=True, timeout=100,
+    )  # fmt: skip
+    assert (done.returncode, done.stdout.strip()) == (0, "{5002}"), done.stderr
+
+
 def test_what_users_really_bring_is_below_them(tmp_path):
     names = ",".join(f"gene{i}" for i in range(5000))
     (tmp_path / "wide.csv").write_text(f"{names}\n" + ("1.5," * 4999 + "2\n") * 2)

@@ -113,26 +113,25 @@ class _Rows:
             self.ragged[row.number - 1] = _cells_of(row.text, dialect)
             return "skip"
 
-        def parse(*, threaded: bool) -> pa.Table:
-            size = 2**20 if threaded else 2 * limits.MOST_CELL_BYTES
-            reading = pyarrow.csv.ReadOptions(
-                use_threads=threaded, block_size=size, column_names=names
-            )
-            parsing = pyarrow.csv.ParseOptions(delimiter=dialect.separator)
-            parsing.quote_char = dialect.quote or False
-            parsing.ignore_empty_lines = False
-            parsing.newlines_in_values = bool(dialect.quote) and dialect.quote.encode() in content
-            if not threaded:  # Arrow would call even a handler of None
-                parsing.invalid_row_handler = on_ragged
-            texts = pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
-            texts.column_types, texts.check_utf8 = dict.fromkeys(names, pa.string()), False
-            return pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, texts)
-
+        # On threads, Arrow does not know a ragged row's number, and can hang or abort at an error.
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=2 * limits.MOST_CELL_BYTES, column_names=names
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator,
+            quote_char=dialect.quote or False,
+            ignore_empty_lines=False,
+            newlines_in_values=bool(dialect.quote) and dialect.quote.encode() in content,
+            invalid_row_handler=on_ragged,
+        )
+        texts = pyarrow.csv.ConvertOptions(
+            null_values=[""],
+            strings_can_be_null=True,
+            column_types=dict.fromkeys(names, pa.string()),
+            check_utf8=False,
+        )
         try:
-            try:
-                table = parse(threaded=True)
-            except pa.ArrowInvalid:  # only on one thread does Arrow know a ragged row's number
-                table = parse(threaded=False)
+            table = pyarrow.csv.read_csv(pa.BufferReader(content), reading, parsing, texts)
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"{self.path} cannot be read as CSV: a quote never closes, or a cell has over "
