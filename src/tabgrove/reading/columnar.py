@@ -34,7 +34,8 @@ def read_columnar(content: bytes, kind: str, path: str) -> pd.DataFrame:
             file = open_parquet(source)
             n_cells = file.metadata.num_rows * file.metadata.num_columns
             require_memory(12 * n_cells, f"{path}, with {n_cells:,} cells,", _TO_MEMORY)
-            table = file.read()
+            # A thread that lets go of Python's bytes while the process ends would abort it.
+            table = file.read(use_threads=False)
         table.validate(full=True)
         return from_arrow(table)
     except InputError:
